@@ -1,0 +1,1 @@
+"""The plain-data record of a capture, and its JSON form."""

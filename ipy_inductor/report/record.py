@@ -1,0 +1,291 @@
+"""The record: JSON-ready dicts in which every key is always present.
+
+Line numbers start at 1. Times are seconds since the capture began. A `file` is `In[3]` for a cell, else a path.
+"""
+
+from __future__ import annotations
+
+import uuid
+from datetime import datetime, timezone
+from typing import Any, Literal, TypedDict, get_args
+
+VERSION = 1
+
+Stage = Literal["trace", "aot", "pass", "lowering", "codegen", "build", "run"]
+Kind = Literal["exception", "crash", "timeout", "interrupt", "mismatch"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+class Location(TypedDict):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    source: str
+    function: str
+    module: str | None  # path in the model, such as "encoder.layers.3.attn"
+    guess: bool  # found by elimination or by sampling
+
+
+class Frame(TypedDict):
+    """One step of a traceback."""
+
+    file: str
+    line: int
+    function: str
+    source: str
+    process: str  # "kernel", "worker" or "pool" (Inductor's own)
+    library: bool
+    context: list[str]  # the lines around it; may be empty
+    context_start: int  # number of context[0]
+    raised: str | None  # "Type: message" on the last frame of each exception in the chain
+
+
+class Diagnostic(TypedDict):
+    """A message of gcc, clang, Triton or ptxas."""
+
+    severity: str  # "error" or "warning"
+    file: str
+    line: int | None
+    column: int | None
+    message: str
+    notes: list[str]
+    artifact: str | None  # name of the failed graph's artifact that it points into
+    artifact_line: int | None
+
+
+class Operator(TypedDict):
+    """The operator that was being lowered, with its arguments as Inductor prints them."""
+
+    target: str
+    arguments: list[str]
+
+
+class Workaround(TypedDict):
+    title: str
+    code: str
+    cost: str
+
+
+class Attempt(TypedDict):
+    """One thing that a search for a workaround tried."""
+
+    title: str
+    outcome: str
+
+
+class Failure(TypedDict):
+    stage: Stage
+    kind: Kind
+    headline: str  # at most 200 characters
+    locations: list[Location]  # best first
+    traceback: str  # `frames` as text
+    hints: list[str]  # plain text; may hold `code` in backticks and https links
+    repro: str | None
+    workarounds: list[Workaround]
+    exception: str  # type of what was raised
+    message: str  # its whole text
+    signal: str | None  # "SIGSEGV"
+    process: str  # where it happened: "kernel" or "worker"
+    handled: str | None  # "caught" by the cell or "suppressed" by torch; None if it stopped the cell
+    graph: str | None  # id
+    node: str | None  # name among that graph's nodes
+    frames: list[Frame]  # outermost first
+    operator: Operator | None
+    diagnostics: list[Diagnostic]  # errors first
+    folded_warnings: int  # compiler warnings from headers, left out of `diagnostics`
+    repro_note: str | None  # how `repro` was verified, or why there is none
+    attempts: list[Attempt]
+    fix_note: str | None  # how the search for workarounds ended
+
+
+class Node(TypedDict):
+    """A node of the FX graph that Inductor lowers."""
+
+    name: str
+    target: str  # "aten.add.Tensor", or "placeholder", "output", "get_attr"
+    inputs: list[str]
+    value: str  # "f32[4, 8]"
+    location: Location | None
+
+
+class Link(TypedDict):
+    """What one line of an artifact comes from."""
+
+    line: int
+    node: str | None
+    file: str | None
+    file_line: int | None
+
+
+class Artifact(TypedDict):
+    name: str  # unique in its graph; a kernel's is its name in the wrapper
+    language: str  # "python", "cpp", "triton", "mlir", "ptx" or "text"
+    text: str
+    # "dynamo", "aot", "post_grad" (FX graphs; `nodes` are post_grad's), "fusion" (scheduler IR), "wrapper",
+    # "kernel", "kernel_ir" (Triton's IR and PTX), "compiler_output" or "runnable" (torch's own script)
+    role: str
+    links: list[Link]
+
+
+class Span(TypedDict):
+    stage: Stage
+    start: float
+    end: float
+    process: str
+
+
+class Graph(TypedDict):
+    id: str  # "0/0 forward"; unique in its record
+    isolated: bool
+    cached: bool
+    reason: str | None  # why it was not isolated
+    artifacts: list[Artifact]
+    status: str  # "ok" or "failed"
+    call_site: Location | None
+    spans: list[Span]
+    nodes: list[Node]
+    fallbacks: list[str]  # operators left to ATen
+    trial: str | None  # "passed", "failed" or "skipped"; None until it is first called
+    trial_note: str | None  # why it was skipped
+    check: str | None  # what --check found
+
+
+class Log(TypedDict):
+    origin: str  # "kernel" or "worker"
+    level: str  # logging's level name, or "STDOUT" or "STDERR" for raw output
+    message: str
+    logger: str
+    time: float
+    rank: int | None
+
+
+class Warned(TypedDict):
+    origin: str
+    category: str
+    message: str
+    file: str
+    line: int
+    time: float
+
+
+class Remark(TypedDict):
+    """A graph break with its reason, or a recompile with the guard that failed."""
+
+    reason: str  # one line
+    detail: str
+    location: Location | None
+
+
+class Previous(TypedDict):
+    """Generated code of the same cell's previous run."""
+
+    graph: int  # position in that run's `graphs`
+    name: str
+    text: str
+
+
+class Environment(TypedDict):
+    versions: dict[str, str]  # python, torch, compiler, platform, ...
+    config: dict[str, str]  # settings that differ from torch's defaults, as source text
+    variables: dict[str, str]  # environment variables that bear on compiling
+
+
+class Record(TypedDict):
+    version: int
+    status: str  # "ok" or "failed"; "ok" can still list failures that were handled
+    failures: list[Failure]  # the one that stopped the cell first
+    graphs: list[Graph]
+    logs: list[Log]
+    warnings: list[Warned]
+    id: str
+    created: str
+    seconds: float
+    options: dict[str, Any]
+    cell: str | None  # key of `sources`
+    sources: dict[str, str]  # text of the cells and user files that locations name
+    graph_breaks: list[Remark]
+    recompiles: list[Remark]
+    notices: list[str]  # why nothing compiled, features that are off, what was cut
+    dropped_logs: int
+    previous: list[Previous]
+    environment: Environment
+    trace: list[str]  # torch's structured trace, as tlparse reads it
+
+
+class Progress(TypedDict):
+    """What is going on right now. Shown live and never saved."""
+
+    activity: str  # a graph's id, or the name of a search
+    stage: Stage | None
+    seconds: float
+    message: str
+
+
+def new_record() -> Record:
+    return Record(
+        version=VERSION,
+        status="ok",
+        failures=[],
+        graphs=[],
+        logs=[],
+        warnings=[],
+        id=uuid.uuid4().hex,
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        seconds=0.0,
+        options={},
+        cell=None,
+        sources={},
+        graph_breaks=[],
+        recompiles=[],
+        notices=[],
+        dropped_logs=0,
+        previous=[],
+        environment=Environment(versions={}, config={}, variables={}),
+        trace=[],
+    )
+
+
+def new_graph(graph_id: str) -> Graph:
+    return Graph(
+        id=graph_id,
+        isolated=False,
+        cached=False,
+        reason=None,
+        artifacts=[],
+        status="ok",
+        call_site=None,
+        spans=[],
+        nodes=[],
+        fallbacks=[],
+        trial=None,
+        trial_note=None,
+        check=None,
+    )
+
+
+def new_failure(stage: Stage, kind: Kind, headline: str) -> Failure:
+    return Failure(
+        stage=stage,
+        kind=kind,
+        headline=headline,
+        locations=[],
+        traceback="",
+        hints=[],
+        repro=None,
+        workarounds=[],
+        exception="",
+        message="",
+        signal=None,
+        process="kernel",
+        handled=None,
+        graph=None,
+        node=None,
+        frames=[],
+        operator=None,
+        diagnostics=[],
+        folded_warnings=0,
+        repro_note=None,
+        attempts=[],
+        fix_note=None,
+    )
