@@ -1,0 +1,96 @@
+"""Building blocks of the static report. Parameters named `html` are markup; all others are escaped here."""
+
+from __future__ import annotations
+
+from html import escape
+
+from ipy_inductor.render.highlight import Line, highlight
+from ipy_inductor.render.plain import clean, cut_middle, one_line
+from ipy_inductor.render.summary import Excerpt
+
+_TONES = {"failed": "#e5484d", "warning": "#bf8700", "ok": "#2da44e", "passed": "#2da44e"}
+_GREY = "#8b8b8b"
+# Mid tones, which can be read on white and on black.
+_SYNTAX = {
+    "keyword": "#a259d9",
+    "string": "#2b8a5c",
+    "number": "#c0651a",
+    "comment": "#7d8590",
+    "name": "#3b7ddd",
+    "type": "#17899c",
+}
+_PRE = (
+    "margin:4px 0 8px;padding:6px 8px;background-color:rgba(128,128,128,0.08);border-radius:4px;"
+    "font-family:monospace;font-size:12px;line-height:1.5;color:inherit;overflow:auto;max-height:420px"
+)
+
+
+def card(html: str, tone: str) -> str:
+    border = _TONES.get(tone, _GREY)
+    style = f"border-left:3px solid {border};padding:2px 12px;font-size:13px;line-height:1.5"
+    # The classes keep MathJax away from dollar signs in messages.
+    return f'<div class="ipy-inductor-static tex2jax_ignore mathjax_ignore" style="{style}">{html}</div>'
+
+
+def toned(html: str, tone: str) -> str:
+    weight = ";font-weight:bold" if tone == "failed" else ""
+    return f'<span style="color:{_TONES.get(tone, _GREY)}{weight}">{html}</span>'
+
+
+def paragraph(html: str) -> str:
+    return f'<div style="margin:4px 0">{html}</div>'
+
+
+def summary(html: str) -> str:
+    return f'<summary style="cursor:pointer;display:list-item">{html}</summary>'
+
+
+def labelled(label: str, text: str) -> str:
+    return paragraph(f"<strong>{escape(one_line(label, 200))}</strong> &ensp;{escape(one_line(text, 1000))}")
+
+
+def hint(parts: list[tuple[str, str]]) -> str:
+    forms = {
+        "text": "{0}",
+        "code": "<code>{0}</code>",
+        "link": '<a href="{0}" target="_blank" rel="noopener noreferrer">{0}</a>',
+    }
+    return paragraph("".join(forms[kind].format(escape(text)) for kind, text in parts))
+
+
+def text(content: str, limit: int) -> str:
+    if not content.strip():
+        return ""
+    shown = escape(clean(cut_middle(content.strip("\n"), limit)), quote=False)
+    return f'<pre style="{_PRE};white-space:pre-wrap">{shown}</pre>'
+
+
+def code(source: str, language: str, limit: int) -> str:
+    lines = highlight(clean(cut_middle(source.strip("\n"), limit)), language)
+    return _code_block("\n".join(map(_line, lines)))
+
+
+def excerpt(shown: Excerpt) -> str:
+    lines = highlight(shown["text"], shown["language"])
+    width = len(str(shown["start"] + len(lines)))
+    rows = []
+    for number, line in enumerate(lines, shown["start"]):
+        if number != shown["focus"]:
+            rows.append(f"{toned(f'  {number:>{width}}', 'idle')}  {_line(line)}")
+            continue
+        row = f"{toned(f'→ {number:>{width}}', 'failed')}  {_line(line)}"
+        rows.append(f'<span style="background-color:rgba(229,72,77,0.14)">{row}</span>')
+        if shown["note"]:
+            rows.append(f"  {'':{width}}  {toned('error:', 'failed')} {escape(shown['note'])}")
+    return paragraph(escape(shown["title"])) + _code_block("\n".join(rows))
+
+
+def _code_block(html: str) -> str:
+    return f'<pre style="{_PRE};white-space:pre">{html}</pre>'
+
+
+def _line(line: Line) -> str:
+    return "".join(
+        f'<span style="color:{_SYNTAX[style]}">{escape(piece)}</span>' if style else escape(piece)
+        for style, piece in line
+    )

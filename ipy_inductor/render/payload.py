@@ -1,0 +1,108 @@
+"""What the inspector's JavaScript is given: a record, and all that Python has worked out about it."""
+
+from __future__ import annotations
+
+import gzip
+import json
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any
+
+from ipy_inductor.render import summary
+from ipy_inductor.render.abridge import abridge
+from ipy_inductor.render.highlight import BLOCK_LINES, Line, blocks, highlight
+from ipy_inductor.render.plain import clean
+from ipy_inductor.report.record import Record
+from ipy_inductor.report.strings import map_strings
+
+# A notebook that saves widget state stores this much, and a third more for base64.
+MAX_PREVIEW_BYTES = 64_000
+
+_MAX_FAILURES = 20
+# Pygments takes a few seconds a megabyte, so what is highlighted ahead of time is limited.
+_FIRST_SCREEN_CHARACTERS = 10_000
+_PAGE_CHARACTERS = 1_000_000
+
+
+def bundle() -> str:
+    """The inspector as one ES module."""
+    return (resources.files(__package__) / "assets" / "inspector.js").read_text(encoding="utf-8")
+
+
+def preview(record: Record) -> bytes:
+    """As much as may go into the notebook. The widget asks for `whole` if this is not all."""
+    room = 400_000
+    while True:
+        shown, complete = abridge(record, room)
+        packed = _pack(_payload(record, shown, complete))
+        if len(packed) <= MAX_PREVIEW_BYTES or not room:
+            return packed
+        room //= 4
+
+
+def whole(record: Record) -> bytes:
+    return _pack(_payload(record, record, complete=True))
+
+
+def standalone(record: Record, bug_report: str) -> bytes:
+    """For a page with no kernel behind it, which needs its answers in advance."""
+    payload = _payload(record, record, complete=True)
+    payload["highlights"] |= _highlights(_code(payload["record"]), _PAGE_CHARACTERS)
+    return _pack({**payload, "bug_report": bug_report})
+
+
+def _payload(record: Record, shown: Record, complete: bool) -> dict[str, Any]:
+    failures = shown["failures"][:_MAX_FAILURES]
+    briefs = [summary.summarise(record, failure) for failure in record["failures"][: len(failures)]]
+    notices = summary.notices(shown)
+    if len(record["failures"]) > _MAX_FAILURES:
+        notices.append(f"Only the first {_MAX_FAILURES} of {len(record['failures']):,} failures are shown.")
+    cleaned: Record = map_strings({**shown, "failures": failures, "trace": []}, clean)
+    cell = record["sources"].get(record["cell"] or "")
+    return {
+        "record": cleaned,
+        "complete": complete,
+        "tone": summary.tone(record),
+        "overview": summary.overview(record),
+        "notices": notices,
+        "summaries": briefs,
+        "counts": {key: len(value) for key, value in record.items() if isinstance(value, list)},
+        # A cell that had to be cut must not be offered for running.
+        "rerun": summary.rerun_source(cell)
+        if cell and cell == shown["sources"].get(record["cell"] or "")
+        else None,
+        "block_lines": BLOCK_LINES,
+        "highlights": _highlights(_first_screen(cleaned, briefs), _FIRST_SCREEN_CHARACTERS),
+    }
+
+
+def _first_screen(record: Record, briefs: list[summary.Summary]) -> Iterator[tuple[str, str]]:
+    for failure, brief in zip(record["failures"], briefs, strict=True):
+        for excerpt in (brief["source"], brief["generated"]):
+            if excerpt:
+                yield excerpt["text"], excerpt["language"]
+        yield from ((workaround["code"], "python") for workaround in failure["workarounds"])
+        yield failure["repro"] or "", "python"
+
+
+def _code(record: Record) -> Iterator[tuple[str, str]]:
+    yield from ((text, "python") for text in record["sources"].values())
+    for failure in record["failures"]:
+        yield from (("\n".join(frame["context"]), "python") for frame in failure["frames"])
+    for graph in sorted(record["graphs"], key=lambda graph: graph["status"] == "ok"):
+        yield from ((artifact["text"], artifact["language"]) for artifact in graph["artifacts"])
+
+
+def _highlights(texts: Iterator[tuple[str, str]], room: int) -> dict[str, list[Line]]:
+    found = {}
+    for text, language in texts:
+        for block in blocks(text) if language != "text" else []:
+            key = f"{language}:{block}"
+            if 0 < len(block) <= room and key not in found:
+                found[key] = highlight(block, language)
+                room -= len(block)
+    return found
+
+
+def _pack(payload: dict[str, Any]) -> bytes:
+    return gzip.compress(json.dumps(payload, separators=(",", ":")).encode(), compresslevel=3, mtime=0)

@@ -1,0 +1,143 @@
+"""The report as HTML that needs no script, style sheet or kernel.
+
+An untrusted notebook keeps only `<details>` and simple inline styles, so nothing else is used. Colours are
+translucent or inherited, so that they suit light and dark pages alike.
+"""
+
+from __future__ import annotations
+
+import json
+from html import escape
+
+from ipy_inductor.render import markup, summary
+from ipy_inductor.render.plain import count, one_line
+from ipy_inductor.render.text import MARKS
+from ipy_inductor.report.record import Failure, Graph, Record
+
+MAX_BYTES = 90_000  # as stored in a notebook
+
+
+def render_html(record: Record) -> str:
+    room = 16_000
+    while len(json.dumps(html := _report(record, room))) > MAX_BYTES and room:
+        room //= 2
+    return html
+
+
+def _report(record: Record, room: int) -> str:
+    """`room` is the number of characters for a long text. Lists and excerpts shrink in step with it."""
+    tone = summary.tone(record)
+    mark = markup.toned(MARKS[tone], tone)
+    failure = record["failures"][0] if record["failures"] else None
+    body = _failure(record, failure, room) if failure else ""
+    body += _notes(record, room) + _sections(record, failure, room)
+    if not summary.stopping_failure(record):
+        body = f"<details>{markup.summary(f'{mark} {escape(summary.overview(record))}')}{body}</details>"
+    return markup.card(body, tone)
+
+
+def _failure(record: Record, failure: Failure, room: int) -> str:
+    brief = summary.summarise(record, failure)
+    stages = " &ensp;".join(
+        markup.toned(f"{stage}&nbsp;{MARKS[state]}".removesuffix("&nbsp;"), state)
+        for stage, state in brief["stages"]
+    )
+    parts = [
+        markup.paragraph(f"{markup.toned('✗', 'failed')} <strong>{escape(brief['headline'])}</strong>"),
+        markup.paragraph(f"{stages} &emsp; {escape(brief['context'])}"),
+        *(markup.excerpt(excerpt) for excerpt in (brief["source"], brief["generated"]) if excerpt),
+    ]
+    if brief["other_locations"]:
+        parts.append(markup.paragraph(escape("See also " + "; ".join(brief["other_locations"]))))
+    parts += [markup.hint(hint) for hint in brief["hints"][: 1 + room // 2000]]
+    if brief["rerun"]:
+        parts.append(markup.paragraph(escape(summary.RERUN_ADVICE)))
+    for workaround in failure["workarounds"][: 1 + room // 4000]:
+        parts += [
+            markup.labelled(f"Workaround: {workaround['title']}", workaround["cost"]),
+            markup.code(workaround["code"], "python", room // 4),
+        ]
+    if failure["fix_note"]:
+        parts.append(markup.labelled("Search for a workaround", failure["fix_note"]))
+    if failure["repro"] or failure["repro_note"]:
+        parts.append(markup.labelled("Repro", failure["repro_note"] or ""))
+    if failure["repro"]:
+        parts.append(markup.code(failure["repro"], "python", room // 2))
+    return "".join(parts)
+
+
+def _notes(record: Record, room: int) -> str:
+    notes = [("Also failed", failure["headline"]) for failure in record["failures"][1:]]
+    notes += [("Note", notice) for notice in summary.notices(record)]
+    shown = notes[: room // 1600]
+    if len(shown) < len(notes):
+        shown.append(("Cut", f"{count(len(notes) - len(shown), 'more note')}."))
+    return "".join(markup.labelled(label, text) for label, text in shown)
+
+
+def _sections(record: Record, failure: Failure | None, room: int) -> str:
+    graph = summary.failed_graph(record, failure) if failure else None
+    sections = _evidence(record, failure, room) if failure else []
+    if not (failure and summary.error_site(record, failure)):
+        sections.append(("Generated code", _generated(graph or next(iter(record["graphs"]), None), room)))
+    remarks = [
+        f"{kind}{' at ' + summary.place(each['location']) if each['location'] else ''}: {each['reason']}"
+        for kind, group in (("Graph break", record["graph_breaks"]), ("Recompile", record["recompiles"]))
+        for each in group
+    ]
+    logs = [f"{log['origin']} {log['level']} {log['message'].rstrip()}" for log in record["logs"]]
+    if record["dropped_logs"]:
+        logs.append(f"[… {count(record['dropped_logs'], 'more record')} not kept …]")
+    warnings = [f"{each['origin']} {each['category']}: {each['message']}" for each in record["warnings"]]
+    environment = record["environment"]
+    settings = {**environment["versions"], **environment["config"], **environment["variables"]}
+    for title, lines, share in (
+        (f"Graphs ({len(record['graphs']):,})", _graphs(record, graph), room // 2),
+        (f"Graph breaks and recompiles ({len(remarks):,})", remarks, room // 4),
+        (f"Logs ({len(record['logs']):,})", logs, room),
+        (f"Warnings ({len(warnings):,})", warnings, room // 4),
+        ("Environment", [f"{name}: {value}" for name, value in settings.items()], room // 4),
+    ):
+        sections.append((title, markup.text("\n".join(lines), share)))
+    return "".join(f"<details>{markup.summary(title)}{body}</details>" for title, body in sections if body)
+
+
+def _evidence(record: Record, failure: Failure, room: int) -> list[tuple[str, str]]:
+    operator = failure["operator"]
+    call = [operator["target"], *operator["arguments"]] if operator else []
+    generated = summary.generated_excerpt(record, failure, around=room // 800)
+    messages = [
+        "\n  ".join([f"{each['severity']}: {each['message']}", *each["notes"]])
+        for each in failure["diagnostics"]
+    ]
+    attempts = [f"{attempt['title']}: {attempt['outcome']}" for attempt in failure["attempts"]]
+    return [
+        ("Traceback", markup.text(failure["traceback"] or failure["message"], room)),
+        ("Operator and arguments", markup.text("\n".join(call), room // 4)),
+        ("Generated code around the error", markup.excerpt(generated) if generated else ""),
+        ("Compiler output", markup.text("\n".join(messages), room // 4)),
+        (f"Tried ({len(attempts)})", markup.text("\n".join(attempts), room // 4)),
+    ]
+
+
+def _generated(graph: Graph | None, room: int) -> str:
+    if graph is None:
+        return ""
+    kernels = [artifact for artifact in graph["artifacts"] if artifact["role"] == "kernel"]
+    code = kernels or [artifact for artifact in graph["artifacts"] if artifact["role"] == "wrapper"]
+    if not code:
+        return ""
+    title = f"Graph {graph['id']}" + (f", the first of {len(code)} kernels" if len(code) > 1 else "")
+    return markup.labelled(title, code[0]["name"]) + markup.text(code[0]["text"], room // 2)
+
+
+def _graphs(record: Record, failed: Graph | None) -> list[str]:
+    lines = []
+    for graph in record["graphs"]:
+        where = (
+            "from the cache" if graph["cached"] else "in a worker" if graph["isolated"] else "in the kernel"
+        )
+        facts = [graph["status"], where, graph["reason"], graph["check"]]
+        lines.append(one_line(f"{graph['id']}: {', '.join(filter(None, facts))}", 400))
+    fx = [a for a in failed["artifacts"] if a["role"] in ("dynamo", "aot", "post_grad")] if failed else []
+    return [*lines, "", f"# {fx[-1]['name']}", fx[-1]["text"]] if fx else lines

@@ -1,0 +1,113 @@
+"""Put a report under a cell.
+
+A notebook gets two outputs: the widget, and a static copy that the widget hides for as long as it is there.
+JupyterLab does not fall back to HTML in a dead widget's own output, so one output would not do.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from html import escape
+from typing import TYPE_CHECKING
+
+from ipy_inductor.render.outputs import Output, in_notebook
+from ipy_inductor.render.static import render_html
+from ipy_inductor.render.summary import progress_line
+from ipy_inductor.render.text import render_text
+from ipy_inductor.report.record import Progress, Record
+
+if TYPE_CHECKING:
+    from ipy_inductor.render.widget import Inspector
+
+_PROGRESS_INTERVAL = 0.25
+_PROGRESS_STYLE = (
+    "border-left:3px solid #3b7ddd;padding:2px 12px;font-size:13px;"
+    "white-space:nowrap;overflow:hidden;text-overflow:ellipsis"
+)
+
+
+def mime_bundle(record: Record) -> dict[str, str]:
+    return {"text/plain": render_text(record), "text/html": render_html(record)}
+
+
+class View:
+    """The progress line, and then the report, of one capture. Any thread may call it.
+
+    `actions` maps "fix", "minimize" and "check" to what their buttons run.
+    """
+
+    def __init__(self, actions: Mapping[str, Callable[[], None]], widgets: bool = True) -> None:
+        self._actions = dict(actions)
+        self._widgets = widgets
+        self._lock = threading.RLock()
+        self._static_class = f"ipy-inductor-{uuid.uuid4().hex}"
+        self._line, self._live, self._static = Output(), Output(), Output()
+        self._inspector: Inspector | None = None
+        self._next_progress = 0.0
+        self._shown = self._closed = self._terminal_line = False
+
+    def progress(self, progress: Progress) -> None:
+        with self._lock:
+            now = time.monotonic()
+            if self._closed or now < self._next_progress:
+                return
+            self._next_progress = now + _PROGRESS_INTERVAL
+            line = progress_line(progress)
+            if self._inspector is not None and self._inspector.running:
+                self._inspector.progress = line
+            elif in_notebook():
+                html = f'<div class="ipy-inductor-progress" style="{_PROGRESS_STYLE}">{escape(line)}</div>'
+                self._line.write({"text/plain": line, "text/html": html})
+            elif self._shown and sys.stderr.isatty():
+                # Only for searches: while a cell runs, its own prints would land in the middle of the line.
+                self._terminal_line = True
+                print(f"\r\x1b[K{line[:79]}", end="", file=sys.stderr, flush=True)
+
+    def show(self, record: Record) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._erase_progress()
+            if in_notebook():
+                self._show_in_notebook(record)
+            else:
+                print(render_text(record))
+            self._shown = True
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._actions = {}
+            self._erase_progress()
+            self._live.erase()
+            if self._inspector is not None:
+                self._inspector.close()
+                self._inspector = None
+
+    def _show_in_notebook(self, record: Record) -> None:
+        bundle = mime_bundle(record)
+        bundle["text/html"] = f'<div class="{self._static_class}">{bundle["text/html"]}</div>'
+        if self._inspector is not None:
+            self._inspector.load(record)
+        elif self._widgets and not self._shown:
+            self._open_inspector(record)
+        self._static.write(bundle)
+
+    def _open_inspector(self, record: Record) -> None:
+        try:
+            from ipy_inductor.render.widget import Inspector
+        except ImportError:
+            return
+        self._inspector = Inspector(record, self._actions, self._static_class)
+        self._live.write(*self._inspector.output())
+
+    def _erase_progress(self) -> None:
+        self._line.erase()
+        self._next_progress = 0.0
+        if self._terminal_line:
+            self._terminal_line = False
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

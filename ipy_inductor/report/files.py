@@ -1,0 +1,124 @@
+"""Read and write reports as files."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any, cast
+
+from ipy_inductor.report.record import VERSION, Record
+from ipy_inductor.report.redact import redact
+from ipy_inductor.report.schema import ShapeError, validate
+
+MAX_MEGABYTES = 256
+MAX_DEPTH = 32
+
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, the limit for a report"
+
+
+class ReportFileError(ValueError):
+    """A file cannot be opened as a report. The text is one line that says why."""
+
+
+def dumps(record: Record) -> str:
+    """The text of a `.json` report, with home folders redacted."""
+    return json.dumps(redact(record), indent=1) + "\n"
+
+
+def load(path: str | os.PathLike[str]) -> Record:
+    """Open a `.json` report. Every view can show what this returns."""
+    try:
+        return _checked(_parse(_read(Path(path).expanduser())))
+    except ReportFileError as error:
+        raise ReportFileError(f"{os.fspath(path)} {error}") from None
+
+
+def write_atomic(path: str | os.PathLike[str], text: str, force: bool = False) -> None:
+    """Write `text` so that `path` holds either all of it or what it held before."""
+    target = Path(path)
+    temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        with temporary.open("x", encoding="utf-8", errors="replace", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if force:
+            os.replace(temporary, target)
+        else:
+            _move_unless_taken(temporary, target)
+    except FileExistsError:
+        raise FileExistsError(f"{target} exists; use --force (force=True) to overwrite it") from None
+    except OSError as error:
+        # The temporary file's name would mean nothing to the user.
+        raise OSError(error.errno, error.strerror, str(target)) from None
+    finally:
+        if os.path.lexists(temporary):
+            temporary.unlink()
+
+
+def _move_unless_taken(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        # Either the name is taken, or this file system has no hard links.
+        if os.path.lexists(target):
+            raise FileExistsError from None
+        os.replace(source, target)
+
+
+def _read(path: Path) -> bytes:
+    limit = MAX_MEGABYTES * 2**20
+    with path.open("rb") as file:
+        # A pipe or a device has no size, so the read is bounded too.
+        if os.fstat(file.fileno()).st_size <= limit and len(content := file.read(limit + 1)) <= limit:
+            return content
+    raise ReportFileError(f"is larger than {MAX_MEGABYTES} MB, the limit for a report")
+
+
+def _parse(content: bytes) -> Any:
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise ReportFileError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        if not error.doc.lstrip().startswith("{"):
+            raise ReportFileError("is not a report: only reports saved as .json can be opened") from None
+        problem = error.msg.removesuffix(" at")
+        raise ReportFileError(f"is damaged: {problem} at line {error.lineno}, column {error.colno}") from None
+    except UnicodeDecodeError as error:
+        raise ReportFileError(f"is damaged or not a report: byte {error.start} is not text") from None
+    except ValueError:
+        raise ReportFileError("is damaged: it holds a number that is too long") from None
+
+
+def _checked(data: Any) -> Record:
+    version = data.get("version") if isinstance(data, dict) else None
+    if type(version) is not int or version < 1 or data.keys().isdisjoint({"failures", "graphs"}):
+        raise ReportFileError("is JSON, but not an ipy_inductor report")
+    if version > VERSION:
+        raise ReportFileError(
+            f"has report format {version}, newer than the {VERSION} that this release reads; "
+            "upgrade ipy_inductor"
+        )
+    if _too_deep(data):
+        raise ReportFileError(_TOO_DEEP)
+    # Once VERSION is raised, records of older versions are brought up to date here, before they are checked.
+    try:
+        validate(data)
+    except ShapeError as error:
+        raise ReportFileError(f"is damaged: {error}") from None
+    return cast(Record, data)
+
+
+def _too_deep(data: dict[str, Any]) -> bool:
+    level: list[Any] = [data]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+    return bool(level)
