@@ -1,0 +1,40 @@
+/** @import { Activity, Host, Payload } from "./types" */
+import { render } from "preact";
+import { Inspector } from "./inspector.jsx";
+import base from "./styles/base.css";
+import code from "./styles/code.css";
+import overview from "./styles/overview.css";
+import sections from "./styles/sections.css";
+import { followTheme } from "./theme.js";
+
+/**
+ * Give the inspector a shadow root inside `parent`, so that no style leaks in or out.
+ * @param {HTMLElement} parent
+ * @param {Host} host
+ */
+export function mount(parent, host) {
+  const element = document.createElement("div");
+  element.className = "ipy-inductor";
+  // Otherwise JupyterLab takes typing in the search box for commands, such as "d d" to delete the cell.
+  element.dataset.lmSuppressShortcuts = "true";
+  const style = document.createElement("style");
+  style.textContent = base + overview + code + sections;
+  const root = document.createElement("div");
+  root.className = "root";
+  element.attachShadow({ mode: "open" }).append(style, root);
+  parent.append(element);
+  const unfollow = followTheme(parent, (theme) => {
+    root.dataset.theme = theme;
+  });
+
+  return {
+    /** @type {(payload: Payload, activity: Activity) => void} */
+    draw: (payload, activity) =>
+      render(<Inspector given={payload} activity={activity} host={host} element={element} />, root),
+    remove() {
+      unfollow();
+      render(null, root);
+      element.remove();
+    },
+  };
+}

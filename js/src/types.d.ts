@@ -1,0 +1,201 @@
+// The parts of ipy_inductor/report/record.py, render/summary.py and render/payload.py that are read here.
+
+export interface Location {
+  file: string;
+  line: number;
+  source: string;
+  function: string;
+  module: string | null;
+  guess: boolean;
+}
+
+export interface Frame {
+  file: string;
+  line: number;
+  function: string;
+  source: string;
+  process: string;
+  library: boolean;
+  context: string[];
+  context_start: number;
+  raised: string | null;
+}
+
+export interface Diagnostic {
+  severity: string;
+  file: string;
+  line: number | null;
+  column: number | null;
+  message: string;
+  notes: string[];
+  artifact: string | null;
+  artifact_line: number | null;
+}
+
+export interface Failure {
+  headline: string;
+  locations: Location[];
+  traceback: string;
+  repro: string | null;
+  workarounds: { title: string; code: string; cost: string }[];
+  exception: string;
+  message: string;
+  graph: string | null;
+  node: string | null;
+  frames: Frame[];
+  operator: { target: string; arguments: string[] } | null;
+  diagnostics: Diagnostic[];
+  folded_warnings: number;
+  repro_note: string | null;
+  attempts: { title: string; outcome: string }[];
+  fix_note: string | null;
+}
+
+export interface Node {
+  name: string;
+  target: string;
+  inputs: string[];
+  value: string;
+  location: Location | null;
+}
+
+export interface Link {
+  line: number;
+  node: string | null;
+  file: string | null;
+  file_line: number | null;
+}
+
+export interface Artifact {
+  name: string;
+  language: string;
+  text: string;
+  role: string;
+  links: Link[];
+}
+
+export interface Graph {
+  id: string;
+  isolated: boolean;
+  cached: boolean;
+  reason: string | null;
+  artifacts: Artifact[];
+  status: string;
+  call_site: Location | null;
+  spans: { stage: string; start: number; end: number; process: string }[];
+  nodes: Node[];
+  fallbacks: string[];
+  trial: string | null;
+  trial_note: string | null;
+  check: string | null;
+}
+
+export interface Log {
+  origin: string;
+  level: string;
+  message: string;
+  logger: string;
+  time: number;
+  rank: number | null;
+}
+
+export interface Remark {
+  reason: string;
+  detail: string;
+  location: Location | null;
+}
+
+export interface Report {
+  id: string;
+  created: string;
+  failures: Failure[];
+  graphs: Graph[];
+  logs: Log[];
+  warnings: { origin: string; category: string; message: string; file: string; line: number; time: number }[];
+  options: Record<string, unknown>;
+  cell: string | null;
+  sources: Record<string, string>;
+  graph_breaks: Remark[];
+  recompiles: Remark[];
+  dropped_logs: number;
+  previous: { graph: number; name: string; text: string }[];
+  environment: Record<"versions" | "config" | "variables", Record<string, string>>;
+}
+
+export interface Excerpt {
+  title: string;
+  language: string;
+  text: string;
+  start: number;
+  focus: number;
+  note: string | null;
+}
+
+export interface Summary {
+  headline: string;
+  stages: [string, "passed" | "failed" | "pending"][];
+  context: string;
+  source: Excerpt | null;
+  generated: Excerpt | null;
+  other_locations: string[];
+  hints: [kind: string, text: string][][];
+  rerun: boolean;
+}
+
+export type Tokens = [style: string, text: string][];
+
+export interface Payload {
+  record: Report;
+  /** False if `record` was cut to fit into the notebook. */
+  complete: boolean;
+  tone: "failed" | "warning" | "ok" | "idle";
+  overview: string;
+  notices: string[];
+  summaries: Summary[];
+  /** Lengths of the record's lists before any cut. */
+  counts: Record<string, number>;
+  rerun: string | null;
+  block_lines: number;
+  /** By `${language}:${text}`. */
+  highlights: Record<string, Tokens[]>;
+  bug_report?: string;
+}
+
+/** What the inspector needs from where it runs: a kernel, or a saved page. */
+export interface Host {
+  /** Names of the actions that have a button. */
+  actions: string[];
+  /** Extensions that `exported` can give. */
+  formats: string[];
+  live: boolean;
+  act(action: string): Promise<void>;
+  exported(extension: string): Promise<string>;
+  highlight(text: string, language: string): Promise<Tokens[] | null>;
+  whole(): Promise<Payload>;
+}
+
+/** The action that is running in the kernel, if any, and how the last one ended. */
+export interface Activity {
+  running: string;
+  progress: string;
+  error: string;
+}
+
+/** What the user has chosen to look at. */
+export interface Place {
+  section: string | null;
+  failure: number;
+  graph?: string;
+  artifact?: string;
+  source?: string;
+  line?: number;
+  filter?: string;
+}
+
+export interface SectionProps {
+  record: Report;
+  failure: Failure | undefined;
+  graph: Graph | undefined;
+  place: Place;
+  go(place: Partial<Place>): void;
+}

@@ -1,0 +1,85 @@
+// The browser's half of ipy_inductor/render/widget.py.
+/** @import { AnyModel } from "@anywidget/types" */
+/** @import { Host } from "./types" */
+import { mount } from "./mount.jsx";
+import { unpack } from "./unpack.js";
+
+/** @param {{ model: AnyModel, el: HTMLElement }} context */
+export async function render({ model, el }) {
+  let payload = await unpack(model.get("preview"));
+  const { host, disconnect } = connect(model);
+  const inspector = mount(el, host);
+  const draw = () => {
+    const [running, progress, error] = ["running", "progress", "error"].map((key) => model.get(key));
+    inspector.draw(payload, { running, progress, error });
+  };
+  const reload = async () => {
+    const preview = model.get("preview");
+    const unpacked = await unpack(preview);
+    if (preview !== model.get("preview")) return;
+    payload = unpacked;
+    draw();
+  };
+  const listeners = {
+    "change:preview": reload,
+    "change:running": draw,
+    "change:progress": draw,
+    "change:error": draw,
+  };
+  for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
+  draw();
+
+  // Added last, so that the static copy stays if anything above throws. The rule goes when the widget does.
+  const copy = `.${CSS.escape(model.get("static_class"))}`;
+  const hide = document.createElement("style");
+  hide.textContent = `${copy} { display: none } .jp-OutputArea-child:has(> * > ${copy}) { display: none }`;
+  el.append(hide);
+
+  return () => {
+    for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
+    hide.remove();
+    disconnect();
+    inspector.remove();
+  };
+}
+
+/** @param {AnyModel} model */
+function connect(model) {
+  /** @type {Map<string, { resolve(answer: DataView): void, reject(error: Error): void }>} */
+  const pending = new Map();
+
+  /**
+   * @param {object} message
+   * @returns {Promise<DataView>}
+   */
+  const request = (message) =>
+    new Promise((resolve, reject) => {
+      // Every view of the widget, in any window, hears every answer.
+      const id = Math.random().toString(36);
+      pending.set(id, { resolve, reject });
+      model.send({ ...message, id });
+    });
+
+  /** @type {(message: { id: string, error?: string }, buffers: DataView[]) => void} */
+  const receive = ({ id, error }, buffers) => {
+    if (error) pending.get(id)?.reject(new Error(error));
+    else pending.get(id)?.resolve(buffers[0]);
+    pending.delete(id);
+  };
+  model.on("msg:custom", receive);
+
+  /** @param {object} message */
+  const requestText = async (message) => new TextDecoder().decode(await request(message));
+
+  /** @type {Host} */
+  const host = {
+    actions: model.get("actions"),
+    formats: [".html", ".json", ".md", ".log"],
+    live: true,
+    act: async (action) => void (await request({ type: "act", action })),
+    exported: (extension) => requestText({ type: "export", extension }),
+    highlight: async (text, language) => JSON.parse(await requestText({ type: "highlight", text, language })),
+    whole: async () => unpack(await request({ type: "whole" })),
+  };
+  return { host, disconnect: () => model.off("msg:custom", receive) };
+}
