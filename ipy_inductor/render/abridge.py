@@ -17,7 +17,7 @@ def abridge(record: Record, room: int) -> tuple[Record, bool]:
     if _fits(full, room):
         return full, True
 
-    failure = record["failures"][0] if record["failures"] else None
+    failure = summary.first_failure(record)
     site = summary.error_site(record, failure) if failure else None
     main = (summary.failed_graph(record, failure) if failure else None) or next(iter(record["graphs"]), None)
     items, characters = max(room // 2000, 1), max(room // 20, 100)

@@ -51,7 +51,7 @@ def save(record: Record, path: str | os.PathLike[str], force: bool = False) -> P
 def render_page(record: Record) -> str:
     """The whole inspector in one file. Where scripts are off, the static report shows."""
     record = redact({**record, "trace": []})
-    failure = summary.stopping_failure(record)
+    failure = summary.first_failure(record)
     return _PAGE.format(
         title=escape(one_line(failure["headline"] if failure else summary.overview(record), 200)),
         static=render_html(record),

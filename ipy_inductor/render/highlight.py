@@ -51,6 +51,12 @@ def highlight(text: str, language: str) -> list[Line]:
     return lines[:-1]
 
 
+def load_lexers() -> None:
+    """Compile the patterns that a failure's first screen needs."""
+    _lexer("python")
+    _lexer("cpp")
+
+
 def blocks(text: str) -> list[str]:
     lines = text.split("\n")
     return ["\n".join(lines[start : start + BLOCK_LINES]) for start in range(0, len(lines), BLOCK_LINES)]

@@ -57,7 +57,8 @@ def _payload(record: Record, shown: Record, complete: bool) -> dict[str, Any]:
     notices = summary.notices(shown)
     if len(record["failures"]) > _MAX_FAILURES:
         notices.append(f"Only the first {_MAX_FAILURES} of {len(record['failures']):,} failures are shown.")
-    cleaned: Record = map_strings({**shown, "failures": failures, "trace": []}, clean)
+    shown = {**shown, "failures": failures, "trace": []}
+    cleaned = map_strings(shown, clean)
     cell = record["sources"].get(record["cell"] or "")
     return {
         "record": cleaned,

@@ -14,7 +14,7 @@ from ipy_inductor.render.plain import count, one_line
 from ipy_inductor.render.text import MARKS
 from ipy_inductor.report.record import Failure, Graph, Record
 
-MAX_BYTES = 90_000  # as stored in a notebook
+MAX_BYTES = 80_000  # as stored in a notebook
 
 
 def render_html(record: Record) -> str:
@@ -27,11 +27,11 @@ def render_html(record: Record) -> str:
 def _report(record: Record, room: int) -> str:
     """`room` is the number of characters for a long text. Lists and excerpts shrink in step with it."""
     tone = summary.tone(record)
-    mark = markup.toned(MARKS[tone], tone)
-    failure = record["failures"][0] if record["failures"] else None
+    failure = summary.first_failure(record)
     body = _failure(record, failure, room) if failure else ""
     body += _notes(record, room) + _sections(record, failure, room)
-    if not summary.stopping_failure(record):
+    if failure is None:
+        mark = markup.toned(MARKS[tone], tone)
         body = f"<details>{markup.summary(f'{mark} {escape(summary.overview(record))}')}{body}</details>"
     return markup.card(body, tone)
 
@@ -45,10 +45,13 @@ def _failure(record: Record, failure: Failure, room: int) -> str:
     parts = [
         markup.paragraph(f"{markup.toned('✗', 'failed')} <strong>{escape(brief['headline'])}</strong>"),
         markup.paragraph(f"{stages} &emsp; {escape(brief['context'])}"),
-        *(markup.excerpt(excerpt) for excerpt in (brief["source"], brief["generated"]) if excerpt),
     ]
+    if brief["source"]:
+        parts.append(markup.excerpt(brief["source"]))
     if brief["other_locations"]:
         parts.append(markup.paragraph(escape("See also " + "; ".join(brief["other_locations"]))))
+    if brief["generated"]:
+        parts.append(markup.excerpt(brief["generated"]))
     parts += [markup.hint(hint) for hint in brief["hints"][: 1 + room // 2000]]
     if brief["rerun"]:
         parts.append(markup.paragraph(escape(summary.RERUN_ADVICE)))

@@ -69,17 +69,17 @@ def summarise(record: Record, failure: Failure) -> Summary:
     )
 
 
-def stopping_failure(record: Record) -> Failure | None:
-    return record["failures"][0] if record["status"] == "failed" and record["failures"] else None
+def first_failure(record: Record) -> Failure | None:
+    return record["failures"][0] if record["failures"] else None
 
 
 def overview(record: Record) -> str:
-    """The one line for a report with no failure that stopped the cell."""
+    """The one line for a report with no failure."""
     graphs = record["graphs"]
     built = [graph for graph in graphs if graph["status"] == "ok"]
     if built:
         parts = [f"Compiled {count(len(built), 'graph')} in {duration(record['seconds'])}"]
-    elif record["notices"] and not record["failures"]:
+    elif record["notices"]:
         parts = [one_line(record["notices"][0], 400)]
     else:
         parts = ["Nothing was compiled"]
@@ -94,7 +94,6 @@ def overview(record: Record) -> str:
             parts.append(where if number == len(built) else f"{number} {where}")
     checked = sum(graph["check"] is not None for graph in graphs)
     for number, noun in (
-        (len(record["failures"]), "handled failure"),
         (len(record["graph_breaks"]), "graph break"),
         (len(record["recompiles"]), "recompile"),
         (len(record["warnings"]), "warning"),
@@ -106,10 +105,8 @@ def overview(record: Record) -> str:
 
 
 def tone(record: Record) -> Literal["failed", "warning", "ok", "idle"]:
-    if record["status"] == "failed":
-        return "failed"
     if record["failures"]:
-        return "warning"
+        return "warning" if record["failures"][0]["handled"] else "failed"
     return "ok" if record["graphs"] else "idle"
 
 

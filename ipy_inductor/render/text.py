@@ -15,12 +15,12 @@ _MAX_ITEMS = 5
 
 
 def render_text(record: Record) -> str:
-    failure = summary.stopping_failure(record)
+    failure = summary.first_failure(record)
     if failure:
         lines = _failure(record, failure)
     else:
         lines = [f"{MARKS[summary.tone(record)]} {summary.overview(record)}"]
-    others = [other for other in record["failures"] if other is not failure]
+    others = record["failures"][1:]
     lines += _list("Also failed", "failure", [one_line(other["headline"], 200) for other in others])
     checks = [f"{graph['id']}: {graph['check']}" for graph in record["graphs"] if graph["check"]]
     lines += _list("Checked", "check result", [one_line(check, 200) for check in checks])

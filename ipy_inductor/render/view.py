@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import sys
 import threading
-import time
 import uuid
 from collections.abc import Callable, Mapping
 from html import escape
+from time import monotonic
 from typing import TYPE_CHECKING
 
+from ipy_inductor.render.highlight import load_lexers
 from ipy_inductor.render.outputs import Output, in_notebook
+from ipy_inductor.render.plain import cut_middle
 from ipy_inductor.render.static import render_html
 from ipy_inductor.render.summary import progress_line
 from ipy_inductor.render.text import render_text
@@ -23,6 +25,7 @@ from ipy_inductor.report.record import Progress, Record
 if TYPE_CHECKING:
     from ipy_inductor.render.widget import Inspector
 
+_MAX_TEXT = 10_000
 _PROGRESS_INTERVAL = 0.25
 _PROGRESS_STYLE = (
     "border-left:3px solid #3b7ddd;padding:2px 12px;font-size:13px;"
@@ -30,8 +33,15 @@ _PROGRESS_STYLE = (
 )
 
 
+# In a reopened notebook, the rule hides JupyterLab's "model not found" where the widget was.
+_COPY = (
+    "<style>.jp-OutputArea-child:has(> .jp-OutputArea-output.jupyter-widgets):has(+ * .{name})"
+    '{{display:none}}</style><div class="{name}">{html}</div>'
+)
+
+
 def mime_bundle(record: Record) -> dict[str, str]:
-    return {"text/plain": render_text(record), "text/html": render_html(record)}
+    return {"text/plain": cut_middle(render_text(record), _MAX_TEXT), "text/html": render_html(record)}
 
 
 class View:
@@ -52,7 +62,7 @@ class View:
 
     def progress(self, progress: Progress) -> None:
         with self._lock:
-            now = time.monotonic()
+            now = monotonic()
             if self._closed or now < self._next_progress:
                 return
             self._next_progress = now + _PROGRESS_INTERVAL
@@ -62,6 +72,9 @@ class View:
             elif in_notebook():
                 html = f'<div class="ipy-inductor-progress" style="{_PROGRESS_STYLE}">{escape(line)}</div>'
                 self._line.write({"text/plain": line, "text/html": html})
+                # These are slow the first time, and better done during the wait than after a failure.
+                self._inspector_class()
+                load_lexers()
             elif self._shown and sys.stderr.isatty():
                 # Only for searches: while a cell runs, its own prints would land in the middle of the line.
                 self._terminal_line = True
@@ -90,20 +103,24 @@ class View:
 
     def _show_in_notebook(self, record: Record) -> None:
         bundle = mime_bundle(record)
-        bundle["text/html"] = f'<div class="{self._static_class}">{bundle["text/html"]}</div>'
         if self._inspector is not None:
             self._inspector.load(record)
-        elif self._widgets and not self._shown:
-            self._open_inspector(record)
+        elif not self._shown and (inspector_class := self._inspector_class()):
+            self._inspector = inspector_class(record, self._actions, self._static_class)
+            self._live.write(*self._inspector.output())
+        if self._inspector is not None:
+            bundle["text/html"] = _COPY.format(name=self._static_class, html=bundle["text/html"])
         self._static.write(bundle)
 
-    def _open_inspector(self, record: Record) -> None:
-        try:
-            from ipy_inductor.render.widget import Inspector
-        except ImportError:
-            return
-        self._inspector = Inspector(record, self._actions, self._static_class)
-        self._live.write(*self._inspector.output())
+    def _inspector_class(self) -> type[Inspector] | None:
+        if self._widgets:
+            try:
+                from ipy_inductor.render.widget import Inspector
+            except ImportError:
+                self._widgets = False
+            else:
+                return Inspector
+        return None
 
     def _erase_progress(self) -> None:
         self._line.erase()

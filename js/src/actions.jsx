@@ -27,7 +27,7 @@ export function Actions({ index, activity, element }) {
   const offered = /** @type {const} */ ([
     ["fix", "Find a workaround", searchable],
     ["minimize", "Minimize", searchable],
-    ["check", "Check against eager", payload.tone !== "failed" && graphs.length > 0],
+    ["check", "Check against eager", failures.length === 0 && graphs.length > 0],
   ]).filter(([action, , applies]) => applies && host.actions.includes(action));
 
   /** @param {string} action */
@@ -75,7 +75,7 @@ export function Actions({ index, activity, element }) {
             type="button"
             class="button"
             title="Adds a cell that compiles in the kernel, where %debug has the compiler's variables"
-            onClick={() => newCell(rerun)}
+            onClick={() => newCell(rerun, "below")}
           >
             Rerun with --isolation off
           </button>
@@ -97,7 +97,7 @@ export function Actions({ index, activity, element }) {
           <span class="muted">Home folders are redacted. Your code and logs are included.</span>
         </div>
       )}
-      {busy && <Running activity={activity} stoppable={inJupyter(element)} />}
+      {busy && <Running activity={activity} element={element} />}
       {!busy && activity.error && (
         <p class="hint" role="alert">
           <Icon name="warning" />
@@ -108,8 +108,9 @@ export function Actions({ index, activity, element }) {
   );
 }
 
-/** @param {{ activity: Activity, stoppable: boolean }} props */
-function Running({ activity, stoppable }) {
+/** @param {{ activity: Activity, element: HTMLElement }} props */
+function Running({ activity, element }) {
+  const stoppable = inJupyter(element);
   const started = activity.running !== "";
   return (
     <div class="running">
@@ -117,7 +118,7 @@ function Running({ activity, stoppable }) {
       <span class="line">{started ? activity.progress || "Starting…" : "Waiting for the kernel…"}</span>
       {started && !stoppable && <span class="muted">Interrupt the kernel to stop.</span>}
       {started && stoppable && (
-        <button type="button" class="button" onClick={interruptKernel}>
+        <button type="button" class="button" onClick={() => interruptKernel(element)}>
           Stop
         </button>
       )}

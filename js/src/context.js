@@ -7,7 +7,7 @@ import { useContext } from "preact/hooks";
  * @property {Host} host
  * @property {Payload} payload
  * @property {(message: string) => void} announce Show a short message, and have screen readers say it.
- * @property {(code: string) => Promise<void>} newCell
+ * @property {(code: string, side: "above" | "below") => Promise<void>} newCell
  */
 
 export const Context = createContext(/** @type {Services | null} */ (null));

@@ -17,9 +17,9 @@ export function Inspector({ given, activity, host, element }) {
   const { payload, problem } = useWhole(given, host, place.section !== null || expanded);
 
   const services = useMemo(() => {
-    /** @param {string} code */
-    const newCell = async (code) => {
-      if (await insertCell(element, code)) announce("Added a cell below. It has not been run.");
+    /** @type {(code: string, side: "above" | "below") => Promise<void>} */
+    const newCell = async (code, side) => {
+      if (await insertCell(element, code, side)) announce(`Added a cell ${side}. It has not been run.`);
       else if (await copy(code))
         announce("Cannot add a cell here, so the code was copied. Paste it into one.");
       else announce("Cannot add a cell here, and the browser refused to copy.");
@@ -30,12 +30,11 @@ export function Inspector({ given, activity, host, element }) {
   const index = place.failure < payload.record.failures.length ? place.failure : 0;
   const failure = payload.record.failures.at(index);
   const summary = payload.summaries.at(index);
-  const stopped = payload.tone === "failed" && failure !== undefined;
 
   return (
     <Context.Provider value={services}>
-      <div class={`card ${payload.tone}`}>
-        {!stopped && (
+      <div class={`card ${payload.tone}`} onClickCapture={placeToast}>
+        {!failure && (
           <button
             type="button"
             class="one-line"
@@ -47,7 +46,7 @@ export function Inspector({ given, activity, host, element }) {
             <Icon name="chevron" />
           </button>
         )}
-        {(stopped || expanded) && (
+        {(failure || expanded) && (
           <>
             <div class="overview">
               {summary && <Cause summary={summary} />}
@@ -64,6 +63,16 @@ export function Inspector({ given, activity, host, element }) {
       </div>
     </Context.Provider>
   );
+}
+
+/**
+ * A card can be taller than the window, so messages appear at the height of what was last clicked.
+ * @param {MouseEvent} event
+ */
+function placeToast(event) {
+  const [card, clicked] = /** @type {HTMLElement[]} */ ([event.currentTarget, event.target]);
+  const top = clicked.getBoundingClientRect().top - card.getBoundingClientRect().top;
+  card.style.setProperty("--clicked", `${top}px`);
 }
 
 /** @returns {[string, (message: string) => void]} */

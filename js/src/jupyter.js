@@ -5,41 +5,45 @@
 export const inJupyter = (element) => element.closest(".jp-Notebook .jp-Cell") !== null;
 
 /**
- * Put `code` in a new cell under the one that holds `element`, without running it.
+ * Put `code` in a new cell beside the one that holds `element`, without running it.
  * @param {HTMLElement} element
  * @param {string} code
+ * @param {"above" | "below"} side
  * @returns {Promise<boolean>} Whether that was possible here.
  */
-export async function insertCell(element, code) {
+export async function insertCell(element, code, side) {
   const cell = element.closest(".jp-Notebook .jp-Cell");
   const notebook = cell?.closest(".jp-Notebook");
   if (!cell || !notebook || !cell.classList.contains("jp-mod-active")) return false;
   const known = new Set(notebook.querySelectorAll(".jp-Cell"));
-  run("notebook:insert-cell-below");
+  run(cell, `notebook:insert-cell-${side}`);
   // Writing goes to the active cell, so make sure that it is the new one and not one of the user's.
   const inserted = await eventually(() => {
     const active = notebook.querySelector(".jp-Cell.jp-mod-active");
     return Boolean(active && !known.has(active) && active.querySelector(".cm-content")?.textContent === "");
   });
   if (!inserted) return false;
-  run("notebook:replace-selection", { text: code });
+  run(cell, "notebook:replace-selection", { text: code });
   return eventually(() => Boolean(notebook.querySelector(".jp-Cell.jp-mod-active .cm-content")?.textContent));
 }
 
-export function interruptKernel() {
-  run("notebook:interrupt-kernel");
+/** @param {HTMLElement} element */
+export function interruptKernel(element) {
+  run(element.closest(".jp-Cell"), "notebook:interrupt-kernel");
 }
 
 /**
+ * @param {Element | null} cell
  * @param {string} command
  * @param {object} args
  */
-function run(command, args = {}) {
+function run(cell, command, args = {}) {
   const button = document.createElement("button");
   button.hidden = true;
   button.dataset.commandlinkerCommand = command;
   button.dataset.commandlinkerArgs = JSON.stringify(args);
-  document.body.append(button);
+  // Jupyter gives its trust to HTML outputs and not to widgets, so the button belongs in the static copy.
+  cell?.querySelector(".ipy-inductor-static")?.append(button);
   button.click();
   button.remove();
 }

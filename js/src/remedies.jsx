@@ -39,9 +39,9 @@ export function Remedies({ failure }) {
 /** @param {{ title: string, name: string, code: string, note: string | null }} props */
 function Script({ title, name, code, note }) {
   const { host, newCell } = useServices();
-  // A repro may crash on purpose, so only workarounds are offered to the kernel.
+  // A repro may crash on purpose, so only workarounds get a cell: above, since they must run first.
   const tools = host.live && name === "workaround.py" && (
-    <button type="button" class="button primary" onClick={() => newCell(code.trimEnd())}>
+    <button type="button" class="button primary" onClick={() => newCell(code.trimEnd(), "above")}>
       Put in a new cell
     </button>
   );

@@ -104,7 +104,7 @@ function Panes({ record, graph, place, failure: anyFailure }) {
           ? picked.line
           : undefined
         : ([...found][0] ?? (selection ? undefined : fallback)),
-      cursor: picked?.side === side ? picked.line : undefined,
+      cursor: picked?.side === side ? picked.line : [...found][0],
       onPick: (/** @type {number} */ line) => pick(select(side, line, file)),
       onHover: (/** @type {number | null} */ line) => {
         if (line === null) setHovered(null);
