@@ -1,0 +1,159 @@
+"""The widget and its static copy in real JupyterLab and Notebook 7."""
+
+import re
+
+import nbformat
+import pytest
+from browser.harness import TESTS, Notebook, button, region, serious_findings, serve
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
+from playwright.sync_api import expect
+
+from ipy_inductor.report.files import load
+
+pytestmark = pytest.mark.browser
+both_apps = pytest.mark.parametrize("app", ["lab", "notebook"])
+
+HEADLINE = "C++ compile failed"
+SHOW = """\
+import time
+from render import samples
+from ipy_inductor.render.view import View
+
+def fix():
+    view.show(samples.fixed())
+
+def minimize():
+    while True:
+        view.progress(dict(activity="minimize", stage=None, seconds=1, message="3 operators left"))
+        time.sleep(0.05)
+
+view = View({"fix": fix, "minimize": minimize})
+view.show(samples.build_failure())"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("jupyter")) as server:
+        yield server
+
+
+@pytest.fixture
+def open_notebook(page, server):
+    yield lambda cells, app="lab": Notebook(page, server, server.write(cells), app)
+    server.stop_kernels()
+
+
+def visible_reports(scope):
+    return scope.locator(".ipy-inductor:visible, .ipy-inductor-static:visible")
+
+
+def expect_the_static_report(page):
+    expect(visible_reports(page)).to_have_class([re.compile("ipy-inductor-static")])
+    static = visible_reports(page)
+    expect(static.get_by_text(HEADLINE)).to_be_visible()
+    expect(static.get_by_text("torch.frexp(values)")).to_be_visible()
+    for section, text in [
+        ("Traceback", "CppCompileError"),
+        ("Generated code", "filler_290"),
+        ("Logs", "raw"),
+    ]:
+        details = static.locator("details", has=page.locator("summary", has_text=section))
+        details.locator("summary").click()
+        expect(details.locator("pre", has_text=text)).to_be_visible()
+
+
+@both_apps
+def test_from_a_live_report_to_a_fix_and_to_the_next_day(page, server, open_notebook, app):
+    notebook = open_notebook([SHOW, "untouched = 1"], app)
+    outside = []
+    page.on("request", lambda r: r.url.startswith((server.url, "blob:", "data:")) or outside.append(r.url))
+    widget = notebook.run("import samples").locator(".ipy-inductor")
+    expect(widget).to_contain_text(HEADLINE)
+    expect(visible_reports(page)).to_have_count(1)
+
+    # As shortcuts, these keys would delete the cell and add others.
+    widget.get_by_label("Search the report").press_sequentially("ddab")
+    expect(widget).to_contain_text("0 matching lines")
+    button(widget, "Generated code").click()
+    expect(region(widget, "Generated code").locator(".t-type").first).to_have_text("int")
+
+    button(widget, "Minimize").click()
+    expect(widget.locator(".running")).to_contain_text("3 operators left")
+    button(widget, "Stop").click()
+    expect(widget.get_by_role("alert")).to_have_text("Interrupted.")
+
+    button(widget, "Find a workaround").click()
+    button(widget, "Put in a new cell").click()
+    expect(widget.locator(".toast")).to_contain_text("Added a cell above")
+    button(widget, "Rerun with --isolation off").click()
+    expect(widget.locator(".toast")).to_contain_text("Added a cell below")
+    workaround, shown, rerun, untouched = notebook.save().cells
+    assert workaround.source == "import torch\nif True:\n    ran_workaround = (1,)"
+    assert rerun.source.startswith("%%inductor_compile --fresh --isolation off\ndef bits")
+    assert (shown.source, untouched.source) == (SHOW, "untouched = 1")
+    assert workaround.execution_count is rerun.execution_count is None
+    assert outside == []
+
+    server.stop_kernels()
+    notebook.open()
+    expect(page.get_by_text("model not found")).to_be_attached()
+    expect(page.get_by_text("model not found")).to_be_hidden()
+    expect(page.get_by_text("Workaround: Narrower vectors")).to_be_visible()
+    expect_the_static_report(page)
+
+
+def test_a_big_report_comes_from_the_kernel_and_follows_the_theme(page, server, open_notebook, tmp_path):
+    source = SHOW.replace("build_failure", "huge")
+    notebook = open_notebook([source, "input('busy')", "view.close()"])
+    widget = notebook.run("import samples").locator(".ipy-inductor")
+    notebook.save()
+    assert notebook.path.stat().st_size < 300_000
+
+    notebook.start(notebook.cell("busy"))
+    expect(page.locator(".jp-Stdin-input")).to_be_visible()
+    button(widget, "Generated code").click()
+    expect(widget.locator(".cut")).to_be_visible()
+    expect(region(widget, "Generated code").locator(".culprit")).to_contain_text("the_line_that_fails")
+    page.locator(".jp-Stdin-input").press("Enter")
+    expect(widget.locator(".cut")).to_have_count(0)
+    region(widget, "Generated code").press("End")
+    expect(region(widget, "Generated code")).to_contain_text("the_last_line")
+
+    button(widget, "Save").click()
+    with page.expect_download() as download:
+        button(widget, ".json").click()
+    assert len(load(download.value.path())["logs"]) == 20_000
+
+    assert serious_findings(page) == []
+    notebook.set_theme("Dark")
+    expect(widget.locator(".root")).to_have_attribute("data-theme", "dark")
+    assert serious_findings(page) == []
+
+    notebook.run("view.close()")
+    expect(visible_reports(page)).to_have_class([re.compile("ipy-inductor-static")])
+
+
+@pytest.fixture(scope="module")
+def executed():
+    """A notebook that was run elsewhere, and so is untrusted here. It has its widget state."""
+    sources = [f"import sys; sys.path.insert(0, {str(TESTS)!r})", SHOW]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return NotebookClient(notebook).execute()
+
+
+def test_an_untrusted_notebook_shows_the_static_report(page, server, executed):
+    nbformat.write(executed, server.root / "untrusted.ipynb")
+    Notebook(page, server, server.root / "untrusted.ipynb")
+    expect(page.locator(".jp-RenderedHTML:not(.jp-mod-trusted) .ipy-inductor-static")).to_be_visible()
+    expect_the_static_report(page)
+    server.stop_kernels()
+
+
+def test_nbconverts_page_shows_the_static_report_offline(page, executed, tmp_path):
+    path = tmp_path / "notebook.html"
+    path.write_text(HTMLExporter().from_notebook_node(executed)[0], encoding="utf-8")
+    page.route(re.compile("^https?:"), lambda route: route.abort())
+    page.goto(path.as_uri())
+    expect_the_static_report(page)

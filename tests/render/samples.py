@@ -1,0 +1,195 @@
+"""Records built by hand, for what a real compile gives only slowly or never."""
+
+from __future__ import annotations
+
+from ipy_inductor.report.record import (
+    Artifact,
+    Diagnostic,
+    Frame,
+    Link,
+    Location,
+    Log,
+    Node,
+    Previous,
+    Record,
+    Remark,
+    Span,
+    Warned,
+    Workaround,
+    new_failure,
+    new_graph,
+    new_record,
+)
+from ipy_inductor.report.strings import map_strings
+
+CELL = """\
+%%inductor_compile --isolation require --fresh
+def bits(values):
+    values = values.abs()
+    _, exponent = torch.frexp(values)
+    return exponent
+
+torch.compile(bits)(x)
+"""
+FX = """\
+def forward(self, arg0_1):
+    abs_1 = aten.abs(arg0_1)
+    frexp = aten.frexp(abs_1)
+    return (frexp,)
+"""
+ERROR_LINE = 300
+KERNEL = "".join(
+    {100: "auto tmp1 = tmp0.abs();\n", ERROR_LINE: "tmp2 = frexp(tmp1);\n"}.get(line, f"int filler_{line};\n")
+    for line in range(1, 401)
+)
+HOSTILE = "<script>window.pwned=1</script><img src=x onerror=window.pwned=1>\x1b[31mred\x1b[0m\udcff```"
+
+
+def location(line: int) -> Location:
+    source = CELL.split("\n")[line - 1].strip()
+    return Location(file="In[3]", line=line, source=source, function="bits", module=None, guess=False)
+
+
+def link(line: int, node: str) -> Link:
+    return Link(line=line, node=node, file=None, file_line=None)
+
+
+def log(message: str, level: str = "WARNING", origin: str = "worker") -> Log:
+    return Log(origin=origin, level=level, message=message, logger="my.pass", time=0.5, rank=None)
+
+
+def frame(function: str, process: str, library: bool = True, raised: str | None = None) -> Frame:
+    return Frame(
+        file="/venv/site-packages/torch/_inductor/graph.py" if library else "In[3]",
+        line=7,
+        function=function,
+        source=f"{function}_step()",
+        process=process,
+        library=library,
+        context=[f"before_{function}()", f"{function}_step()"],
+        context_start=6,
+        raised=raised,
+    )
+
+
+def success() -> Record:
+    graph = new_graph("0/0 forward")
+    graph["isolated"] = True
+    graph["call_site"] = location(7)
+    graph["spans"] = [
+        Span(stage="trace", start=0.0, end=0.3, process="kernel"),
+        Span(stage="build", start=0.4, end=1.4, process="worker"),
+    ]
+    graph["nodes"] = [
+        Node(name="arg0_1", target="placeholder", inputs=[], value="f64[40]", location=None),
+        Node(name="abs_1", target="aten.abs", inputs=["arg0_1"], value="f64[40]", location=location(3)),
+        Node(name="frexp", target="aten.frexp", inputs=["abs_1"], value="i32[40]", location=location(4)),
+        Node(name="output", target="output", inputs=["frexp"], value="", location=None),
+    ]
+    fx_links = [link(2, "abs_1"), link(3, "frexp")]
+    kernel_links = [link(100, "abs_1"), link(ERROR_LINE, "frexp")]
+    graph["artifacts"] = [
+        Artifact(name="dynamo", language="python", text="captured = x.abs()\n", role="dynamo", links=[]),
+        Artifact(name="post_grad", language="python", text=FX, role="post_grad", links=fx_links),
+        Artifact(name="wrapper", language="python", text="def call(args): ...\n", role="wrapper", links=[]),
+        Artifact(name="cpp_fused_0", language="cpp", text=KERNEL, role="kernel", links=kernel_links),
+    ]
+    record = new_record()
+    record["graphs"] = [graph]
+    record["seconds"] = 1.4
+    record["cell"] = "In[3]"
+    record["sources"] = {"In[3]": CELL}
+    record["environment"]["versions"] = {"torch": "2.13.0"}
+    record["environment"]["config"] = {"cpp.simdlen": "256"}
+    return record
+
+
+def build_failure() -> Record:
+    """A C++ error, with something in every part of the record."""
+    failure = new_failure("build", "exception", "C++ compile failed: no match for operator=")
+    failure["locations"] = [location(4), {**location(3), "guess": True}]
+    failure["hints"] = ["Try `cpp.simdlen = 1`; see https://pytorch.org/docs."]
+    failure["exception"] = "CppCompileError"
+    failure["message"] = "C++ compile error"
+    failure["traceback"] = "Traceback (most recent call last):\n  in load\nCppCompileError: C++ compile error"
+    failure["process"] = "worker"
+    failure["graph"] = "0/0 forward"
+    failure["node"] = "frexp"
+    failure["operator"] = {"target": "aten.frexp.Tensor", "arguments": ["TensorBox(size=[40])"]}
+    failure["frames"] = [
+        frame("<module>", "kernel", library=False),
+        frame("compile_fx", "kernel"),
+        frame("dispatch", "kernel"),
+        frame("codegen", "worker"),
+        frame("load", "worker", raised="CppCompileError: C++ compile error"),
+    ]
+    failure["diagnostics"] = [
+        Diagnostic(
+            severity="error",
+            file="main.cpp",
+            line=ERROR_LINE,
+            column=6,
+            message="no match for operator=",
+            notes=["candidate: Vectorized<int>"],
+            artifact="cpp_fused_0",
+            artifact_line=ERROR_LINE,
+        )
+    ]
+    record = success()
+    record["status"] = record["graphs"][0]["status"] = "failed"
+    record["failures"] = [failure]
+    record["logs"] = [
+        log("said twice"),
+        log("raw output", "STDERR"),
+        log("said twice"),
+        log("from dynamo", "INFO", "kernel"),
+    ]
+    record["warnings"] = [
+        Warned(origin="worker", category="UserWarning", message="careful", file="In[3]", line=3, time=0.6)
+    ]
+    record["graph_breaks"] = [Remark(reason="call to print", detail="Dynamo cannot", location=location(5))]
+    record["previous"] = [
+        Previous(graph=0, name="wrapper", text="def call(args): ...\n"),
+        Previous(graph=0, name="cpp_old_0", text=KERNEL.replace("tmp0.abs()", "tmp0.neg()")),
+    ]
+    return record
+
+
+def fixed() -> Record:
+    record = build_failure()
+    failure = record["failures"][0]
+    code = "import torch\nif True:\n    ran_workaround = (1,)\n"
+    failure["workarounds"] = [Workaround(title="Narrower vectors", code=code, cost="Slower loops.")]
+    failure["attempts"] = [{"title": "No fusion", "outcome": "same error"}]
+    failure["fix_note"] = "Found 1 in 2 tries."
+    failure["repro"] = "import torch\nsmallest_case()\n"
+    failure["repro_note"] = "Fails the same way in a fresh process."
+    return record
+
+
+def hostile() -> Record:
+    """Markup, terminal codes and a lone surrogate in every text that is not one of a fixed set."""
+    fixed_words = {"failed", "build", "trace", "exception", "error", "python", "cpp", "worker", "kernel"}
+    fixed_words |= {"dynamo", "post_grad", "wrapper"}
+    record = fixed()
+    keys = _keys(record) - {"In[3]"}
+    return map_strings(record, lambda text: text if text in keys or text in fixed_words else HOSTILE + text)
+
+
+def huge() -> Record:
+    """Far more than a notebook should hold, with the error deep inside the kernel."""
+    record = build_failure()
+    kernel = record["graphs"][0]["artifacts"][-1]
+    lines = [f"auto tmp{line} = {hash((line, 1))};" for line in range(1, 20_001)]
+    lines[14_999] = "the_line_that_fails();"
+    kernel["text"] = "\n".join([*lines, "the_last_line();"])
+    record["failures"][0]["diagnostics"][0]["artifact_line"] = 15_000
+    record["graphs"] += [{**success()["graphs"][0], "id": f"{index}/0 forward"} for index in range(1, 50)]
+    record["logs"] = [log(f"record {index}: {hash((index, 2))}") for index in range(20_000)]
+    return record
+
+
+def _keys(value: object) -> set[str]:
+    if isinstance(value, dict):
+        return set(value).union(*map(_keys, value.values()))
+    return set().union(*map(_keys, value)) if isinstance(value, list) else set()

@@ -1,0 +1,74 @@
+import base64
+import gzip
+import json
+import re
+
+import mistune
+import pytest
+from bs4 import BeautifulSoup
+from render import samples
+
+from ipy_inductor.render.export import save
+from ipy_inductor.render.markdown import MAX_CHARACTERS, render_markdown
+from ipy_inductor.report.files import load
+
+
+@pytest.mark.parametrize("extension", [".json", ".html", ".md", ".log", ".MD"])
+def test_no_format_gives_away_a_home_folder(tmp_path, extension):
+    record = samples.hostile()
+    record["failures"][0]["traceback"] = 'File "/home/grace/model.py"'
+    record["trace"] = ['V0101 00:00:00.000000 1 x.py:1] {"str": ["/home/grace/model.py", 0]} \udcff']
+    text = save(record, tmp_path / f"report{extension}").read_text(encoding="utf-8")
+    if extension == ".html":
+        text += gzip.decompress(base64.b64decode(re.search(r'"(H4sI[^"]+)"', text)[1])).decode()
+    assert "~/model.py" in text
+    assert "grace" not in text
+
+
+def test_json_opens_again(tmp_path):
+    record = samples.fixed()
+    assert load(save(record, tmp_path / "report.json")) == record
+
+
+def test_another_extension_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(ValueError, match=r"\.json, \.html, \.md, \.log"):
+        save(samples.success(), tmp_path / "report.txt")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_bug_report_has_the_repro_the_error_and_the_versions():
+    text = render_markdown(samples.fixed())
+    for expected in ("smallest_case()", "CppCompileError", "tmp2 = frexp(tmp1);", "torch: 2.13.0", "simdlen"):
+        assert expected in text
+
+
+def test_without_a_repro_the_bug_report_has_the_cell_as_plain_python():
+    text = render_markdown(samples.build_failure())
+    assert "```python\ndef bits(values):" in text
+
+
+def test_the_bug_report_keeps_text_inside_code_blocks():
+    page = BeautifulSoup(mistune.html(render_markdown(samples.hostile())), "html.parser")
+    assert "<script>" in page.pre.text
+    assert not page.select("script, img")
+    for block in page.select("pre"):
+        block.decompose()
+    assert "pwned" not in page.text
+
+
+@pytest.mark.parametrize("filler", ["a line\n", "`", "\U0001f600"])
+def test_the_bug_report_fits_github_and_announces_its_cuts(filler):
+    record = samples.fixed()
+    record["failures"][0].update(repro=filler * 100_000, traceback=filler * 100_000 + "\nTheError")
+    record["logs"] = [samples.log(filler * 1000)] * 100
+    text = render_markdown(record)
+    assert len(text.encode("utf-16-le")) // 2 <= MAX_CHARACTERS
+    assert "characters cut" in text
+    assert "TheError" in text
+    assert "torch: 2.13.0" in text
+
+
+def test_a_trace_has_one_terminated_entry_after_another(tmp_path):
+    record = samples.success()
+    record["trace"] = ["first " + json.dumps({}), "second {}\n\tpayload"]
+    assert save(record, tmp_path / "t.log").read_bytes() == b"first {}\nsecond {}\n\tpayload\n"

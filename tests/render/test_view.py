@@ -1,0 +1,117 @@
+"""The view in a real kernel, judged by the outputs that a notebook ends up with."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from render import samples
+
+from ipy_inductor.render.view import View
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+SETUP = f"""
+import gc, sys, weakref
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+from render import samples
+from ipy_inductor.render.view import View
+step = dict(activity="0/0 forward", stage="lowering", seconds=1.0, message="<b>latest</b>")
+"""
+CELLS = {
+    "no_widgets_installed": """
+sys.modules["anywidget"] = None
+View({}).show(samples.build_failure())
+del sys.modules["anywidget"]
+""",
+    "widgets_off": "View({}, widgets=False).show(samples.build_failure())",
+    "running": "view = View({}); view.progress(step)",
+    "abandoned": "view = View({}); view.progress(step); view.close(); view.progress(step)",
+    "finished": "view = View({}); view.progress(step); print('own'); view.show(samples.build_failure())",
+    "updated": "old = View({}); old.show(samples.build_failure())",
+    "search": "old.progress(step); old.show(samples.fixed())",
+    "closed": """
+from ipywidgets.widgets.widget import _instances
+before = set(_instances)
+def action(): pass
+view, alive = View({"fix": action}), weakref.ref(action)
+view.show(samples.build_failure())
+opened = len(set(_instances) - before)
+view.close()
+del action
+gc.collect()
+print(opened > 0, set(_instances) == before, alive())
+""",
+}
+
+
+@pytest.fixture(scope="module")
+def outputs():
+    cells = [nbformat.v4.new_code_cell(source) for source in (SETUP, *CELLS.values())]
+    notebook = NotebookClient(nbformat.v4.new_notebook(cells=cells), kernel_name="python3").execute()
+    nbformat.validate(notebook)
+    return {
+        name: [shown for output in cell.outputs if (shown := output.get("data") or output.get("text"))]
+        for name, cell in zip(CELLS, notebook.cells[1:], strict=True)
+    }
+
+
+@pytest.mark.parametrize("name", ["no_widgets_installed", "widgets_off"])
+def test_without_widgets_the_static_report_stands_alone(outputs, name):
+    (static,) = outputs[name]
+    assert set(static) == {"text/plain", "text/html"}
+    assert "no match for operator=" in static["text/html"]
+
+
+def test_progress_is_one_line_of_text(outputs):
+    (line,) = outputs["running"]
+    assert "0/0 forward · lowering · 1.0 s · &lt;b&gt;latest" in line["text/html"]
+
+
+def test_closing_before_a_report_leaves_nothing(outputs):
+    assert outputs["abandoned"] == []
+
+
+def test_the_report_replaces_progress_and_follows_the_cells_prints(outputs):
+    printed, live, static = outputs["finished"]
+    assert printed == "own\n"
+    assert WIDGET in live
+    assert live["text/plain"] == ""
+    assert static["text/plain"].startswith("✗ C++ compile failed")
+
+
+def test_a_search_in_a_later_cell_updates_the_report_in_place(outputs):
+    _, static = outputs["updated"]
+    assert "Narrower vectors" in static["text/html"]
+    assert outputs["search"] == []
+
+
+def test_closing_frees_the_widget_and_leaves_the_static_copy(outputs):
+    static, printed = outputs["closed"]
+    assert "text/html" in static
+    assert printed == "True True None\n"
+
+
+def test_progress_is_throttled(monkeypatch):
+    written, clock = [], iter(tick / 1000 for tick in range(2000))
+    monkeypatch.setattr("ipy_inductor.render.view.in_notebook", lambda: True)
+    monkeypatch.setattr("ipy_inductor.render.view.monotonic", lambda: next(clock))
+    monkeypatch.setattr("ipy_inductor.render.outputs.display", lambda bundle, **_: written.append(bundle))
+    view = View({}, widgets=False)
+    for _ in range(2000):
+        view.progress({"activity": "0/0", "stage": "aot", "seconds": 0, "message": ""})
+    assert 4 <= len(written) <= 10
+
+
+def test_a_terminal_gets_only_the_text(capsys):
+    view = View({})
+    view.progress({"activity": "0/0", "stage": "aot", "seconds": 0, "message": ""})
+    view.show(samples.success())
+    assert capsys.readouterr() == ("✓ Compiled 1 graph in 1.4 s · in a worker\n", "")
+
+
+def test_importing_the_views_loads_neither_widgets_nor_torch():
+    code = "import sys, ipy_inductor.render.view, ipy_inductor.render.export; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"anywidget", "ipywidgets", "torch"} & set(modules.split())
