@@ -29,7 +29,9 @@ window.painted = new Promise(function wait(done) {
 _OPEN = """async (tab) => {
   const start = performance.now();
   tab.click();
-  for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+  do await new Promise(requestAnimationFrame);
+  while (tab.getRootNode().querySelector(".cut"));
+  await new Promise(requestAnimationFrame);
   return performance.now() - start;
 }"""
 _SCROLL = """async (pane) => {
@@ -73,7 +75,7 @@ def big_record() -> Record:
 
 
 def measure() -> dict[str, float]:
-    """Seconds. The saved page is the browser's hardest case: unlike the widget, it loads everything first."""
+    """Seconds. The browser's share is measured on a saved page, which runs the same code as the widget."""
     record = big_record()
     start = time.perf_counter()
     mime_bundle(record)
@@ -93,7 +95,7 @@ def measure() -> dict[str, float]:
             page.add_init_script(_FIRST_PAINT)
             page.goto(path.as_uri())
             results["first_paint"] = page.evaluate("painted") / 1000
-            results["open_graphs"] = _open(page, "Graphs")
+            results["open_first_section"] = _open(page, "Graphs")
             for name, section in (("code", "Generated code"), ("logs", "Logs")):
                 results[f"open_{name}"] = _open(page, section)
                 frames = page.get_by_role("region", name=section).evaluate(_SCROLL)

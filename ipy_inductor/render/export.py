@@ -32,7 +32,7 @@ _PAGE = """\
 <script type="module">
 const source = Uint8Array.from(atob("{module}"), (c) => c.charCodeAt(0));
 const {{ openPage }} = await import(URL.createObjectURL(new Blob([source], {{ type: "text/javascript" }})));
-await openPage(document.getElementById("report"), "{payload}");
+await openPage(document.getElementById("report"), "{preview}", "{standalone}");
 </script>
 </body>
 </html>
@@ -55,9 +55,10 @@ def render_page(record: Record) -> str:
     return _PAGE.format(
         title=escape(one_line(failure["headline"] if failure else summary.overview(record), 200)),
         static=render_html(record),
-        # As base64, no text in either can end the script element.
+        # As base64, no text in these can end the script element.
         module=base64.b64encode(payload.bundle().encode()).decode(),
-        payload=base64.b64encode(payload.standalone(record, render_markdown(record))).decode(),
+        preview=base64.b64encode(payload.preview(record)).decode(),
+        standalone=base64.b64encode(payload.standalone(record, render_markdown(record))).decode(),
     )
 
 

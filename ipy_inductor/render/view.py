@@ -96,27 +96,34 @@ class View:
             self._closed = True
             self._actions = {}
             self._erase_progress()
-            self._live.erase()
-            if self._inspector is not None:
-                self._inspector.close()
-                self._inspector = None
+            self._close_inspector()
 
     def _show_in_notebook(self, record: Record) -> None:
+        try:
+            if self._inspector is not None:
+                self._inspector.load(record)
+            elif not self._shown and (inspector_class := self._inspector_class()):
+                self._inspector = inspector_class(record, self._actions, self._static_class)
+                self._live.write(*self._inspector.output())
+        except Exception as error:
+            self._close_inspector()
+            record = {**record, "notices": [*record["notices"], f"The widget could not be shown: {error!r}"]}
         bundle = mime_bundle(record)
-        if self._inspector is not None:
-            self._inspector.load(record)
-        elif not self._shown and (inspector_class := self._inspector_class()):
-            self._inspector = inspector_class(record, self._actions, self._static_class)
-            self._live.write(*self._inspector.output())
         if self._inspector is not None:
             bundle["text/html"] = _COPY.format(name=self._static_class, html=bundle["text/html"])
         self._static.write(bundle)
+
+    def _close_inspector(self) -> None:
+        self._live.erase()
+        if self._inspector is not None:
+            self._inspector.close()
+            self._inspector = None
 
     def _inspector_class(self) -> type[Inspector] | None:
         if self._widgets:
             try:
                 from ipy_inductor.render.widget import Inspector
-            except ImportError:
+            except Exception:  # missing, or of versions that do not work together
                 self._widgets = False
             else:
                 return Inspector

@@ -49,7 +49,7 @@ function sections({ record, counts, complete }, failure) {
 
 /** @param {{ failure?: Failure, place: Place, setPlace(place: Place): void, problem: string }} props */
 export function Explorer({ failure, place, setPlace, problem }) {
-  const { payload } = useServices();
+  const { host, payload } = useServices();
   const [query, setQuery] = useState("");
   const { record } = payload;
   const available = sections(payload, failure).filter(([, , , content]) => content);
@@ -93,8 +93,10 @@ export function Explorer({ failure, place, setPlace, problem }) {
         <div class="section">
           {!payload.complete && (
             <p class="cut">
-              This is the part that is kept in the notebook; the rest was cut.{" "}
-              {problem ? `The kernel could not send it: ${problem}` : "It will load when the kernel answers."}
+              This is a preview, and much of the report is cut from it.{" "}
+              {problem
+                ? `The rest did not load: ${problem}`
+                : `The rest loads ${host.live ? "when the kernel answers" : "in a moment"}.`}
             </p>
           )}
           {View && <View {...props} />}

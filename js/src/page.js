@@ -1,26 +1,37 @@
+/** @import { Payload } from "./types" */
 import { mount } from "./mount.jsx";
 import { unpack } from "./unpack.js";
 
 /**
- * Replace the static report of a saved page with the inspector.
+ * Replace the static report of a saved page with the inspector. As in a notebook, a preview is drawn
+ * first, and the whole report is unpacked when it is needed.
  * @param {HTMLElement} container
- * @param {string} base64
+ * @param {string} preview
+ * @param {string} standalone
  */
-export async function openPage(container, base64) {
-  const binary = atob(base64);
-  const bytes = new Uint8Array(binary.length);
-  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
-  const payload = await unpack(bytes);
+export async function openPage(container, preview, standalone) {
+  /** @type {Promise<Payload> | undefined} */
+  let unpacked;
+  const whole = () => (unpacked ??= unpack(fromBase64(standalone)));
+  const payload = await unpack(fromBase64(preview));
   const fallback = container.firstElementChild;
   const inspector = mount(container, {
     actions: [],
     formats: [".md"],
     live: false,
     act: async () => {},
-    exported: async () => payload.bug_report ?? "",
-    highlight: async () => null,
-    whole: async () => payload,
+    exported: async () => (await whole()).bug_report ?? "",
+    highlight: async (text, language) => (await whole()).highlights[`${language}:${text}`] ?? null,
+    whole,
   });
   inspector.draw(payload, { running: "", progress: "", error: "" });
   fallback?.remove();
+}
+
+/** @param {string} base64 */
+function fromBase64(base64) {
+  const binary = atob(base64);
+  const bytes = new Uint8Array(binary.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
+  return bytes;
 }

@@ -50,6 +50,14 @@ class Server:
         for session in json.loads(self.request("GET", "api/sessions")):
             self.request("DELETE", f"api/sessions/{session['id']}")
 
+    @contextlib.contextmanager
+    def setting(self, plugin: str, values: dict[str, object]) -> Iterator[None]:
+        path = _write_setting(self.root.parent / "settings", plugin, values)
+        try:
+            yield
+        finally:
+            path.unlink()
+
     def write(self, cells: list[str]) -> Path:
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in cells])
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -64,9 +72,7 @@ def serve(folder: Path) -> Iterator[Server]:
     root, runtime, settings = folder / "root", folder / "runtime", folder / "settings"
     root.mkdir(parents=True)
     for plugin, values in _SETTINGS.items():
-        package, name = plugin.split(":")
-        (settings / package).mkdir(parents=True, exist_ok=True)
-        (settings / package / f"{name}.jupyterlab-settings").write_text(json.dumps(values))
+        _write_setting(settings, plugin, values)
     token = secrets.token_hex()
     environment = {
         **os.environ,
@@ -100,6 +106,13 @@ def serve(folder: Path) -> Iterator[Server]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
         process.wait()
+
+
+def _write_setting(folder: Path, plugin: str, values: dict[str, object]) -> Path:
+    path = folder / f"{plugin.replace(':', '/')}.jupyterlab-settings"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(values))
+    return path
 
 
 def _wait_for_url(process: psutil.Popen, runtime: Path, log: Path) -> str:

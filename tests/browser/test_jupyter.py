@@ -103,6 +103,18 @@ def test_from_a_live_report_to_a_fix_and_to_the_next_day(page, server, open_note
     expect_the_static_report(page)
 
 
+def test_an_action_can_be_stopped_when_clicks_go_to_a_subshell(server, open_notebook):
+    with server.setting("@jupyterlab/apputils-extension:kernels-settings", {"commsOverSubshells": "perComm"}):
+        widget = open_notebook([SHOW]).run("import samples").locator(".ipy-inductor")
+        button(widget, "Minimize").click()
+        expect(widget.locator(".running")).to_contain_text("3 operators left")
+        # Only a subshell could highlight code while the action runs.
+        button(widget, "Generated code").click()
+        expect(region(widget, "Generated code").locator(".t-type").first).to_have_text("int")
+        button(widget, "Stop").click()
+        expect(widget.get_by_role("alert")).to_have_text("Interrupted.")
+
+
 def test_a_big_report_comes_from_the_kernel_and_follows_the_theme(page, server, open_notebook, tmp_path):
     source = SHOW.replace("build_failure", "huge")
     notebook = open_notebook([source, "input('busy')", "view.close()"])

@@ -190,6 +190,20 @@ def test_a_report_with_nothing_in_it_opens(page, show):
     assert list(each_section(page)) == ["Environment"]
 
 
+def test_no_valid_record_makes_a_section_throw(page, show):
+    for seed in range(8):
+        show(samples.arbitrary(seed))
+        page.locator(".card").evaluate("""async (card) => {
+            for (const selector of [".one-line", ".tabs button"]) {
+                for (const button of card.querySelectorAll(selector)) {
+                    button.click();
+                    await new Promise(requestAnimationFrame);
+                }
+            }
+        }""")
+        expect(page.locator(".section")).to_contain_text("Versions")
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_axe_finds_nothing_serious(page, show, scheme):
     show(samples.fixed())
@@ -217,6 +231,7 @@ def test_styles_leak_neither_in_nor_out(page, show):
 def test_long_lists_draw_only_the_rows_in_view(page, show):
     show(samples.huge(), "Logs")
     logs = region(page, "Logs")
+    expect(page.locator(".cut")).to_have_count(0)
     logs.press("End")
     expect(logs.get_by_text("record 19999:")).to_be_in_viewport()
     assert logs.locator(".row").count() < 100

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import random
+import typing
+
 from ipy_inductor.report.record import (
     Artifact,
     Diagnostic,
@@ -43,6 +46,8 @@ KERNEL = "".join(
     for line in range(1, 401)
 )
 HOSTILE = "<script>window.pwned=1</script><img src=x onerror=window.pwned=1>\x1b[31mred\x1b[0m\udcff```"
+# Few words, so that ids and names often refer to each other.
+WORDS = ["", "a", "a\n\nb\n", "ok", "failed", "error", "worker", "kernel", "python", "cpp", HOSTILE]
 
 
 def location(line: int) -> Location:
@@ -187,6 +192,29 @@ def huge() -> Record:
     record["graphs"] += [{**success()["graphs"][0], "id": f"{index}/0 forward"} for index in range(1, 50)]
     record["logs"] = [log(f"record {index}: {hash((index, 2))}") for index in range(20_000)]
     return record
+
+
+def arbitrary(seed: int) -> Record:
+    """Valid, but nonsense: what a damaged or edited file could hold."""
+    return _any(Record, random.Random(seed))
+
+
+def _any(hint, chance):
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if typing.is_typeddict(hint):
+        return {key: _any(value, chance) for key, value in typing.get_type_hints(hint).items()}
+    if origin is list:
+        return [_any(arguments[0], chance) for _ in range(chance.randrange(3))]
+    if origin is dict:
+        return {chance.choice(WORDS): _any(arguments[1], chance) for _ in range(chance.randrange(5))}
+    if origin is typing.Literal:
+        return chance.choice(arguments)
+    if arguments:
+        return _any(chance.choice(arguments), chance)
+    numbers = [-1, 0, 1, 2, 2**53]
+    return chance.choice(
+        {int: numbers, float: numbers, bool: [True, False], type(None): [None]}.get(hint, WORDS)
+    )
 
 
 def _keys(value: object) -> set[str]:

@@ -20,7 +20,8 @@ def test_no_format_gives_away_a_home_folder(tmp_path, extension):
     record["trace"] = ['V0101 00:00:00.000000 1 x.py:1] {"str": ["/home/grace/model.py", 0]} \udcff']
     text = save(record, tmp_path / f"report{extension}").read_text(encoding="utf-8")
     if extension == ".html":
-        text += gzip.decompress(base64.b64decode(re.search(r'"(H4sI[^"]+)"', text)[1])).decode()
+        for packed in re.findall(r'"(H4sI[^"]+)"', text):
+            text += gzip.decompress(base64.b64decode(packed)).decode()
     assert "~/model.py" in text
     assert "grace" not in text
 

@@ -3,7 +3,6 @@
 import gzip
 import json
 import random
-import typing
 
 import pytest
 from bs4 import BeautifulSoup
@@ -18,37 +17,15 @@ from ipy_inductor.render.plain import clean
 from ipy_inductor.render.static import render_html
 from ipy_inductor.render.text import render_text
 from ipy_inductor.render.view import mime_bundle
-from ipy_inductor.report.record import Record
 from ipy_inductor.report.schema import validate
 from ipy_inductor.report.strings import map_strings
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
-# Few words, so that ids and names often refer to each other.
-WORDS = ["", "a", "a\n\nb\n", "ok", "failed", "error", "worker", "kernel", "python", "cpp", samples.HOSTILE]
-
-
-def arbitrary(hint, chance):
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if typing.is_typeddict(hint):
-        return {key: arbitrary(value, chance) for key, value in typing.get_type_hints(hint).items()}
-    if origin is list:
-        return [arbitrary(arguments[0], chance) for _ in range(chance.randrange(3))]
-    if origin is dict:
-        return {chance.choice(WORDS): arbitrary(arguments[1], chance) for _ in range(chance.randrange(5))}
-    if origin is typing.Literal:
-        return chance.choice(arguments)
-    if arguments:
-        return arbitrary(chance.choice(arguments), chance)
-    numbers = [-1, 0, 1, 2, 2**53]
-    return chance.choice(
-        {int: numbers, float: numbers, bool: [True, False], type(None): [None]}.get(hint, WORDS)
-    )
-
 
 def test_any_record_that_passes_validation_can_be_shown_and_saved():
     for seed in range(100):
-        record = arbitrary(Record, random.Random(seed))
+        record = samples.arbitrary(seed)
         validate(record)
         for render in (render_text, render_html, *FORMATS.values()):
             assert "\udcff" not in render(record), (seed, render)

@@ -26,6 +26,11 @@ View({}).show(samples.build_failure())
 del sys.modules["anywidget"]
 """,
     "widgets_off": "View({}, widgets=False).show(samples.build_failure())",
+    "widget_fails": """
+from unittest import mock
+with mock.patch("ipy_inductor.render.payload.preview", side_effect=RuntimeError("a bug")):
+    View({}).show(samples.build_failure())
+""",
     "running": "view = View({}); view.progress(step)",
     "abandoned": "view = View({}); view.progress(step); view.close(); view.progress(step)",
     "finished": "view = View({}); view.progress(step); print('own'); view.show(samples.build_failure())",
@@ -62,6 +67,12 @@ def test_without_widgets_the_static_report_stands_alone(outputs, name):
     (static,) = outputs[name]
     assert set(static) == {"text/plain", "text/html"}
     assert "no match for operator=" in static["text/html"]
+
+
+def test_a_fault_in_the_widget_costs_only_the_widget(outputs):
+    (static,) = outputs["widget_fails"]
+    assert "no match for operator=" in static["text/html"]
+    assert "The widget could not be shown: RuntimeError('a bug')" in static["text/plain"]
 
 
 def test_progress_is_one_line_of_text(outputs):
