@@ -193,7 +193,7 @@ class Environment(TypedDict):
 
 class Record(TypedDict):
     version: int
-    status: str  # "ok" or "failed"; "ok" can still list failures that were handled
+    status: str  # "failed" if there is any failure, handled ones included; else "ok"
     failures: list[Failure]  # the one that stopped the cell first
     graphs: list[Graph]
     logs: list[Log]

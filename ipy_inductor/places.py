@@ -1,0 +1,96 @@
+"""Whose code a file holds, and what the user calls it."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from typing import NamedTuple
+
+_OURS = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_STDLIB = sysconfig.get_paths()["stdlib"] + os.sep
+_INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
+# Inductor names what it generates by a base-32 hash, in a folder named by two of the hash's letters.
+_GENERATED = re.compile(r"[\\/]([a-z2-7]{2})[\\/](c\1[a-z2-7]{49})\.")
+
+
+class Source(NamedTuple):
+    name: str  # "In[3]" or a path
+    lines: list[str]
+    offset: int  # added to Python's line numbers to get the editor's
+
+
+def is_ours(path: str) -> bool:
+    return path.startswith(_OURS)
+
+
+def is_installed(path: str) -> bool:
+    return _INSTALLED.search(path) is not None
+
+
+def is_torch(path: str) -> bool:
+    home = getattr(sys.modules.get("torch"), "__file__", None)
+    return home is not None and path.startswith(os.path.dirname(home) + os.sep)
+
+
+def generated_key(path: str) -> str | None:
+    """The cache key in the path of a file that Inductor generated."""
+    match = _GENERATED.search(path)
+    return match[2] if match else None
+
+
+@functools.lru_cache(maxsize=4096)
+def is_user(path: str) -> bool:
+    if path.startswith("<"):
+        return path.startswith(("<ipython-input", "<stdin", "<timed", "<python-input"))
+    installed = path.startswith(_STDLIB) or is_installed(path) or path.endswith(".pyx")
+    return not (installed or is_ours(path) or is_torch(path) or generated_key(path))
+
+
+def cell_sources() -> dict[str, list[str]]:
+    """The text of the cells, which exists only in this process's line cache."""
+    return {
+        path: entry[2]
+        for path, entry in list(linecache.cache.items())
+        if len(entry) == 4 and entry[1] is None and is_user(path)
+    }
+
+
+def user_files() -> list[str]:
+    """The user's cells and files whose text has been read, oldest first."""
+    return [path for path in list(linecache.cache) if is_user(path)]
+
+
+def compiled_lines(path: str) -> list[str]:
+    return [line.rstrip("\r\n") for line in linecache.getlines(path)]
+
+
+def source(path: str) -> Source:
+    """A file as its author sees it: for a cell, the text before IPython rewrote its magics."""
+    lines = compiled_lines(path)
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    number = getattr(shell.compile, "_filename_map", {}).get(path) if shell else None
+    if shell is None or number is None:
+        return Source(path, lines, 0)
+    history = shell.history_manager.input_hist_raw
+    typed = history[number].splitlines() if number < len(history) else []
+    blank = _leading_blanks(typed) - _leading_blanks(lines)
+    if not _same_cell(typed[blank:], lines):
+        return Source(f"In[{number}]", lines, 0)
+    return Source(f"In[{number}]", typed, blank)
+
+
+def _leading_blanks(lines: list[str]) -> int:
+    return next((index for index, line in enumerate(lines) if line.strip()), 0)
+
+
+def _same_cell(typed: list[str], compiled: list[str]) -> bool:
+    """Code run without history, or from inside a cell, borrows the number of another cell."""
+    return bool(typed) and all(
+        ours.strip() == theirs.strip() or "%" in theirs or "get_ipython()" in ours
+        for ours, theirs in zip(compiled, typed + [""] * len(compiled), strict=False)
+    )

@@ -1,0 +1,118 @@
+"""Bring an exception to another process with its type, its chain and its frames."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tblib import Traceback
+
+# Set in the globals of the frames that we rebuild.
+PROCESS_MARK = "__process__"
+
+
+@dataclasses.dataclass
+class Packed:
+    name: str
+    module: str
+    text: str
+    lineage: list[bytes | None]  # its class, then the bases
+    reduced: bytes | None
+    args: bytes | None
+    attributes: dict[str, bytes | None]
+    links: dict[str, int]  # attribute -> position of another exception
+    suppress_context: bool
+    traceback: dict[str, Any] | None
+
+
+def pack(error: BaseException, dumps: Callable[[Any], bytes]) -> list[Packed]:
+    """Each part is pickled by itself, so that one which cannot be costs only that part."""
+
+    def attempt(make: Callable[[], Any]) -> bytes | None:
+        try:
+            return dumps(make())
+        except Exception:
+            return None
+
+    def describe(one: BaseException) -> Packed:
+        fields = {**vars(one), "__cause__": one.__cause__, "__context__": one.__context__}
+        linked = {name: value for name, value in fields.items() if isinstance(value, BaseException)}
+        for other in linked.values():
+            if id(other) not in positions:
+                positions[id(other)] = len(queue)
+                queue.append(other)
+        return Packed(
+            name=type(one).__name__,
+            module=type(one).__module__,
+            text=text_of(one),
+            lineage=[attempt(lambda base=base: base) for base in type(one).__mro__[:-1]],  # type: ignore[misc]
+            reduced=attempt(lambda: one.__reduce__()[:2]),
+            args=attempt(lambda: one.args),
+            attributes={
+                name: attempt(lambda value=value: value)  # type: ignore[misc]
+                for name, value in vars(one).items()
+                if name not in linked
+            },
+            links={name: positions[id(other)] for name, other in linked.items()},
+            suppress_context=one.__suppress_context__,
+            traceback=Traceback(one.__traceback__).as_dict() if one.__traceback__ else None,
+        )
+
+    queue, positions = [error], {id(error): 0}
+    return [describe(one) for one in queue]
+
+
+def unpack(packed: list[Packed], loads: Callable[[bytes], Any]) -> BaseException:
+    def load(data: bytes | None, default: Any = None) -> Any:
+        try:
+            return default if data is None else loads(data)
+        except Exception:
+            return default
+
+    errors = [_rebuild(one, load) for one in packed]
+    for one, error in zip(packed, errors, strict=True):
+        for name, position in one.links.items():
+            setattr(error, name, errors[position])
+        error.__suppress_context__ = one.suppress_context
+        if step := one.traceback:
+            while step:
+                step["tb_frame"]["f_globals"][PROCESS_MARK] = "worker"
+                step = step["tb_next"]
+            error.__traceback__ = Traceback.from_dict(one.traceback).as_traceback()
+    return errors[0]
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return f"<unprintable {type(error).__name__}>"
+
+
+def _rebuild(one: Packed, load: Callable[..., Any]) -> BaseException:
+    lineage = [load(data) for data in one.lineage]
+    args = load(one.args, (one.text,))
+    attributes = {name: load(data) for name, data in one.attributes.items()}
+
+    def bare(kind: Any) -> BaseException:
+        error: BaseException = kind.__new__(kind)
+        error.args = args
+        return error
+
+    def constructed(_: Any) -> BaseException:
+        function, arguments = load(one.reduced)
+        return function(*arguments)  # type: ignore[no-any-return]
+
+    # Constructors are the second choice, since many do not accept their own `args`.
+    for build in (bare, constructed):
+        with contextlib.suppress(Exception):
+            error = build(lineage[0])
+            vars(error).update(attributes)
+            if type(error) is lineage[0] and text_of(error) == one.text:
+                return error
+    base = next(kind for kind in lineage if isinstance(kind, type) and issubclass(kind, BaseException))
+    error = bare(type(one.name, (base,), {"__module__": one.module, "__str__": lambda _: one.text}))
+    vars(error).update(attributes)
+    return error

@@ -1,0 +1,99 @@
+"""What a job can do from inside the worker: tell the kernel things as they happen, and ask it questions."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from .channel import Channel
+
+_SAMPLE_SECONDS = 0.25
+
+
+@dataclasses.dataclass
+class _State:
+    channel: Channel
+    folder: str
+    pid: int
+    job_thread: int
+    reusable: bool = True
+    inspect: Callable[[list[FrameType]], Any] | None = None
+
+
+_state: _State
+
+
+def attach(channel: Channel, folder: str) -> None:
+    global _state
+    _state = _State(channel, folder, os.getpid(), threading.get_ident())
+
+
+def attached() -> bool:
+    return "_state" in globals()
+
+
+def folder() -> str:
+    """A folder that is removed when this worker ends."""
+    return _state.folder
+
+
+def emit(kind: str, data: Any) -> None:
+    # A fork of the worker shares the socket, and must not write into our messages.
+    if os.getpid() == _state.pid:
+        # With the sizes of the output files, the kernel can put raw output and events in order.
+        _state.channel.send((kind, data, (os.fstat(1).st_size, os.fstat(2).st_size)))
+
+
+def ask(question: Any) -> Any:
+    emit("question", question)
+    return _state.channel.recv()
+
+
+def retire() -> None:
+    """Let this job be the worker's last, because it leaves something behind."""
+    _state.reusable = False
+
+
+def reusable() -> bool:
+    return _state.reusable
+
+
+def inspect_samples(inspect: Callable[[list[FrameType]], Any]) -> None:
+    """Add `inspect(frames)` to this job's stack samples."""
+    _state.inspect = inspect
+
+
+def sample() -> None:
+    """Tell the kernel where the job is: after a SIGKILL, the last sample is all that it has."""
+    stack = list(traceback.walk_stack(sys._current_frames()[_state.job_thread]))[::-1]
+    frames = [(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in stack]
+    found = None
+    # The frames are running, and can change under the inspection.
+    with contextlib.suppress(Exception):
+        found = _state.inspect([frame for frame, _ in stack]) if _state.inspect else None
+    emit("sample", (frames, found))
+
+
+@contextlib.contextmanager
+def sampling() -> Iterator[None]:
+    finished = threading.Event()
+
+    def loop() -> None:
+        while not finished.wait(_SAMPLE_SECONDS):
+            sample()
+
+    thread = threading.Thread(target=loop, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+        _state.inspect = None

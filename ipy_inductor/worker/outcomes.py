@@ -1,0 +1,44 @@
+"""The ways in which a job can end without a result."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+RawFrame = tuple[str, int, str]  # file, line, function
+
+
+@dataclasses.dataclass
+class LastWords:
+    """What is known of a worker that is gone."""
+
+    samples: list[tuple[list[RawFrame], Any]] = dataclasses.field(default_factory=list)  # oldest first
+    stack_dump: str = ""  # by faulthandler
+    stderr: str = ""  # the end of this job's
+
+
+class Unavailable(Exception):
+    """No worker could be started, or the job failed outside the work that it was sent to do."""
+
+
+class Stopped(Exception):
+    def __init__(self, message: str, last_words: LastWords) -> None:
+        super().__init__(message)
+        self.last_words = last_words
+
+
+class Died(Stopped):
+    def __init__(self, process: str, signal: str | None, code: int | None, last_words: LastWords) -> None:
+        how = f"was killed by {signal}" if signal else "died" if code is None else f"exited with code {code}"
+        super().__init__(f"the {process} {how}", last_words)
+        self.signal = signal
+
+
+class TimedOut(Stopped):
+    pass
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, last_words: LastWords) -> None:
+        super().__init__()
+        self.last_words = last_words

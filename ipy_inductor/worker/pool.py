@@ -1,0 +1,196 @@
+"""Hands out workers: keeps one ready, replaces the dead, and lets all go when idle."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import psutil
+
+from . import system
+from .outcomes import Died, Interrupted, LastWords, Unavailable
+from .supervisor_handle import Supervisor
+from .worker_handle import Job, Worker
+
+
+class Pool:
+    """`environment` gives the variables to start with, and a key: when that changes, all start anew."""
+
+    def __init__(
+        self, preload: str, warm_up: str, environment: Callable[[], tuple[Mapping[str, str], Hashable]]
+    ) -> None:
+        self.fork = system.CAN_FORK
+        self.idle_seconds = 900.0
+        self.forked = False  # this process is a fork of the one that owns the pool
+        self._preload, self._warm_up, self._environment = preload, warm_up, environment
+        self._lock = threading.RLock()
+        self._supervisor: Supervisor | None = None
+        self._key: Hashable = None
+        self._idle: Worker | None = None
+        self._busy: set[Worker] = set()
+        self._users = 0
+        self._timers: list[threading.Timer] = []
+        atexit.register(self.shut_down)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._abandon)
+
+    @property
+    def scratch(self) -> str | None:
+        return self._supervisor.scratch if self._supervisor else None
+
+    def configure(self, fork: bool, idle_seconds: float) -> None:
+        with self._lock:
+            self.fork, self.idle_seconds = fork, idle_seconds
+            if self._supervisor:
+                self._cancel_timers()
+                self._schedule_release(None)
+
+    def warm(self) -> None:
+        """Start the supervisor and the warm-up, without waiting for either."""
+        with self._lock:
+            running = self._supervisor
+            supervisor = self._current_supervisor()
+            if supervisor is running:
+                return
+            self._schedule_release(None)
+
+        def start() -> None:
+            with contextlib.suppress(Died, Unavailable):
+                supervisor.start("", self._warm_up)
+                self._keep_one_ready(supervisor)
+
+        threading.Thread(target=start, daemon=True, name="ipy_inductor warm-up").start()
+
+    def run(self, job: Job, key: Hashable = None, linger: float | None = None) -> Any:
+        """Run a job, in a worker that has only run jobs of the same `key`, and keep that for `linger` s."""
+        if self.forked:
+            raise Unavailable("this process is a fork of the one that owns the worker")
+        with self._lock:
+            self._users += 1
+            self._cancel_timers()
+        try:
+            worker, was_idle = self._lease(job, key)
+            try:
+                return self._run_in(worker, job)
+            except Died:
+                if worker.accepted or not was_idle:
+                    raise
+            # It died while idle, which is no fault of this job.
+            return self._run_in(self._lease(job, key)[0], job)
+        finally:
+            with self._lock:
+                self._users -= 1
+                self._schedule_release(linger)
+
+    def describe(self) -> str:
+        with self._lock:
+            supervisor = self._supervisor
+            if not (supervisor and supervisor.alive):
+                return "not running; the next compile starts it"
+            pids = [worker.pid for worker in (self._idle, *self._busy) if worker and worker.alive]
+        workers = ", ".join(f"worker pid {pid}" for pid in pids) or "no worker yet"
+        return (
+            f"supervisor pid {supervisor.process.pid}, {workers} ({'fork' if supervisor.fork else 'spawn'})"
+        )
+
+    def processes(self) -> list[psutil.Process]:
+        if not (self._supervisor and self._supervisor.alive):
+            return []
+        supervisor = psutil.Process(self._supervisor.process.pid)
+        return [supervisor, *supervisor.children(recursive=True)]
+
+    def shut_down(self) -> None:
+        with self._lock:
+            self._cancel_timers()
+            supervisor, self._supervisor = self._supervisor, None
+            self._release_worker()
+            if supervisor:
+                supervisor.close()
+
+    def _current_supervisor(self) -> Supervisor:
+        variables, key = self._environment()
+        key = (key, self.fork)
+        supervisor = self._supervisor
+        healthy = supervisor and supervisor.alive and os.path.isdir(supervisor.scratch)
+        # Jobs under way keep their supervisor.
+        if not (supervisor and healthy and (key == self._key or self._busy)):
+            self.shut_down()
+            try:
+                supervisor = self._supervisor = Supervisor(self._preload, self.fork, variables)
+            except OSError as error:
+                raise Unavailable(f"the supervisor did not start: {error}") from error
+            self._key = key
+        return supervisor
+
+    def _lease(self, job: Job, key: Hashable) -> tuple[Worker, bool]:
+        with self._lock:
+            supervisor = self._current_supervisor()
+            if self._idle and not (self._idle.alive and self._idle.key in (None, (key,))):
+                self._release_worker()
+            worker, self._idle = self._idle, None
+        was_idle = worker is not None
+        try:
+            worker = worker or Worker(supervisor, lambda: job.on_event("tick", None))
+        except KeyboardInterrupt:
+            raise Interrupted(LastWords()) from None
+        worker.key = (key,)
+        self._busy.add(worker)
+        return worker, was_idle
+
+    def _run_in(self, worker: Worker, job: Job) -> Any:
+        try:
+            return worker.run(job)
+        finally:
+            self._busy.discard(worker)
+            if worker.reusable:
+                self._keep(worker)
+            elif worker.supervisor.alive:
+                self._keep_one_ready(worker.supervisor)
+
+    def _keep_one_ready(self, supervisor: Supervisor) -> None:
+        if self._idle is None and not self._busy:
+            with contextlib.suppress(Died, Unavailable):
+                self._keep(Worker(supervisor, lambda: None))
+
+    def _keep(self, worker: Worker) -> None:
+        with self._lock:
+            if worker.supervisor is self._supervisor and not (self._idle and self._idle.key):
+                worker, self._idle = self._idle, worker  # type: ignore[assignment]
+            if worker:
+                worker.end()
+
+    def _release_worker(self) -> None:
+        worker, self._idle = self._idle, None
+        if worker:
+            worker.end()
+
+    def _schedule_release(self, linger: float | None) -> None:
+        for seconds, release in ((linger, self._release_worker), (self.idle_seconds, self.shut_down)):
+            if seconds and not self._users:
+                timer = threading.Timer(seconds, self._if_idle, (release,))
+                timer.daemon = True
+                self._timers.append(timer)
+                timer.start()
+
+    def _if_idle(self, release: Callable[[], None]) -> None:
+        with self._lock:
+            if threading.current_thread() in self._timers:
+                release()
+
+    def _cancel_timers(self) -> None:
+        while self._timers:
+            self._timers.pop().cancel()
+
+    def _abandon(self) -> None:
+        """In a fork, such as a DataLoader's: drop the connections and touch nothing else."""
+        self.forked = True
+        self._lock = threading.RLock()
+        for handle in (self._supervisor, self._idle, *self._busy):
+            if handle:
+                handle.disconnect()
+        self._supervisor = self._idle = None
+        self._busy, self._timers = set(), []

@@ -1,0 +1,61 @@
+"""The worker's side: run jobs, one at a time."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import pkgutil
+import signal
+import sys
+import tempfile
+import traceback
+
+from . import link, streams, system
+from .channel import Channel
+
+STACK_FILE = "stack"
+
+
+def detach(folder: str) -> None:
+    """Send all output to files: unlike a pipe, a file never blocks and survives its writer."""
+    system.become_expendable()
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        file = _append_to(folder, name)
+        os.dup2(file, descriptor)
+        os.close(file)
+    stack = _append_to(folder, STACK_FILE)
+    faulthandler.enable(stack)
+    if sys.platform != "win32":
+        faulthandler.register(signal.SIGUSR1, stack)
+
+
+def keep_temporary_files_in(folder: str) -> None:
+    """A killed compiler cannot remove its own."""
+    tempfile.tempdir = folder
+    os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder))
+
+
+def serve(address: str, folder: str) -> None:
+    keep_temporary_files_in(folder)
+    channel = Channel.connect(address)
+    link.attach(channel, folder)
+    streams.forward()
+    while True:
+        try:
+            _run(*channel.recv())
+        except EOFError:
+            return
+
+
+def _run(function: str, argument: object) -> None:
+    link.emit("accepted", None)
+    try:
+        with link.sampling():
+            result = pkgutil.resolve_name(function)(argument)
+        link.emit("done", (result, link.reusable()))
+    except BaseException as error:
+        link.emit("error", (f"{type(error).__name__}: {error}", traceback.format_exc()))
+
+
+def _append_to(folder: str, name: str) -> int:
+    return os.open(os.path.join(folder, name), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)

@@ -1,0 +1,64 @@
+"""Forward the worker's log records, warnings and the user's prints to the kernel."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import warnings
+from typing import Any, TextIO
+
+from ipy_inductor import places
+
+from . import link
+
+_PLAIN = (str, int, float, type(None))
+
+
+def forward() -> None:
+    # Below the handlers, so that loggers which do not propagate are covered too.
+    logging.Logger.callHandlers = _send_record  # type: ignore[method-assign,assignment]
+    warnings.showwarning = _send_warning
+    sys.stdout = _Echo(sys.stdout, "stdout")
+    sys.stderr = _Echo(sys.stderr, "stderr")
+
+
+def _send_record(logger: logging.Logger, record: logging.LogRecord) -> None:
+    fields = {name: value for name, value in vars(record).items() if isinstance(value, _PLAIN)}
+    if record.exc_info:
+        fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
+    link.emit("log", {**fields, "msg": message_of(record), "args": None})
+
+
+def message_of(record: logging.LogRecord) -> str:
+    try:
+        return record.getMessage()
+    except Exception as error:  # logging never lets a bad format string stop the program
+        return f"{record.msg} (could not be formatted: {error})"
+
+
+def _send_warning(
+    message: Warning | str,
+    category: type[Warning],
+    filename: str,
+    lineno: int,
+    file: TextIO | None = None,
+    line: str | None = None,
+) -> None:
+    lineage = [(base.__module__, base.__name__) for base in category.__mro__]
+    link.emit("warning", (str(message), lineage, filename, lineno))
+
+
+class _Echo:
+    """A stream that also hands what the user's own code prints to the kernel, for the cell."""
+
+    def __init__(self, stream: TextIO, name: str) -> None:
+        self._stream = stream
+        self._name = name
+
+    def write(self, text: str) -> int:
+        if places.is_user(sys._getframe(1).f_code.co_filename):
+            link.emit("print", (self._name, text))
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

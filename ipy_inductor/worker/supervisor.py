@@ -1,0 +1,148 @@
+"""The supervisor: loads what workers need once, starts them on request, and clears up after the kernel."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+import json
+import os
+import pkgutil
+import shutil
+import subprocess
+import threading
+import traceback
+from collections.abc import Iterator
+from typing import NoReturn
+
+import psutil
+
+from . import serve, system
+from .channel import Channel
+
+
+@dataclasses.dataclass
+class Settings:
+    address: str
+    kernel_pid: int
+    scratch: str  # private folder, removed with the supervisor
+    path: list[str]
+    fork: bool
+    preload: str  # "module:function", called with `scratch` before a process serves jobs
+    folder: str = ""  # a spawned child's own
+    task: str | None = None  # "module:function" that a spawned child calls instead of serving
+
+    def dumps(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+
+def main(role: str, settings: Settings) -> NoReturn:
+    if role == "worker":
+        _child(settings)
+    _Supervisor(settings).run()
+
+
+def _child(settings: Settings) -> NoReturn:
+    try:
+        serve.detach(settings.folder)
+        if settings.task:
+            system.yield_cpu()
+        if not settings.fork:
+            pkgutil.resolve_name(settings.preload)(settings.scratch)
+        if settings.task:
+            serve.keep_temporary_files_in(settings.folder)
+            pkgutil.resolve_name(settings.task)()
+        else:
+            serve.serve(settings.address, settings.folder)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+class _Supervisor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._children: dict[int, subprocess.Popen[bytes] | None] = {}
+        self._throwaways: set[int] = set()
+
+    def run(self) -> NoReturn:
+        try:
+            self._kernel = psutil.Process(self._settings.kernel_pid)
+            self._channel = Channel.connect(self._settings.address)
+            if self._settings.fork:
+                with self._watching_kernel():
+                    pkgutil.resolve_name(self._settings.preload)(self._settings.scratch)
+                # A collection in a worker would touch, and so copy, every page that it shares with us.
+                gc.freeze()
+            self._answer_requests()
+        except (EOFError, ConnectionError):
+            pass
+        except BaseException:
+            # The kernel reads this from the scratch folder, and removes that itself.
+            traceback.print_exc()
+            if self._kernel_lives():
+                os._exit(1)
+        self._shut_down()
+
+    def _kernel_lives(self) -> bool:
+        return hasattr(self, "_kernel") and system.is_alive(self._kernel)
+
+    @contextlib.contextmanager
+    def _watching_kernel(self) -> Iterator[None]:
+        """Notice the kernel's death during the seconds of loading; the thread is gone before any fork."""
+        loaded = threading.Event()
+
+        def watch() -> None:
+            while not loaded.wait(0.1):
+                if not self._kernel_lives():
+                    self._shut_down()
+
+        thread = threading.Thread(target=watch)
+        thread.start()
+        try:
+            yield
+        finally:
+            loaded.set()
+            thread.join()
+
+    def _answer_requests(self) -> None:
+        # A fork of the kernel can hold the connection open, so the process is watched as well.
+        while self._kernel_lives():
+            if self._channel.poll(0.5):
+                number, request, arguments = self._channel.recv()
+                handler = self._start if request == "start" else self._end
+                self._channel.send((number, handler(*arguments)))
+            for pid in [pid for pid in self._throwaways if not system.is_alive(psutil.Process(pid))]:
+                self._throwaways.remove(pid)
+                self._end(pid)
+
+    def _start(self, address: str, folder: str, task: str | None) -> int:
+        """Start a worker or, given `task`, a throwaway process that calls it at the lowest priority."""
+        settings = dataclasses.replace(self._settings, address=address, folder=folder, task=task)
+        process = None
+        if not settings.fork:
+            process = system.launch("worker", settings.dumps())
+            pid = process.pid
+        elif not (pid := os.fork()):
+            self._channel.close()
+            os.setsid()
+            _child(settings)
+        if task:
+            self._throwaways.add(pid)
+        self._children[pid] = process
+        return pid
+
+    def _end(self, pid: int) -> int | None:
+        """Kill a child and return its exit code. Until then its pid cannot be reused, even if it is dead."""
+        if pid not in self._children:
+            return None
+        system.kill_tree(pid)
+        process = self._children.pop(pid)
+        return process.wait() if process else os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+    def _shut_down(self) -> NoReturn:
+        for pid in list(self._children):
+            self._end(pid)
+        shutil.rmtree(self._settings.scratch, ignore_errors=True)
+        os._exit(0)

@@ -1,0 +1,122 @@
+"""The kernel's handle on the supervisor."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from . import system
+from .channel import Channel, Listener
+from .outcomes import Died, LastWords, Unavailable
+from .supervisor import Settings
+
+POLL_SECONDS = 0.05
+
+
+class Supervisor:
+    """Starts at once and loads in the background; requests wait for it."""
+
+    def __init__(self, preload: str, fork: bool, environment: Mapping[str, str]) -> None:
+        self.scratch = tempfile.mkdtemp(prefix="ipy_inductor-")
+        self.fork = fork
+        self._listener = Listener()
+        self._channel: Channel | None = None
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+        self._answered = False
+        # Not the working directory, where a stray `random.py` would break the imports.
+        path = [entry for entry in sys.path if isinstance(entry, str) and entry]
+        path.append(str(Path(__file__).parents[2]))
+        settings = Settings(self._listener.address, os.getpid(), self.scratch, path, fork, preload)
+        with open(os.path.join(self.scratch, "supervisor.log"), "wb") as log:
+            self.process = system.launch(
+                "supervisor", settings.dumps(), env=environment, stdout=log, stderr=subprocess.STDOUT
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self.process.poll() is None
+
+    def start(
+        self, address: str, task: str | None = None, waiting: Callable[[], None] = lambda: None
+    ) -> tuple[int, str]:
+        """Start a child; returns its pid and its folder."""
+        try:
+            folder = tempfile.mkdtemp(dir=self.scratch)
+        except OSError as error:
+            self.close()
+            raise Unavailable(f"the worker's folder cannot be made: {error}") from error
+        pid: int = self._request("start", (address, folder, task), waiting)
+        return pid, folder
+
+    def end(self, pid: int) -> int | None:
+        """Kill a child with all that it started; returns its exit code."""
+        try:
+            code: int | None = self._request("end", (pid,), lambda: None)
+        except (Died, Unavailable):
+            system.kill_tree(pid)
+            code = None
+        return code
+
+    def death(self, last_words: LastWords) -> Died:
+        code = self.process.wait()
+        return Died("supervisor", system.signal_name(code), code, last_words)
+
+    def close(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            for child in psutil.Process(self.process.pid).children() if self.alive else ():
+                system.kill_tree(child.pid)
+        self.disconnect()
+        if self._answered:  # it reaps its children on seeing the connection close
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(1)
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def disconnect(self) -> None:
+        self._listener.close()
+        if self._channel:
+            self._channel.close()
+
+    def _request(self, request: str, arguments: tuple[Any, ...], waiting: Callable[[], None]) -> Any:
+        with self._lock, contextlib.suppress(EOFError, OSError, ValueError):
+            while self._channel is None and self.alive:
+                self._channel = self._listener.accept(POLL_SECONDS)
+                waiting()
+            number = next(self._numbers)
+            if self._channel:
+                self._channel.send((number, request, arguments))
+            while self._channel and self.alive:
+                if self._channel.poll(POLL_SECONDS):
+                    # An interrupted request leaves its answer behind.
+                    answered, answer = self._channel.recv()
+                    self._answered = True
+                    if answered == number:
+                        return answer
+                waiting()
+        raise self._why_gone()
+
+    def _why_gone(self) -> Exception:
+        deadline = time.monotonic() + 1
+        while self.alive and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self.process.kill()
+        if self.process.wait() < 0:
+            return self.death(LastWords())
+        said = "it exited"
+        with contextlib.suppress(OSError, IndexError):
+            said = Path(self.scratch, "supervisor.log").read_text(errors="replace").splitlines()[-1]
+        return Unavailable(f"the supervisor did not start: {said}")

@@ -1,0 +1,83 @@
+"""What differs between operating systems in starting and ending processes."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+# macOS has fork, but its system libraries are not safe to use after one.
+CAN_FORK = sys.platform == "linux"
+_PR_SET_PDEATHSIG = 1
+
+
+def launch(role: str, settings: str, **options: Any) -> subprocess.Popen[bytes]:
+    """Start our entry point, out of reach of the interrupts that Jupyter sends to the kernel's group."""
+    if sys.platform == "win32":
+        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
+    else:
+        options["start_new_session"] = True
+    entry = Path(__file__).parent / "entry" / "main.py"
+    process = subprocess.Popen([sys.executable, "-u", str(entry), role], stdin=subprocess.PIPE, **options)
+    assert process.stdin is not None
+    # The settings hold a secret, and a command line is visible to every user.
+    with contextlib.suppress(OSError), process.stdin:
+        process.stdin.write(settings.encode())
+    return process
+
+
+def kill_tree(pid: int) -> None:
+    """Kill a process that leads its own group, with all that it started."""
+    doomed = []
+    with contextlib.suppress(psutil.Error):
+        leader = psutil.Process(pid)
+        doomed = [leader, *leader.children(recursive=True)]
+    if sys.platform != "win32":
+        # The group still holds the children of a leader that is already dead.
+        with contextlib.suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+    for process in doomed:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def become_expendable() -> None:
+    """Die with the parent, and be the out-of-memory killer's first choice."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+    if sys.platform != "win32":
+        import resource
+
+        # A core dump of this size delays the report by seconds and litters the user's folder.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+
+
+def yield_cpu() -> None:
+    psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS if sys.platform == "win32" else 19)  # type: ignore[attr-defined,unused-ignore]
+
+
+def signal_name(returncode: int | None) -> str | None:
+    if returncode is None:
+        return None
+    if sys.platform == "win32":
+        return {0xC0000005: "SIGSEGV", 0xC0000094: "SIGFPE", 0xC0000409: "SIGABRT"}.get(returncode)
+    try:
+        return signal.Signals(-returncode).name if returncode < 0 else None
+    except ValueError:
+        return f"signal {-returncode}"
