@@ -1,0 +1,1 @@
+"""From evidence to a failure: its stage, cause, locations and hints. Never imports torch."""

@@ -1,0 +1,92 @@
+"""Name and rank the user's lines."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+
+from ipy_inductor import places
+from ipy_inductor.report.record import Location
+
+from .evidence import Origin, Place, Suspect
+
+_MAX_LOCATIONS = 8
+_MAX_SOURCE_CHARS = 300_000
+
+
+class Sources:
+    """Makes locations, and remembers the files that they name."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, places.Source] = {}
+        self._named: set[str] = set()
+
+    def read(self, path: str) -> places.Source:
+        if path not in self._files:
+            self._files[path] = places.source(path)
+        return self._files[path]
+
+    def add(self, path: str) -> str:
+        self._named.add(path)
+        return self.read(path).name
+
+    def texts(self) -> dict[str, str]:
+        files = (self._files[path] for path in sorted(self._named) if places.is_user(path))
+        texts = {file.name: "\n".join(file.lines) for file in files}
+        return {name: text for name, text in texts.items() if len(text) <= _MAX_SOURCE_CHARS}
+
+    def locate(self, place: Place, module: str | None = None, guess: bool = False) -> Location:
+        path, line, function = place
+        file = self.read(path)
+        self.add(path)
+        line += file.offset
+        source = file.lines[line - 1].strip() if 0 < line <= len(file.lines) else ""
+        # Dynamo continues after a graph break in a function of its own making.
+        function = (
+            function.removeprefix("torch_dynamo_resume_in_").partition("_at_")[0]
+            if "dynamo_resume" in function
+            else function
+        )
+        return Location(
+            file=file.name, line=line, source=source, function=function, module=module, guess=guess
+        )
+
+    def best(self, origin: Origin) -> Location | None:
+        ranked = rank_stack(origin.stack)
+        return self.locate(ranked[0], origin.module, origin.guess) if ranked else None
+
+
+def rank_stack(stack: Sequence[Place]) -> list[Place]:
+    """The user's innermost frame, the library line that it led to, then the user's outer calls."""
+    users = [place for place in reversed(stack) if places.is_user(place[0])]
+    innermost = stack[-1] if stack else None
+    if innermost and innermost not in users and not places.is_ours(innermost[0]):
+        users.insert(1, innermost)
+    return users
+
+
+def by_frequency(samples: Sequence[Sequence[Suspect]]) -> list[Suspect]:
+    """Where a worker spent its time: by the line of each sample's first suspect, as guesses."""
+    firsts = [sample[0] for sample in samples if sample]
+    counts = collections.Counter(suspect.origin.stack for suspect in firsts)
+    ranked = sorted(reversed(firsts), key=lambda suspect: -counts[suspect.origin.stack])
+    return [suspect._replace(guess=True) for suspect in (*ranked, *(samples[-1] if samples else ()))]
+
+
+def from_suspects(suspects: Sequence[Suspect], sources: Sources) -> list[Location]:
+    """Each suspect's best line, and after those the rest of the first one's stack."""
+    stacks = [(suspect, rank_stack(suspect.origin.stack)) for suspect in suspects]
+    ordered = [(suspect, stack[0]) for suspect, stack in stacks if stack]
+    rest = next(([(suspect, place) for place in stack[1:]] for suspect, stack in stacks if stack), [])
+    if ordered and not ordered[0][0].guess:
+        ordered[1:1] = rest
+    else:
+        ordered += rest
+    return [sources.locate(place, one.origin.module, one.guess or one.origin.guess) for one, place in ordered]
+
+
+def distinct(locations: Iterable[Location]) -> list[Location]:
+    found: dict[tuple[str, int], Location] = {}
+    for location in locations:
+        found.setdefault((location["file"], location["line"]), location)
+    return list(found.values())[:_MAX_LOCATIONS]
