@@ -1,0 +1,103 @@
+"""Reducers for functions and classes that cannot be found again by name."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import marshal
+import sys
+import types
+from typing import Any
+
+from ipy_inductor import places
+
+_FIELDS = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
+
+
+def defining_module(thing: Any) -> types.ModuleType | None:
+    """For a function, the module of its globals: `functools.wraps` makes `__module__` say otherwise."""
+    if isinstance(thing, types.ModuleType):
+        return thing
+    if isinstance(thing, types.FunctionType):
+        module = sys.modules.get(thing.__globals__.get("__name__", ""))
+        return module if module and vars(module) is thing.__globals__ else None
+    return sys.modules.get(getattr(thing, "__module__", None) or "")
+
+
+def inductors_modules() -> list[tuple[str, types.ModuleType]]:
+    """Those that are loaded, without the ones that it generated."""
+    return [
+        (name, module)
+        for name, module in sys.modules.copy().items()
+        if name.startswith("torch._inductor")
+        and type(module) is types.ModuleType
+        and ".compile_tasks." not in name
+    ]
+
+
+def is_users(thing: Any) -> bool:
+    """Of a function, class or module. The user's own can change at any time, so they go by value."""
+    module = defining_module(thing)
+    if module is None or module.__name__ == "__main__":
+        return not isinstance(thing, types.FunctionType) or places.is_user(thing.__code__.co_filename)
+    file = vars(module).get("__file__")
+    return isinstance(file, str) and file.endswith(".py") and places.is_user(file)
+
+
+def found_by_name(thing: Any) -> bool:
+    found: Any = sys.modules.get(thing.__module__)
+    for part in thing.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is thing
+
+
+def reduce_closure(function: types.FunctionType, module: types.ModuleType) -> tuple[Any, ...]:
+    """A library's inner function. cloudpickle would copy its globals, and so part it from its module."""
+    cells = {}
+    for index, cell in enumerate(function.__closure__ or ()):
+        if cell != types.CellType():
+            cells[index] = cell.cell_contents
+    state = (cells, {name: getattr(function, name) for name in _FIELDS})
+    return _function, (marshal.dumps(function.__code__), module.__name__), state, None, None, _fill_function
+
+
+def reduce_generated_class(kind: type) -> tuple[Any, ...] | None:
+    """Torch makes some sympy functions in a factory and stores them under their short name."""
+    module = defining_module(kind)
+    if module and getattr(module, kind.__name__, None) is kind:
+        return global_named, (module.__name__, kind.__name__)
+    return None
+
+
+def global_named(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+class NameOnly:
+    """Arrives as an empty class with the name of a class or function."""
+
+    def __init__(self, thing: Any) -> None:
+        self._names = (thing.__module__, thing.__name__, getattr(thing, "__qualname__", thing.__name__))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _namesake, self._names
+
+
+@functools.cache
+def _namesake(module: str, name: str, qualname: str) -> type:
+    return type(name, (), {"__module__": module, "__qualname__": qualname})
+
+
+def _function(code: bytes, module: str) -> types.FunctionType:
+    loaded = marshal.loads(code)
+    closure = tuple(types.CellType() for _ in loaded.co_freevars)
+    return types.FunctionType(loaded, vars(importlib.import_module(module)), None, None, closure)
+
+
+def _fill_function(function: types.FunctionType, state: tuple[dict[int, Any], dict[str, Any]]) -> None:
+    cells, fields = state
+    for index, value in cells.items():
+        assert function.__closure__
+        function.__closure__[index].cell_contents = value
+    for name, value in fields.items():
+        setattr(function, name, value)

@@ -1,0 +1,226 @@
+"""The pickler for everything that crosses between kernel and worker."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import importlib
+import io
+import itertools
+import pickle
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import sympy
+import torch
+from torch._library.custom_ops import CustomOpDef
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._config_module import ConfigModule, SubConfigProxy
+
+from . import Uncarried, functions, graphs, operators, shapes, tensors, triton_kernels
+
+Parcel = tuple[bytes, list[Any]]  # a pickle and its out-of-band buffers
+
+_CONTAINERS = (list, dict, set)
+_HAS_OWN_REDUCER = (
+    str, bytes, int, float, tuple, frozenset, type(None), type, enum.Enum, types.FunctionType,
+    types.BuiltinFunctionType, types.ModuleType, sympy.Basic, torch.dtype,
+    torch._ops.OperatorBase, torch._ops.OpOverloadPacket,
+)  # fmt: skip
+_ENUMERATIONS = (torch.memory_format, torch.layout, torch.qscheme)
+_registering = threading.RLock()
+_shared: tuple[int, dict[int, tuple[str, str, Any]]] = (0, {})
+
+
+def _inductors_globals() -> dict[int, tuple[str, str, Any]]:
+    """Tables and sentinels that both processes have. A pass that mentions one means the worker's."""
+    global _shared
+    if _shared[0] != len(sys.modules):
+        found: dict[int, tuple[str, str, Any]] = {}
+        for name, module in functions.inductors_modules():
+            for attribute, value in list(vars(module).items()):
+                if not (attribute.startswith("__") or issubclass(type(value), _HAS_OWN_REDUCER)):
+                    found.setdefault(id(value), (name, attribute, value))
+        _shared = (len(sys.modules), found)
+    return _shared[1]
+
+
+class Packer(cloudpickle.Pickler):
+    """Pickles a series of values with one memo, so that they can be loaded, and acted on, one by one.
+
+    `builtin` names the operators that the receiver has (None: all). `known` maps the ids of objects that
+    the receiver has to their positions in its list of them.
+    """
+
+    def __init__(
+        self,
+        builtin: frozenset[str] | None,
+        *,
+        runnable: bool = False,
+        known: Mapping[int, int] | None = None,
+    ) -> None:
+        self._file = io.BytesIO()
+        self._buffers: list[Any] = []
+        super().__init__(self._file, protocol=5, buffer_callback=self._buffers.append)
+        self._builtin, self._runnable, self._known = builtin, runnable, known or {}
+        self._globals = _inductors_globals()
+        self._tensor = tensors.TensorReducer()
+        self._by_value: list[types.ModuleType] = []
+        self._stand_ins: dict[int, functions.NameOnly] = {}
+        self._watching = False
+        # What must be itself again on the way back: the user's objects, real tensors, shape state.
+        self.originals: dict[int, Any] = {}
+        self.has_user_code = False
+
+    def add(self, value: Any, what: str, *, watch: bool = False) -> None:
+        """`what` names the value in the reason if it fails. With `watch`, its containers are originals too."""
+        self._watching = watch
+        try:
+            with self._user_modules_by_value():
+                self.dump(value)
+        except Uncarried:
+            raise
+        except Exception as error:
+            raise Uncarried(f"{what} cannot be sent to a worker: {type(error).__name__}: {error}") from error
+        finally:
+            self._watching = False
+
+    def parcel(self) -> Parcel:
+        return self._file.getvalue(), self._buffers
+
+    def persistent_id(self, value: Any) -> Any:
+        key = id(value)
+        if key in self._known:
+            return self._known[key]
+        if key in self._globals:
+            return self._globals[key][:2]
+        if self._watching and isinstance(value, _CONTAINERS):
+            self.originals[key] = value
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, (type, types.FunctionType)):
+            return self._reduce_code(value)
+        if issubclass(kind, sympy.Basic):
+            return NotImplemented
+        if issubclass(kind, torch.Tensor):
+            if kind in (torch.Tensor, torch.nn.Parameter):
+                self.originals[id(value)] = value
+            return self._tensor(value)
+        if kind in (torch.SymInt, torch.SymFloat, torch.SymBool):
+            return shapes.reduce_symbol(value)
+        if issubclass(kind, (ShapeEnv, FakeTensorMode)):
+            self.originals[id(value)] = value
+            return shapes.reduce_shape_env(value) if kind is ShapeEnv else shapes.reduce_fake_mode(value)
+        return self._reduce_graph_part(value) or self._reduce_other(value)
+
+    def _reduce_graph_part(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, torch._ops.OpOverload):
+            return operators.reduce_overload(value, self._builtin, self._runnable)
+        if issubclass(kind, torch._ops.OpOverloadPacket):
+            return operators.reduce_packet(value, self._builtin)
+        if issubclass(kind, torch._ops.HigherOrderOperator):
+            return operators.reduce_higher_order(value)
+        if issubclass(kind, (torch._ops._OpNamespace, torch._ops._Ops)):
+            return operators.reduce_namespace(value)
+        if kind is CustomOpDef:
+            return operators.reduce_custom_op(value)
+        if issubclass(kind, torch.fx.GraphModule):
+            return graphs.reduce_module(value)
+        if kind is torch.fx.Graph:
+            return graphs.reduce_graph(value, self._name_only)
+        if kind is torch.fx.Node:
+            return graphs.reduce_node(value)
+        return None
+
+    def _reduce_other(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _ENUMERATIONS:
+            return getattr, (torch, str(value).removeprefix("torch."))
+        if kind is itertools.count:
+            return shapes.reduce_counter(value)
+        if issubclass(kind, ConfigModule):
+            return importlib.import_module, (value.__name__,)
+        if kind is SubConfigProxy:
+            return SubConfigProxy, (value._config, value._prefix)
+        if issubclass(kind, (torch.ScriptObject, weakref.ref)) or kind.__name__ == "FakeScriptObject":
+            raise Uncarried(f"a {kind.__name__} object lives only in the kernel")
+        if triton_kernels.is_jit_function(value):
+            return triton_kernels.reduce_jit_function(value)
+        if kind is types.ModuleType and functions.is_users(value):
+            self._send_by_value(value)
+        elif self._watching and (kind is types.SimpleNamespace or functions.is_users(kind)):
+            self.originals[id(value)] = value
+        return super().reducer_override(value)
+
+    def _reduce_code(self, value: Any) -> Any:
+        module = functions.defining_module(value)
+        if functions.is_users(value):
+            self.originals[id(value)] = value
+            self._send_by_value(module)
+        elif module and not functions.found_by_name(value):
+            if isinstance(value, types.FunctionType):
+                return functions.reduce_closure(value, module)
+            if reduced := functions.reduce_generated_class(value):
+                return reduced
+        return super().reducer_override(value)
+
+    def _name_only(self, thing: Any) -> Any:
+        module = getattr(thing, "__module__", None) or "torch"
+        if id(thing) in self.originals or not hasattr(thing, "__name__"):
+            return thing if isinstance(thing, (str, type, types.FunctionType)) else str(thing)
+        is_python = isinstance(thing, (type, types.FunctionType))
+        if module.partition(".")[0] in ("torch", "_operator") and (
+            not is_python or functions.found_by_name(thing)
+        ):
+            return thing
+        return self._stand_ins.setdefault(id(thing), functions.NameOnly(thing))
+
+    def _send_by_value(self, module: types.ModuleType | None) -> None:
+        self.has_user_code = True
+        if module and module.__name__ not in {"__main__", *cloudpickle.list_registry_pickle_by_value()}:
+            cloudpickle.register_pickle_by_value(module)
+            self._by_value.append(module)
+
+    @contextlib.contextmanager
+    def _user_modules_by_value(self) -> Iterator[None]:
+        with _registering:
+            try:
+                yield
+            finally:
+                while self._by_value:
+                    cloudpickle.unregister_pickle_by_value(self._by_value.pop())
+
+
+class Unpacker(pickle.Unpickler):
+    def __init__(self, parcel: Parcel, known: Sequence[Any] = ()) -> None:
+        super().__init__(io.BytesIO(parcel[0]), buffers=parcel[1])
+        self._known = known
+
+    def persistent_load(self, reference: Any) -> Any:
+        return self._known[reference] if isinstance(reference, int) else functions.global_named(*reference)
+
+
+class Courier:
+    """Carries values either way between two processes that hold matching lists of originals."""
+
+    def __init__(self, originals: Sequence[Any]) -> None:
+        self.originals = originals
+        self._positions = {id(value): position for position, value in enumerate(originals)}
+
+    def pack(self, value: Any) -> Parcel:
+        packer = Packer(None, known=self._positions)
+        packer.add(value, "the compiler's result")
+        data, buffers = packer.parcel()
+        return data, [bytearray(buffer) for buffer in buffers]
+
+    def unpack(self, parcel: Parcel) -> Any:
+        return Unpacker(parcel, self.originals).load()

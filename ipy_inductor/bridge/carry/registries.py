@@ -1,0 +1,136 @@
+"""Inductor's tables of lowerings, fallbacks, decompositions and patterns, as changes from a new process's."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from torch._inductor import decomposition, lowering
+from torch._inductor.fx_passes import post_grad
+from torch._inductor.pattern_matcher import PatternMatcherPass
+
+from ipy_inductor.worker import link
+
+from . import Uncarried, functions
+from .fingerprints import fingerprint, is_foreign
+
+_Name = tuple[str, str]
+_TABLES: tuple[_Name, ...] = (
+    *((lowering.__name__, name) for name in ("lowerings", "user_lowerings", "_maybe_layout_constraints")),
+    *((lowering.__name__, name) for name in ("fallbacks", "needs_realized_inputs", "FALLBACK_ALLOW_LIST")),
+    (decomposition.__name__, "decompositions"),
+    (post_grad.__name__, "noop_registry"),
+    ("torch._inductor.codegen.common", "custom_backend_passes"),
+)
+# Passes over the graph in the worker. Those before them run in the kernel.
+_PATTERN_MODULES = tuple(f"torch._inductor.fx_passes.{name}" for name in ("post_grad", "b2b_gemm"))
+
+Baseline = dict[Any, Any]
+
+
+@dataclasses.dataclass
+class Tables:
+    """A shallow copy, since a `with` block may undo a change before the graph is sent."""
+
+    entries: dict[_Name, dict[Any, Any]]
+    patterns: dict[Any, dict[Any, list[Any]]]
+
+    @classmethod
+    def take(cls) -> Tables:
+        entries = {}
+        for module, name in _TABLES:
+            table = getattr(sys.modules[module], name, {})
+            entries[module, name] = table.copy() if isinstance(table, dict) else dict.fromkeys(table)
+        patterns = {place: {key: [*found] for key, found in one.patterns.items()} for place, one in _passes()}
+        return cls(entries, patterns)
+
+    def baseline(self) -> Baseline:
+        tables = {name: dict(map(_prints, table.items())) for name, table in self.entries.items()}
+        return {**tables, **{place: _count_own(patterns) for place, patterns in self.patterns.items()}}
+
+    def changes_from(self, baseline: Baseline) -> Changes:
+        changes = Changes([], [], [])
+        for name, table in self.entries.items():
+            untouched = dict(baseline[name])
+            for key, value in table.items():
+                key_print, value_print = _prints((key, value))
+                if untouched.pop(key_print, None) != value_print and not _is_placeholder(name, value):
+                    changes.assigned.append((name, key, value))
+            changes.removed += [(name, key_print) for key_print in untouched]
+        for place, patterns in self.patterns.items():
+            if _count_own(patterns) < baseline.get(place, 0):
+                raise Uncarried(f"patterns were removed from {place[0]}.{place[1]}")
+            for key, entries in patterns.items():
+                changes.patterns += [(place, key, *pair) for pair in enumerate(entries) if _is_added(pair[1])]
+        return changes
+
+
+@dataclasses.dataclass
+class Changes:
+    assigned: list[tuple[_Name, Any, Any]]
+    removed: list[tuple[_Name, str]]
+    patterns: list[tuple[Any, Any, int, Any]]
+
+    def apply(self) -> None:
+        if not (self.assigned or self.removed or self.patterns):
+            return
+        link.retire()
+        for name, key_print in self.removed:
+            table = functions.global_named(*name)
+            for key in [key for key in table if fingerprint(key) == key_print]:
+                table.pop(key) if isinstance(table, dict) else table.discard(key)
+        for name, key, value in self.assigned:
+            table = functions.global_named(*name)
+            table.update({key: value})
+        decomposition.fast_random_decomps.cache_clear()
+        passes = dict(_passes())
+        for place, key, position, entry in self.patterns:
+            passes[place].patterns[key].insert(position, entry)
+
+
+def _is_placeholder(name: _Name, value: Any) -> bool:
+    """Registering a device's backend notes that it has no pass, in whichever process compiles."""
+    return name[1] == "custom_backend_passes" and value is None
+
+
+def _passes() -> Iterator[tuple[Any, PatternMatcherPass]]:
+    for module in filter(None, map(sys.modules.get, _PATTERN_MODULES)):
+        for name, value in vars(module).items():
+            members = (
+                value
+                if type(value) is dict
+                else dict(enumerate(value))
+                if type(value) is list
+                else {None: value}
+            )
+            if not name.startswith("__"):
+                for key, member in members.items():
+                    if type(member) is PatternMatcherPass:
+                        yield (module.__name__, name, key), member
+
+
+_printed: dict[tuple[int, int], tuple[Any, tuple[str, str]]] = {}
+
+
+def _prints(item: tuple[Any, Any]) -> tuple[str, str]:
+    """Remembered, since there are thousands. Keeping the item keeps its ids from being reused."""
+    key = (id(item[0]), id(item[1]))
+    if key not in _printed:
+        _printed[key] = (item, (fingerprint(item[0]), fingerprint(item[1])))
+    return _printed[key][1]
+
+
+def _is_added(entry: Any) -> bool:
+    return any(
+        is_foreign_cached(getattr(entry, name, None)) for name in ("handler", "extra_check", "normalize_args")
+    )
+
+
+is_foreign_cached = functools.lru_cache(maxsize=8192)(is_foreign)
+
+
+def _count_own(patterns: dict[Any, list[Any]]) -> int:
+    return sum(not _is_added(entry) for entries in patterns.values() for entry in entries)

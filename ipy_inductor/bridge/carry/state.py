@@ -1,0 +1,109 @@
+"""All of the kernel's state that bears on a compile, taken at one moment and put in place in a worker."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._inductor import virtualized
+from torch._inductor.choices import InductorChoices
+
+from ipy_inductor.worker import link
+
+from . import Uncarried, config, rebinding, registries
+from .pickling import Packer, Unpacker
+from .process import ProcessState
+
+
+@dataclasses.dataclass
+class Baseline:
+    """What a worker has before any job. The kernel sends only what differs from it."""
+
+    operators: frozenset[str]
+    tables: registries.Baseline
+    code: rebinding.Baseline
+
+    @classmethod
+    @functools.cache
+    def of_this_process(cls) -> Baseline:
+        operators = frozenset(torch._C._dispatch_get_all_op_names())
+        return cls(operators, registries.Tables.take().baseline(), rebinding.baseline())
+
+
+@dataclasses.dataclass
+class State:
+    process: ProcessState
+    config: config.Config
+    tables: registries.Tables | None
+    choices: Any = None
+
+    @classmethod
+    def take(cls) -> State:
+        # Reading `V.choices` itself would create the default, and so fix it for later compiles.
+        choices = getattr(virtualized.threadlocal, virtualized._choices._key, None)
+        is_default = type(choices) is InductorChoices and not any(map(callable, vars(choices).values()))
+        return cls(
+            ProcessState.take(), config.take(), registries.Tables.take(), None if is_default else choices
+        )
+
+    @classmethod
+    def take_for_running(cls) -> State:
+        """Enough to load and run generated code, and nothing of the user's."""
+        plain = {key: value for key, value in config.take().items() if config.is_plain(value)}
+        return cls(ProcessState.take(), plain, None)
+
+    def is_customised(self) -> bool:
+        """Whether code of the user's takes part in compiling."""
+        lowerings = (
+            [value for table in self.tables.entries.values() for value in table.values()]
+            if self.tables
+            else []
+        )
+        hooks = [
+            value for (_, key), value in self.config.items() if "custom" in key and not config.is_plain(value)
+        ]
+        return (
+            bool(hooks)
+            or self.choices is not None
+            or any(map(registries.is_foreign_cached, filter(callable, lowerings)))
+        )
+
+    def pack(self, packer: Packer, baseline: Baseline) -> None:
+        changes = None
+        if self.tables:
+            if name := rebinding.find(baseline.code):
+                raise Uncarried(f"{name} was replaced in the kernel, and a worker would run the original")
+            changes = self.tables.changes_from(baseline.tables)
+        plain = {key: value for key, value in self.config.items() if config.is_plain(value)}
+        packer.add((self.process, plain), "the process's state")
+        packer.add(len(self.config) - len(plain), "a number")
+        for key, value in self.config.items():
+            if key not in plain:
+                packer.add({key: value}, ".".join(key), watch=True)
+        packer.add(changes, "a lowering, decomposition or pattern", watch=True)
+        packer.add(self.choices, "V.choices", watch=True)
+        packer.add(packer.has_user_code, "a flag")
+
+
+@contextlib.contextmanager
+def applied(unpacker: Unpacker) -> Iterator[None]:
+    """In the worker: load what `State.pack` added, and put it in place."""
+    process, settings = unpacker.load()
+    # First, since the rest is imported along its `sys.path`.
+    with process.applied():
+        for _ in range(unpacker.load()):
+            settings.update(unpacker.load())
+        if changes := unpacker.load():
+            changes.apply()
+        choices = unpacker.load()
+        if unpacker.load():
+            link.retire()
+        vars(virtualized.threadlocal).pop(virtualized._choices._key, None)
+        with config.applied(settings), contextlib.ExitStack() as stack:
+            if choices is not None:
+                stack.enter_context(virtualized.V.set_choices_handler(choices))
+            yield

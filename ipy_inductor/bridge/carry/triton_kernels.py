@@ -1,0 +1,61 @@
+"""`@triton.jit` kernels, of which a graph holds only an index into a table of the process."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+
+from ipy_inductor.worker import link
+
+from .graphs import all_nodes
+
+_JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+
+Used = tuple[dict[int, Any], dict[int, Any]]
+
+
+def is_jit_function(thing: Any) -> bool:
+    triton = sys.modules.get("triton")
+    return triton is not None and isinstance(thing, triton.runtime.JITFunction)
+
+
+def reduce_jit_function(kernel: Any) -> tuple[Any, ...]:
+    """Without its locks and its compiled binaries."""
+    module = sys.modules.get(kernel.__module__)
+    if (
+        kernel.__module__.startswith(("triton.", "torch."))
+        and getattr(module, kernel.__name__, None) is kernel
+    ):
+        return getattr, (module, kernel.__name__)
+    options = {name: getattr(kernel, name) for name in _JIT_OPTIONS if hasattr(kernel, name)}
+    return _jit, (kernel.fn, dict(kernel.fn.__annotations__), options)
+
+
+def used_by(module: torch.fx.GraphModule) -> Used:
+    calls = [node.kwargs for node in all_nodes(module) if "kernel_idx" in node.kwargs]
+    kernels = {call["kernel_idx"]: kernel_side_table.get_kernel(call["kernel_idx"]) for call in calls}
+    indices = [call["constant_args_idx"] for call in calls]
+    return kernels, {index: kernel_side_table.get_constant_args(index) for index in indices}
+
+
+def install(used: Used) -> None:
+    kernels, constants = used
+    if kernels:
+        link.retire()
+        kernel_side_table.kernel_to_id.update({kernel: index for index, kernel in kernels.items()})
+        # New entries are numbered by the size of the table, so it must have no gaps.
+        for table, entries in (
+            (kernel_side_table.id_to_kernel, kernels),
+            (kernel_side_table.constant_args, constants),
+        ):
+            table.update({index: entries.get(index) for index in range(max(entries) + 1)})
+
+
+def _jit(function: Any, annotations: dict[str, Any], options: dict[str, Any]) -> Any:
+    import triton
+
+    function.__annotations__ = annotations
+    return triton.jit(function, **options)

@@ -1,0 +1,33 @@
+"""Which of the internals that we rely on this torch has."""
+
+from __future__ import annotations
+
+import importlib
+import re
+
+from . import attribution, fresh, hooks
+from .hooks import running
+
+SUPPORTED = "2.11 to 2.16"
+
+
+def is_supported(version: str) -> bool:
+    match = re.match(r"2\.(\d+)", version)
+    return match is not None and 11 <= int(match[1]) <= 16
+
+
+def missing() -> list[str]:
+    """Imports Dynamo and Inductor."""
+    lost = {}
+    for group in (hooks.PATCHES, running.EVERY_CALL, fresh.PATCHES, attribution.PATCHES):
+        for patch in group.patches:
+            try:
+                importlib.import_module(patch.module)
+                patch.resolve()
+            except (ImportError, AttributeError, KeyError):
+                lost[patch.feature] = f"no {patch.module}.{patch.name}"
+    try:
+        importlib.import_module(f"{__package__}.isolate")
+    except Exception as error:
+        lost["Isolation"] = str(error)
+    return [f"{feature} is off ({why})" for feature, why in lost.items()]

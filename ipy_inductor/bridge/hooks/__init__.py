@@ -1,0 +1,42 @@
+"""Where a capture attaches to torch. None of it imports torch before torch calls it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from ipy_inductor.bridge import fresh, logs, probes
+from ipy_inductor.bridge import recorder as recorders
+from ipy_inductor.bridge.patching import Patches
+from ipy_inductor.bridge.recorder import Recorder
+
+from . import dynamo, inductor, running
+
+PATCHES = Patches(*dynamo.PATCHES, *inductor.PATCHES, *probes.PATCHES)
+
+
+@contextlib.contextmanager
+def attached(recorder: Recorder) -> Iterator[None]:
+    """Send all that torch compiles to `recorder`, and afterwards leave torch as it was."""
+    options = recorder.options
+    groups = [PATCHES]
+    if options.fresh:
+        groups.append(fresh.PATCHES)
+    if options.trial == "always" and options.isolation != "off":
+        groups.append(running.EVERY_CALL)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(logs.enabled(options.logs))
+        stack.enter_context(recorders.recording(recorder))
+        stack.enter_context(logs.captured())
+        stack.enter_context(dynamo.noting_first_call(recorder))
+        for group in groups:
+            stack.enter_context(group.applied())
+        if options.fresh:
+            with recorder.shield("--fresh"):
+                stack.enter_context(fresh.bypassing_dynamos_cache())
+        try:
+            yield
+        finally:
+            for group in groups:
+                for feature, name in group.missing.items():
+                    recorder.notice_missing(feature, name)

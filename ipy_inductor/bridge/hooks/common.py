@@ -1,0 +1,48 @@
+"""What the hooks share."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ipy_inductor.bridge import deadline
+from ipy_inductor.bridge import recorder as recorders
+from ipy_inductor.bridge.raising import passing_through_torch
+from ipy_inductor.bridge.recorder import Recorder
+from ipy_inductor.bridge.workers import pool
+from ipy_inductor.errors import CompileTimeout
+
+Original = Callable[..., Any]
+
+
+def hook(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes the current recorder first. With none, or in a fork, the call goes straight through."""
+
+    @functools.wraps(function)
+    def call(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+        recorder = None if pool.forked else recorders.current()
+        return function(recorder, original, *args, **kwargs) if recorder else original(*args, **kwargs)
+
+    return call
+
+
+def observed(recorder: Recorder, work: Callable[[], Any]) -> Any:
+    """Do `work` under the timeout, and note how it fails."""
+    try:
+        with _timeout(recorder.options.timeout):
+            return work()
+    except (Exception, KeyboardInterrupt) as error:
+        recorder.observe(error)
+        raise
+
+
+@contextlib.contextmanager
+def _timeout(seconds: float | None) -> Iterator[None]:
+    try:
+        with deadline.limit(seconds):
+            yield
+    except deadline.Expired as expired:
+        error = passing_through_torch(CompileTimeout)(f"While compiling a graph, stopped after {seconds:g} s")
+        raise error.with_traceback(expired.__traceback__) from None

@@ -1,0 +1,37 @@
+"""Make C++ builds atomic. Inductor trusts any file at the target's path, even half of one from a killed build."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from torch._inductor.exc import CppCompileError
+
+from ipy_inductor.bridge.patching import Patch
+
+# Added to every command; a post-mortem asks for line tables.
+extra_flags: list[str] = []
+
+
+def _build_aside(original: Callable[..., None], command: str, *args: Any, **kwargs: Any) -> None:
+    words = shlex.split(command)
+    if "-o" not in words[:-1]:
+        return original(command, *args, **kwargs)
+    position = words.index("-o") + 1
+    target = words[position]
+    with tempfile.TemporaryDirectory() as folder:
+        aside = words[position] = os.path.join(folder, os.path.basename(target))
+        try:
+            original(shlex.join(words + extra_flags), *args, **kwargs)
+        except CppCompileError as error:
+            raise type(error)(shlex.split(command), error.output) from error.__cause__
+        # The first move may be a copy to another file system; the second is a rename.
+        os.replace(shutil.move(aside, f"{target}.{os.getpid()}"), target)
+    return None
+
+
+PATCH = Patch("torch._inductor.cpp_builder", "run_compile_cmd", _build_aside, "Atomic builds")

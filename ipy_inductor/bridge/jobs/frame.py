@@ -1,0 +1,63 @@
+"""What every job does around its own work: take on the kernel's state, and send the result back."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._inductor.codecache import PyCodeCache
+
+from ipy_inductor.bridge.carry import Uncarried, operators, state
+from ipy_inductor.bridge.carry.pickling import Courier, Parcel, Unpacker
+from ipy_inductor.worker import link
+
+
+def job(work: Callable[[Any, Courier], Any]) -> Callable[[tuple[Parcel, bool]], Parcel]:
+    """Make `work(payload, courier)` the function of a `remote.Request`."""
+
+    @functools.wraps(work)
+    def run(argument: tuple[Parcel, bool]) -> Parcel:
+        parcel, uses_gpu = argument
+        unpacker = Unpacker(parcel)
+        with contextlib.nullcontext() if uses_gpu else _without_gpu(), state.applied(unpacker):
+            if (device := unpacker.load()) is not None:
+                torch.cuda.set_device(device)
+            payload = unpacker.load()
+            courier = Courier(unpacker.load())
+            operators.call_in_kernel = functools.partial(_call_in_kernel, courier)
+            try:
+                return courier.pack(work(payload, courier))
+            finally:
+                del operators.call_in_kernel
+                _release_modules()
+
+    return run
+
+
+@contextlib.contextmanager
+def _without_gpu() -> Iterator[None]:
+    """Torch reads CUDA's RNG state around every compile, which would cost a context for a CPU graph."""
+    with mock.patch.object(torch.cuda, "is_available", lambda: False):
+        yield
+
+
+def _call_in_kernel(courier: Courier, op: Any, args: Any, kwargs: Any) -> Any:
+    with torch.utils._python_dispatch._disable_current_modes():
+        answer = link.ask(courier.pack((op, args, kwargs)))
+        if answer is None:
+            raise Uncarried(
+                f"the custom operator {op.name()} has no fake implementation that a worker can use"
+            )
+        return courier.unpack(answer)
+
+
+def _release_modules() -> None:
+    """Generated modules stay loaded, and would keep their constants alive."""
+    for module in PyCodeCache.modules:
+        for name in [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]:
+            delattr(module, name)
+    PyCodeCache.modules.clear()

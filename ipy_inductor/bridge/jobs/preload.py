@@ -1,0 +1,59 @@
+"""Get a process ready to compile. In the supervisor this must leave no thread and no CUDA state."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import logging
+
+from torch._inductor import codecache
+
+from ipy_inductor.bridge import probes, trace
+from ipy_inductor.bridge.carry.state import Baseline
+from ipy_inductor.bridge.patching import Patches
+from ipy_inductor.worker import link
+
+from . import builds
+
+# What a compile would otherwise import on its way.
+_MODULES = (
+    "ipy_inductor.bridge.jobs.compile",
+    "ipy_inductor.bridge.jobs.run",
+    "torch._dynamo.repro.after_aot",
+    "torch._inductor.codegen.cpp",
+    "torch._inductor.codegen.cpp_wrapper_cpu",
+    "torch._inductor.codegen.cpp_wrapper_gpu",
+    "torch._inductor.codegen.cuda_combined_scheduling",
+    "torch._inductor.codegen.halide",
+    "torch._inductor.codegen.triton",
+    "torch._inductor.fx_passes.mkldnn_fusion",
+    "torch._inductor.select_algorithm",
+)
+_KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float* out) { out[0] = 1; }\n'
+
+
+def preload(scratch: str) -> None:
+    for module in _MODULES:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
+    Baseline.of_this_process()
+    probes.scratch = scratch
+    Patches(*probes.PATCHES, builds.PATCH).acquire()
+    logger = logging.getLogger(trace.LOGGER)
+    logger.handlers = [logging.NullHandler()]
+    logger.addFilter(_send_trace)
+
+
+def _send_trace(record: logging.LogRecord) -> bool:
+    if link.attached() and (fields := trace.portable(record)):
+        link.emit("trace", fields)
+    return False
+
+
+def baseline(_: None) -> Baseline:
+    return Baseline.of_this_process()
+
+
+def warm_up() -> None:
+    """Building one kernel runs the vector-ISA probe and precompiles the headers."""
+    codecache.CppPythonBindingsCodeCache.load_pybinding(["float*"], _KERNEL)

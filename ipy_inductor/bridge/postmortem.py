@@ -1,0 +1,80 @@
+"""After generated code has failed at run time, find out more: its line map, and the faulting statement."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+import torch
+
+from ipy_inductor.diagnose import generated
+from ipy_inductor.diagnose.evidence import Evidence
+from ipy_inductor.worker.outcomes import Died
+
+from . import remote
+from .graph_run import GraphRun
+
+_SECONDS = 120
+_NATIVE_FRAME = re.compile(r"^native frame (\S+\.so) (0x[0-9a-f]+)$", re.MULTILINE)
+
+
+def examine(graph: GraphRun, evidence: Evidence, request: remote.Request) -> None:
+    """`request` is the trial that crashed."""
+    evidence.has_zero_tensor = any(
+        isinstance(value, torch.Tensor) and value._is_zerotensor() for value in request.payload.inputs
+    )
+    restore_line_map(graph)
+    kernel = generated.running_kernel(evidence.chain[0].steps, graph.entry)
+    if kernel is None or kernel["language"] != "cpp" or evidence.signal == "SIGABRT":
+        return  # an abort names its own line
+    stacks = {origin.stack for _, origin in generated.origins_by_line(kernel, graph.lines).values()}
+    if len(stacks) > 1 and sys.platform == "linux" and shutil.which("addr2line"):
+        if line := _faulting_line(kernel["text"], request):
+            evidence.statement = (kernel["name"], line)
+
+
+def restore_line_map(graph: GraphRun) -> None:
+    """A cache hit runs no codegen, so the map has to be made by generating the code once more."""
+    program = graph.program
+    if graph.lines.nodes or program is None:
+        return
+    events: list[list[tuple[str, Any]]] = [[]]
+
+    def listen(kind: str, data: Any) -> None:
+        if kind == "graph":
+            events.append([(kind, data)])
+        elif kind in ("nodes", "statements", "fusion"):
+            events[-1].append((kind, data))
+
+    function = "ipy_inductor.bridge.jobs.regenerate:regenerate"
+    payload = (program.module, graph.role)
+    remote.run(
+        remote.Request(
+            function, program.state, payload, "the graph", uses_gpu=program.uses_gpu, timeout=_SECONDS
+        ),
+        listen,
+    )
+    for (_, is_backward), *rest in events[1:]:
+        if is_backward == (graph.role == "backward"):
+            for event in rest:
+                graph.take_event(*event)
+
+
+def _faulting_line(source: str, request: remote.Request) -> int | None:
+    """Crash again, with line tables in the kernel and a handler that prints the native stack."""
+    runnable = dataclasses.replace(request.payload, debug_source=source)
+    try:
+        remote.run(dataclasses.replace(request, payload=runnable, timeout=_SECONDS), lambda kind, data: None)
+    except Died as death:
+        for library, offset in _NATIVE_FRAME.findall(death.last_words.stderr):
+            if library.endswith(".main.so"):
+                command = ["addr2line", "--inlines", "--exe", library, offset]
+                places = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+                with contextlib.suppress(IndexError):
+                    return int(re.findall(r"\.main\.cpp:(\d+)", places)[0])
+    return None

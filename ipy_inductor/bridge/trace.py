@@ -1,0 +1,79 @@
+"""Read torch's structured trace: the records that tlparse reads."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any
+
+LOGGER = "torch.__trace"
+
+# name in the trace -> (name in the report, role, the graphs that it belongs to)
+_ANY = ("forward", "inference", "backward")
+ARTIFACTS = {
+    "dynamo_output_graph": ("Dynamo graph", "dynamo", _ANY),
+    "aot_inference_graph": ("forward graph", "aot", ("inference",)),
+    "aot_forward_graph": ("forward graph", "aot", ("forward",)),
+    "aot_backward_graph": ("backward graph", "aot", ("backward",)),
+    "before_post_grad_graph": ("graph before passes", "aot", _ANY),
+    "inductor_post_grad_graph": ("graph after passes", "post_grad", _ANY),
+    "fx_graph_runnable": ("torch's own script", "runnable", _ANY),
+}
+
+
+def name_of(record: logging.LogRecord) -> str:
+    """Some things are a kind of record in one place and a named artifact in another."""
+    metadata = vars(record)["metadata"]
+    return str(metadata["artifact"]["name"] if "artifact" in metadata else next(iter(metadata)))
+
+
+def as_text(record: logging.LogRecord) -> str:
+    internals = sys.modules["torch._logging._internal"]
+    return str(internals.TorchLogsFormatter(trace=True).format(record))
+
+
+def string_table() -> list[str]:
+    """The records for all file names, which torch writes only when a process first meets them."""
+    entries = []
+    for name, index in list(_structured().INTERN_TABLE.items()):
+        fields = {"name": LOGGER, "levelname": "DEBUG", "pathname": _structured().__file__}
+        entries.append(
+            as_text(logging.makeLogRecord({**fields, "metadata": {"str": [name, index]}, "payload": None}))
+        )
+    return entries
+
+
+def portable(record: logging.LogRecord) -> dict[str, Any] | None:
+    """In the worker: a record's fields, with names in place of indices into this process's table."""
+    if name_of(record) == "str":
+        return None
+    names = {index: name for name, index in _structured().INTERN_TABLE.items()}
+    metadata = json.loads(json.dumps(vars(record)["metadata"], default=repr))
+    kept = ("name", "levelno", "levelname", "pathname", "lineno", "created", "msecs", "process", "payload")
+    return {
+        **{key: vars(record)[key] for key in kept},
+        "metadata": _map_files(metadata, lambda file: names.get(file, file)),
+    }
+
+
+def revive(fields: dict[str, Any]) -> logging.LogRecord:
+    metadata = _map_files(
+        fields["metadata"], lambda file: _structured().intern_string(file) if isinstance(file, str) else file
+    )
+    return logging.makeLogRecord({**fields, "metadata": metadata})
+
+
+def _structured() -> Any:
+    return sys.modules["torch._logging.structured"]
+
+
+def _map_files(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list):
+        return [_map_files(item, convert) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "filename" in value and "line" in value:
+        return {**value, "filename": convert(value["filename"])}
+    return {key: _map_files(item, convert) for key, item in value.items()}
