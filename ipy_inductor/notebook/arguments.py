@@ -1,0 +1,76 @@
+"""The options of `%%inductor_compile`, and parsing that fails with one line."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import inspect
+import os
+import re
+import shlex
+from typing import Any, NoReturn
+
+from IPython.core.error import UsageError
+
+from ipy_inductor.bridge import logs
+from ipy_inductor.bridge.options import ISOLATIONS, TRIALS, Options
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog=prog, add_help=False, allow_abbrev=False)
+        # Python 3.14 colours help, and IPython shows it in a pager.
+        self.color = False
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog}?")
+
+    def parse_line(self, line: str) -> argparse.Namespace:
+        lexer = shlex.shlex(line, posix=True)
+        lexer.whitespace_split = True
+        lexer.commenters = ""
+        if os.name == "nt":
+            lexer.escape = ""  # backslashes are in paths
+        try:
+            words = list(lexer)
+        except ValueError as error:
+            self.error(str(error).lower())
+        comment = next((index for index, word in enumerate(words) if word.startswith("#")), len(words))
+        return self.parse_args(words[:comment])
+
+    def document(self, magic: Any) -> Any:
+        """Append the options to a magic's docstring, for `?`."""
+        options = self.format_help().partition("\n\n")[2]
+        magic.__doc__ = f"{inspect.cleandoc(magic.__doc__)}\n\n{options}"
+        return magic
+
+
+COMPILE = Parser("%%inductor_compile")
+COMPILE.add_argument(
+    "--isolation",
+    choices=ISOLATIONS,
+    help="auto: compile in the kernel, with a reason, what cannot go to a worker; require: raise instead; "
+    "off: never use a worker, so that %%debug sees the compiler's locals",
+)
+COMPILE.add_argument("--timeout", type=float, metavar="SECONDS", help="stop a graph that takes longer")
+COMPILE.add_argument("--trial", choices=TRIALS, help="which calls of a compiled graph run in a worker first")
+COMPILE.add_argument("--logs", metavar="SPEC", help="TORCH_LOGS syntax, for this cell only, into the report")
+COMPILE.add_argument("--fresh", action="store_const", const=True, help="compile again, past all caches")
+COMPILE.add_argument("--check", action="store_const", const=True, help="compare each graph with eager")
+COMPILE.add_argument("--rtol", type=float, help="relative tolerance for --check")
+COMPILE.add_argument("--atol", type=float, help="absolute tolerance for --check")
+
+
+def parse_options(line: str, defaults: Options) -> Options:
+    # TORCH_LOGS has a syntax for quietening, "-dynamo", which argparse would take for an option.
+    line = re.sub(r"(^|\s)--logs\s+(?=-\w)", r"\1--logs=", line)
+    given = {name: value for name, value in vars(COMPILE.parse_line(line)).items() if value is not None}
+    try:
+        options = dataclasses.replace(defaults, **given)
+        if options.logs:
+            logs.parse_spec(options.logs)
+    except ValueError as error:
+        COMPILE.error(f"--{error}")
+    if not options.check and given.keys() & {"rtol", "atol"}:
+        COMPILE.error("--rtol and --atol need --check")
+    return options

@@ -1,0 +1,160 @@
+"""Capture cells while IPython runs them itself.
+
+A cell magic would have to imitate IPython: the last value, `;`, `await`, tracebacks, `%debug`. So the
+`%%inductor_compile` line is turned into a comment, and the capture follows the shell's own events.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import sys
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+
+from ipy_inductor import places
+from ipy_inductor.bridge.options import Options
+from ipy_inductor.session import capture
+from ipy_inductor.session.journal import Journal
+
+from .arguments import parse_options
+from .views import Views
+
+_MAGIC_LINE = re.compile(r"%%inductor_compile(?:\s+(.*?))?\s*")
+
+
+class CellRun:
+    """One captured cell. A `quiet` one shows nothing unless it compiles."""
+
+    def __init__(self, cells: Cells, options: Options, *, quiet: bool) -> None:
+        self._cells, self._quiet = cells, quiet
+        self.file: str | None = None
+        self._capture = capture.Capture(options, journal=Journal(cells.notebook, self._journal_header))
+        self._view = cells.views.open(self._capture.report)
+        self._capture.begin()
+
+    def finish(self, error: BaseException | None) -> None:
+        running, views, key = self._capture, self._cells.views, self._cells.key
+        record = running.recorder.record
+        running.finish(error, self._cell_file())
+        if running.is_empty and (self._quiet or error is not None):
+            self._view.close()
+            # With no report to hold them, they belong in the cell after all.
+            for log in record["logs"]:
+                print(log["message"], file=sys.stderr)
+            for warning in record["warnings"]:
+                print("{file}:{line}: {category}: {message}".format(**warning), file=sys.stderr)
+            if not self._quiet:
+                running.publish()
+            return
+        running.publish()
+        try:
+            views.add_previous_code(record, key)
+            views.keep(self._view, key)
+            self._view.show(record)
+        except Exception as trouble:
+            print(
+                f"ipy_inductor could not show its report: {type(trouble).__name__}: {trouble}",
+                file=sys.stderr,
+            )
+
+    def _cell_file(self) -> str | None:
+        numbers = getattr(self._cells.shell.compile, "_filename_map", {})
+        return self.file or next(
+            (path for path in reversed(numbers) if numbers[path] == self._cells.number), None
+        )
+
+    def _journal_header(self) -> dict[str, Any]:
+        cells = {path: places.source(path) for path in places.cell_sources()}
+        cell = cells.get(self._cell_file() or "")
+        return {
+            "cells": cells,
+            "cell": cell and cell.name,
+            "options": dataclasses.asdict(self._capture.recorder.options),
+        }
+
+
+class Cells:
+    # IPython then leaves this transformer out when it only checks whether input is complete.
+    has_side_effects = True
+
+    def __init__(self, shell: InteractiveShell, views: Views) -> None:
+        self.shell, self.views = shell, views
+        self.notebook = _notebook_of(shell)
+        self.every_cell: str | None = None  # the options of `%inductor_compile on`
+        self.key = ""  # the same when a cell is run again
+        self.number = 0
+        self._depth = 0
+        self._requested: Options | None = None
+        self._run: CellRun | None = None
+        self._events = {
+            "pre_execute": self._enter,
+            "pre_run_cell": self._identify,
+            "post_execute": self._leave,
+        }
+
+    def attach(self) -> None:
+        self.shell.input_transformers_cleanup.append(self)
+        for name, callback in self._events.items():
+            self.shell.events.register(name, callback)
+
+    def detach(self) -> None:
+        self.finish(None)
+        self.shell.input_transformers_cleanup.remove(self)
+        for name, callback in self._events.items():
+            self.shell.events.unregister(name, callback)
+
+    def __call__(self, lines: list[str]) -> list[str]:
+        """What this leaves alone reaches the real magic, which reports a bad option or runs the body itself."""
+        if self._depth:
+            return lines
+        self._requested = None
+        match = _MAGIC_LINE.fullmatch(lines[0]) if lines else None
+        body = "".join(lines[1:]).lstrip("\n")
+        if not match or not body.strip() or body.startswith(("%%", " ", "\t")):
+            return lines
+        try:
+            self._requested = parse_options(match[1] or "", capture.shared.defaults)
+        except UsageError:
+            return lines
+        return [f"# {lines[0]}", *lines[1:]]
+
+    def finish(self, error: BaseException | None) -> None:
+        run, self._run = self._run, None
+        if run:
+            run.finish(error)
+
+    def is_outermost(self) -> bool:
+        return self._depth <= 1
+
+    def _enter(self) -> None:
+        self._depth += 1
+        if self._depth > 1:
+            return
+        self.finish(None)
+        options, self._requested = self._requested, None
+        self.number, self.key = self.shell.execution_count, ""
+        if options:
+            self._run = CellRun(self, options, quiet=False)
+        elif self.every_cell is not None:
+            self._run = CellRun(self, parse_options(self.every_cell, capture.shared.defaults), quiet=True)
+
+    def _identify(self, info: Any) -> None:
+        if self._depth == 1:
+            # Front ends that send no id still run the same text again.
+            self.key = getattr(info, "cell_id", None) or info.raw_cell or ""
+            self.views.close(self.key)
+
+    def _leave(self) -> None:
+        self._depth = max(0, self._depth - 1)
+        if not self._depth:
+            self.finish(None)
+
+
+def _notebook_of(shell: InteractiveShell) -> str:
+    """Jupyter gives a restarted kernel the same connection file."""
+    application = getattr(getattr(shell, "kernel", None), "parent", None)
+    return os.environ.get("JPY_SESSION_NAME") or getattr(application, "connection_file", None) or os.getcwd()

@@ -1,0 +1,46 @@
+"""Show a compile failure as a few lines. The report has the rest, and `%debug` and `%tb` see it all."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from ipy_inductor.session.capture import SUMMARY
+
+from .cells import Cells
+
+
+class ShortErrors:
+    def __init__(self, cells: Cells) -> None:
+        self._cells, self._shell = cells, cells.shell
+        self._replaced = vars(self._shell).get("showtraceback")
+        self._original = self._shell.showtraceback
+
+    def attach(self) -> None:
+        vars(self._shell)["showtraceback"] = self
+
+    def detach(self) -> None:
+        if vars(self._shell).get("showtraceback") is self:
+            del vars(self._shell)["showtraceback"]
+            if self._replaced:
+                vars(self._shell)["showtraceback"] = self._replaced
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        kind, error, traceback = sys.exc_info()
+        # Magics such as %tb and %run show tracebacks too, without ending the cell.
+        from_the_cell = sys._getframe(1).f_code.co_name == "run_code"
+        if from_the_cell and self._cells.is_outermost():
+            self._cells.finish(error)
+        if not (from_the_cell and error is not None and SUMMARY in vars(error)):
+            self._original(*args, **kwargs)
+            return
+        shell = self._shell
+        shell._get_exc_info()  # sets sys.last_value and the rest
+        shell.InteractiveTB.tb = traceback  # where %debug looks first
+        summary = vars(error)[SUMMARY]
+        lines = [f"\x1b[31m{type(error).__name__}\x1b[0m: {summary['headline']}"]
+        lines += ["  {file}, line {line}: {source:.200}".format(**place) for place in summary["locations"]]
+        lines.append("%inductor_report shows the report, and %tb the whole traceback.")
+        shell._showtraceback(kind, summary["headline"], lines)
+        if shell.call_pdb:
+            shell.debugger(force=True)

@@ -1,0 +1,1 @@
+"""Check against eager, minimize, and find workarounds."""
