@@ -135,7 +135,9 @@ def _locations(evidence: Evidence, stage: Stage, suspects: list[Suspect], source
         if evidence.call_site
         else outer
     )
-    found += [sources.locate(place) for place in callers[::-1][:1]]
+    # A frame that Dynamo has rewritten stands at its `def`.
+    calls = (sources.locate(place) for place in reversed(callers))
+    found += itertools.islice((call for call in calls if not call["source"].startswith(("def ", "@"))), 1)
     return locations.distinct(found)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import marshal
 import sys
 import types
 from typing import Any
@@ -58,7 +57,7 @@ def reduce_closure(function: types.FunctionType, module: types.ModuleType) -> tu
         if cell != types.CellType():
             cells[index] = cell.cell_contents
     state = (cells, {name: getattr(function, name) for name in _FIELDS})
-    return _function, (marshal.dumps(function.__code__), module.__name__), state, None, None, _fill_function
+    return _function, (function.__code__, module.__name__), state, None, None, _fill_function
 
 
 def reduce_generated_class(kind: type) -> tuple[Any, ...] | None:
@@ -88,10 +87,9 @@ def _namesake(module: str, name: str, qualname: str) -> type:
     return type(name, (), {"__module__": module, "__qualname__": qualname})
 
 
-def _function(code: bytes, module: str) -> types.FunctionType:
-    loaded = marshal.loads(code)
-    closure = tuple(types.CellType() for _ in loaded.co_freevars)
-    return types.FunctionType(loaded, vars(importlib.import_module(module)), None, None, closure)
+def _function(code: types.CodeType, module: str) -> types.FunctionType:
+    closure = tuple(types.CellType() for _ in code.co_freevars)
+    return types.FunctionType(code, vars(importlib.import_module(module)), None, None, closure)
 
 
 def _fill_function(function: types.FunctionType, state: tuple[dict[int, Any], dict[str, Any]]) -> None:

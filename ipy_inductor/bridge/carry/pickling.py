@@ -7,6 +7,7 @@ import enum
 import importlib
 import io
 import itertools
+import marshal
 import pickle
 import sys
 import threading
@@ -143,6 +144,8 @@ class Packer(cloudpickle.Pickler):
 
     def _reduce_other(self, value: Any) -> Any:
         kind = type(value)
+        if kind is types.CodeType:  # cloudpickle would drop its file name, which says whose line failed
+            return marshal.loads, (marshal.dumps(value),)
         if kind in _ENUMERATIONS:
             return getattr, (torch, str(value).removeprefix("torch."))
         if kind is itertools.count:

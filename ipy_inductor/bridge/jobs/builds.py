@@ -1,4 +1,4 @@
-"""Make C++ builds atomic. Inductor trusts any file at the target's path, even half of one from a killed build."""
+"""Make C++ builds atomic: Inductor would trust the half of a library that a killed linker leaves."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from typing import Any
-
-from torch._inductor.exc import CppCompileError
 
 from ipy_inductor.bridge.patching import Patch
 
@@ -25,10 +23,7 @@ def _build_aside(original: Callable[..., None], command: str, *args: Any, **kwar
     target = words[position]
     with tempfile.TemporaryDirectory() as folder:
         aside = words[position] = os.path.join(folder, os.path.basename(target))
-        try:
-            original(shlex.join(words + extra_flags), *args, **kwargs)
-        except CppCompileError as error:
-            raise type(error)(shlex.split(command), error.output) from error.__cause__
+        original(shlex.join(words + extra_flags), *args, **kwargs)
         # The first move may be a copy to another file system; the second is a rename.
         os.replace(shutil.move(aside, f"{target}.{os.getpid()}"), target)
     return None

@@ -1,0 +1,82 @@
+"""The sample cells in tests/data/cases."""
+
+import dataclasses
+import importlib.metadata
+import linecache
+import re
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+import ipy_inductor
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+DATA = Path(__file__).parents[1] / "data"
+MARK = "  # <- culprit"
+EXPECTED = tomllib.loads((DATA / "cases" / "expected.toml").read_text())
+WORKING = sorted(path.stem for path in (DATA / "cases" / "working").glob("*.py"))
+TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
+
+# The first and the last release that were seen to have the fault, where that is not all of 2.11 to 2.16.
+FAULTY_RELEASES = {}
+
+
+@dataclasses.dataclass
+class Case:
+    source: str  # without the marks
+    marked: list  # their line numbers in `source`
+
+
+def parse(text):
+    marked = [number for number, line in enumerate(text.splitlines(), 1) if MARK in line]
+    return Case(text.replace(MARK, ""), marked)
+
+
+def load(name):
+    return parse(next(DATA.rglob(f"{name}.py")).read_text())
+
+
+def needs_bug(name):
+    first, last = FAULTY_RELEASES.get(name, ((2, 11), (2, 16)))
+    reason = f"torch {first[0]}.{first[1]} to {last[0]}.{last[1]} has the fault in {name}"
+    return pytest.mark.skipif(not first <= TORCH <= last, reason=reason)
+
+
+def failing(*names):
+    return [pytest.param(name, marks=needs_bug(name)) for name in names]
+
+
+def execute(source, namespace=None):
+    """Run source as a cell would be run: it has no file, only an entry in the line cache."""
+    file = f"<ipython-input-0-{uuid.uuid4().hex[:12]}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    namespace = {"__name__": "__main__"} if namespace is None else namespace
+    exec(compile(source, file, "exec"), namespace)
+    return namespace
+
+
+def captured(source, namespace=None, **options):
+    """The record of running `source` in this process, and the exception that stopped it."""
+    error = None
+    try:
+        with ipy_inductor.capture(**options) as report:
+            execute(source, namespace)
+    except Exception as raised:
+        error = raised
+    return report.to_dict(), error
+
+
+def assert_as_expected(name, failure, marked):
+    expected = EXPECTED[name]
+    assert failure["stage"] in expected["stages"]
+    assert failure["kind"] == expected.get("kind", "exception")
+    assert re.search(expected["says"], failure["headline"])
+    assert len(failure["headline"]) <= 200
+    ranked = [location["line"] for location in failure["locations"]]
+    assert set(ranked[: 3 if failure["kind"] == "timeout" else 1]) & set(marked)
