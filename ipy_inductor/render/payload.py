@@ -90,6 +90,8 @@ def _code(record: Record) -> Iterator[tuple[str, str]]:
     yield from ((text, "python") for text in record["sources"].values())
     for failure in record["failures"]:
         yield from (("\n".join(frame["context"]), "python") for frame in failure["frames"])
+        if failure["operator"]:
+            yield from ((argument, "python") for argument in failure["operator"]["arguments"])
     for graph in sorted(record["graphs"], key=lambda graph: graph["status"] == "ok"):
         yield from ((artifact["text"], artifact["language"]) for artifact in graph["artifacts"])
 

@@ -209,7 +209,7 @@ def _context(record: Record, failure: Failure) -> str:
     parts = [
         failure["graph"] and f"graph {failure['graph']}",
         "in a worker" if failure["process"] == "worker" else "in the kernel",
-        failure["signal"],
+        failure["signal"] if (failure["signal"] or "") not in failure["headline"] else None,
         {"caught": "caught by the cell", "suppressed": "suppressed by torch"}.get(failure["handled"] or ""),
         record["seconds"] > 0 and duration(record["seconds"]),
     ]

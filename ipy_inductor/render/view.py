@@ -11,7 +11,6 @@ import threading
 import uuid
 from collections.abc import Callable, Mapping
 from html import escape
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from ipy_inductor.render.highlight import load_lexers
@@ -20,6 +19,7 @@ from ipy_inductor.render.plain import cut_middle
 from ipy_inductor.render.static import render_html
 from ipy_inductor.render.summary import progress_line
 from ipy_inductor.render.text import render_text
+from ipy_inductor.render.throttle import Throttle
 from ipy_inductor.report.record import Progress, Record
 
 if TYPE_CHECKING:
@@ -57,28 +57,13 @@ class View:
         self._static_class = f"ipy-inductor-{uuid.uuid4().hex}"
         self._line, self._live, self._static = Output(), Output(), Output()
         self._inspector: Inspector | None = None
-        self._next_progress = 0.0
+        self._throttle = Throttle(self._draw_progress, _PROGRESS_INTERVAL, self._lock)
         self._shown = self._closed = self._terminal_line = False
 
     def progress(self, progress: Progress) -> None:
         with self._lock:
-            now = monotonic()
-            if self._closed or now < self._next_progress:
-                return
-            self._next_progress = now + _PROGRESS_INTERVAL
-            line = progress_line(progress)
-            if self._inspector is not None and self._inspector.running:
-                self._inspector.progress = line
-            elif in_notebook():
-                html = f'<div class="ipy-inductor-progress" style="{_PROGRESS_STYLE}">{escape(line)}</div>'
-                self._line.write({"text/plain": line, "text/html": html})
-                # These are slow the first time, and better done during the wait than after a failure.
-                self._inspector_class()
-                load_lexers()
-            elif self._shown and sys.stderr.isatty():
-                # Only for searches: while a cell runs, its own prints would land in the middle of the line.
-                self._terminal_line = True
-                print(f"\r\x1b[K{line[:79]}", end="", file=sys.stderr, flush=True)
+            if not self._closed:
+                self._throttle.submit(progress)
 
     def show(self, record: Record) -> None:
         with self._lock:
@@ -97,6 +82,21 @@ class View:
             self._actions = {}
             self._erase_progress()
             self._close_inspector()
+
+    def _draw_progress(self, progress: Progress) -> None:
+        line = progress_line(progress)
+        if self._inspector is not None and self._inspector.running:
+            self._inspector.progress = line
+        elif in_notebook():
+            html = f'<div class="ipy-inductor-progress" style="{_PROGRESS_STYLE}">{escape(line)}</div>'
+            self._line.write({"text/plain": line, "text/html": html})
+            # These are slow the first time, and better done during the wait than after a failure.
+            self._inspector_class()
+            load_lexers()
+        elif self._shown and sys.stderr.isatty():
+            # Only for searches: while a cell runs, its own prints would land in the middle of the line.
+            self._terminal_line = True
+            print(f"\r\x1b[K{line[:79]}", end="", file=sys.stderr, flush=True)
 
     def _show_in_notebook(self, record: Record) -> None:
         try:
@@ -131,7 +131,7 @@ class View:
 
     def _erase_progress(self) -> None:
         self._line.erase()
-        self._next_progress = 0.0
+        self._throttle.reset()
         if self._terminal_line:
             self._terminal_line = False
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -27,6 +27,7 @@ function sections({ record, counts, complete }, failure) {
   const failed = record.graphs.find((graph) => graph.id === failure?.graph);
   const output = failed?.artifacts.some((artifact) => artifact.role === "compiler_output");
   const generated = record.graphs.some((graph) => generatedCode(graph).length > 0);
+  const lowered = record.graphs.some((graph) => graph.nodes.length > 0);
   return [
     [
       "traceback",
@@ -36,7 +37,12 @@ function sections({ record, counts, complete }, failure) {
     ],
     ["operator", "Operator", Operator, Boolean(failure?.operator || failure?.node)],
     ["compiler", "Compiler output", Compiler, Boolean(failure?.diagnostics.length || output)],
-    ["code", "Generated code", Code, generated || (!complete && counts.graphs > 0)],
+    [
+      "code",
+      generated ? "Generated code" : "Source and graph",
+      Code,
+      generated || lowered || (!complete && counts.graphs > 0),
+    ],
     ["changes", "Changes", Changes, counts.previous > 0],
     ["graphs", "Graphs", Graphs, counts.graphs],
     ["breaks", "Breaks and recompiles", Breaks, counts.graph_breaks + counts.recompiles],

@@ -72,11 +72,30 @@ def test_the_panes_open_on_the_error_and_follow_the_pointer(page, show):
     expect(marked(page, "Generated code")).to_be_in_viewport()
 
 
+def test_a_pane_stays_where_it_was_scrolled_when_the_pointer_leaves(page, show):
+    show(samples.build_failure(), "Generated code")
+    region(page, "FX graph").get_by_text("aten.abs").click()
+    region(page, "Generated code").get_by_text("filler_101").hover()
+    page.mouse.wheel(0, 20_000)
+    region(page, "Generated code").get_by_text("filler_400").hover()
+    page.locator(".headline").hover()
+    expect(marked(page, "FX graph")).to_contain_text("aten.abs")
+    expect(region(page, "Generated code")).to_contain_text("filler_400")
+
+
+def test_the_graph_is_compact_until_asked_otherwise(page, show):
+    show(samples.build_failure(), "Generated code")
+    line = region(page, "FX graph").locator(".text").nth(1)
+    assert line.text_content() == ' abs_1: "f64[40]" = aten.abs(arg0_1)'
+    page.get_by_label("Compact").uncheck()
+    assert line.text_content() == samples.FX.split("\n")[1]
+
+
 def test_a_click_follows_a_line_into_its_kernel(page, show):
     show(samples.build_failure(), "Generated code")
     page.get_by_label("Kernel or wrapper").select_option("wrapper")
     expect(region(page, "Generated code")).to_contain_text("def call")
-    region(page, "FX graph").get_by_text("abs_1 = aten.abs").click()
+    region(page, "FX graph").get_by_text("aten.abs").click()
     expect(page.get_by_label("Kernel or wrapper")).to_have_value("cpp_fused_0")
     expect(marked(page, "Generated code")).to_contain_text("tmp0.abs()")
 

@@ -36,7 +36,7 @@ torch.compile(bits)(x)
 """
 FX = """\
 def forward(self, arg0_1):
-    abs_1 = aten.abs(arg0_1)
+    abs_1: "f64[40][1]cpu" = torch.ops.aten.abs.default(arg0_1);  arg0_1 = None
     frexp = aten.frexp(abs_1)
     return (frexp,)
 """

@@ -6,7 +6,7 @@ import random
 
 import pytest
 from bs4 import BeautifulSoup
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from render import samples
 
@@ -19,8 +19,6 @@ from ipy_inductor.render.text import render_text
 from ipy_inductor.render.view import mime_bundle
 from ipy_inductor.report.schema import validate
 from ipy_inductor.report.strings import map_strings
-
-seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
 
 def test_any_record_that_passes_validation_can_be_shown_and_saved():
@@ -76,7 +74,6 @@ def test_a_cut_report_keeps_the_error_on_its_line_and_says_that_it_is_cut():
         assert expected in static
 
 
-@seeded
 @given(
     st.text(alphabet="ab1 \t\n\"'\\#/*{(\ufeff\U0001f600"), st.sampled_from(["python", "cpp", "mlir", "ptx"])
 )

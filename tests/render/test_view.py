@@ -1,7 +1,9 @@
 """The view in a real kernel, judged by the outputs that a notebook ends up with."""
 
+import queue
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import nbformat
@@ -9,11 +11,12 @@ import pytest
 from nbclient import NotebookClient
 from render import samples
 
+from ipy_inductor.render.throttle import Throttle
 from ipy_inductor.render.view import View
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 SETUP = f"""
-import gc, sys, weakref
+import gc, sys, time, weakref
 sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 from render import samples
 from ipy_inductor.render.view import View
@@ -32,7 +35,7 @@ with mock.patch("ipy_inductor.render.payload.preview", side_effect=RuntimeError(
     View({}).show(samples.build_failure())
 """,
     "running": "view = View({}); view.progress(step)",
-    "abandoned": "view = View({}); view.progress(step); view.close(); view.progress(step)",
+    "abandoned": "view = View({}); view.progress(step); view.progress(step); view.close(); time.sleep(0.5)",
     "finished": "view = View({}); view.progress(step); print('own'); view.show(samples.build_failure())",
     "updated": "old = View({}); old.show(samples.build_failure())",
     "search": "old.progress(step); old.show(samples.fixed())",
@@ -104,15 +107,13 @@ def test_closing_frees_the_widget_and_leaves_the_static_copy(outputs):
     assert printed == "True True None\n"
 
 
-def test_progress_is_throttled(monkeypatch):
-    written, clock = [], iter(tick / 1000 for tick in range(2000))
-    monkeypatch.setattr("ipy_inductor.render.view.in_notebook", lambda: True)
-    monkeypatch.setattr("ipy_inductor.render.view.monotonic", lambda: next(clock))
-    monkeypatch.setattr("ipy_inductor.render.outputs.display", lambda bundle, **_: written.append(bundle))
-    view = View({}, widgets=False)
-    for _ in range(2000):
-        view.progress({"activity": "0/0", "stage": "aot", "seconds": 0, "message": ""})
-    assert 4 <= len(written) <= 10
+def test_of_a_burst_of_progress_only_the_first_and_the_last_are_drawn():
+    drawn, lock = queue.Queue(), threading.RLock()
+    throttle = Throttle(drawn.put, 0.01, lock)
+    with lock:
+        for step in range(1000):
+            throttle.submit(step)
+    assert [drawn.get(timeout=60), drawn.get(timeout=60)] == [0, 999]
 
 
 def test_a_terminal_gets_only_the_text(capsys):

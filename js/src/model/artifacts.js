@@ -5,21 +5,14 @@
 /** @type {Record<string, string>} */
 export const GENERATED = { kernel: "Kernels", wrapper: "Wrapper", kernel_ir: "Kernel IR" };
 
-/** @type {Record<string, string>} */
-export const STAGES = {
-  dynamo: "Dynamo",
-  aot: "AOTAutograd",
-  post_grad: "After passes",
-  fusion: "Fusion IR",
-  runnable: "Torch's script",
-};
+export const STAGES = ["dynamo", "aot", "post_grad", "fusion", "runnable"];
 
-/** @type {(graph: Graph, roles: Record<string, string>) => Artifact[]} */
+/** @type {(graph: Graph, roles: string[]) => Artifact[]} */
 export const withRoles = (graph, roles) =>
-  Object.keys(roles).flatMap((role) => graph.artifacts.filter((artifact) => artifact.role === role));
+  roles.flatMap((role) => graph.artifacts.filter((artifact) => artifact.role === role));
 
 /** @param {Graph} graph */
-export const generatedCode = (graph) => withRoles(graph, GENERATED);
+export const generatedCode = (graph) => withRoles(graph, Object.keys(GENERATED));
 
 /** @type {Record<string, string>} */
 const EXTENSIONS = { python: "py", triton: "py", cpp: "cpp", mlir: "mlir", ptx: "ptx" };

@@ -61,7 +61,8 @@ function* documents(record, failure, filter) {
     for (const { name, role, text } of artifacts) {
       const label = record.graphs.length > 1 ? `${id} · ${name}` : name;
       const output = role === "compiler_output" && id === failure?.graph;
-      const section = role in GENERATED ? "code" : role in STAGES ? "graphs" : output ? "compiler" : null;
+      const section =
+        role in GENERATED ? "code" : STAGES.includes(role) ? "graphs" : output ? "compiler" : null;
       if (section) yield [label, text, { section, graph: id, artifact: name }, true];
     }
   }

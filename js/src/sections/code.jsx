@@ -4,6 +4,7 @@
 import { useMemo, useState } from "preact/hooks";
 import { shortPath } from "../format.js";
 import { compilerNotes, fileName, GENERATED, generatedCode, lineOfNode } from "../model/artifacts.js";
+import { CODE_CLUTTER, FX_CLUTTER } from "../model/compact.js";
 import { origins, partners } from "../model/links.js";
 import { Listing } from "../ui/listing.jsx";
 import { Pane } from "../ui/pane.jsx";
@@ -15,6 +16,7 @@ import { Select } from "../ui/select.jsx";
 /** @param {SectionProps} props */
 export function Code(props) {
   const { record, graph, place, go } = props;
+  const [compact, setCompact] = useState(true);
   const options = record.graphs.map(({ id, status }) => ({
     value: id,
     text: status === "failed" ? `${id} (failed)` : id,
@@ -26,8 +28,16 @@ export function Code(props) {
           <Select label="Graph" value={graph.id} options={options} onChange={(id) => go({ graph: id })} />
         )}
         <span class="muted">Point at a line, click it or use the arrow keys to find its partners.</span>
+        <label title="Narrower indents, and no strides or file names in the graph">
+          <input type="checkbox" checked={compact} onChange={() => setCompact(!compact)} /> Compact
+        </label>
       </div>
-      <Panes key={JSON.stringify([place, graph?.artifacts.length])} {...props} graph={graph ?? NO_GRAPH} />
+      <Panes
+        key={JSON.stringify([place, graph?.artifacts.length])}
+        {...props}
+        graph={graph ?? NO_GRAPH}
+        compact={compact}
+      />
     </>
   );
 }
@@ -35,8 +45,8 @@ export function Code(props) {
 // A search hit in the source opens this section even if tracing failed and left no graph.
 const NO_GRAPH = /** @type {Graph} */ (/** @type {unknown} */ ({ id: "", artifacts: [], nodes: [] }));
 
-/** @param {SectionProps & { graph: Graph }} props */
-function Panes({ record, graph, place, failure: anyFailure }) {
+/** @param {SectionProps & { graph: Graph, compact: boolean }} props */
+function Panes({ record, graph, place, compact, failure: anyFailure }) {
   const failure = anyFailure?.graph === graph.id ? anyFailure : undefined;
   const culprit = failure?.locations.at(0);
   const error = failure?.diagnostics.find((diagnostic) => diagnostic.artifact);
@@ -74,6 +84,8 @@ function Panes({ record, graph, place, failure: anyFailure }) {
     const line = lineOfNode(fx, failure?.node);
     return line ? select("fx", line) : null;
   });
+  // When the pointer leaves, the marks return to what was picked, but the panes stay where they are.
+  const [resting, setResting] = useState(false);
   const selection = hovered ?? picked;
   const wanted = selection?.origins ?? [];
 
@@ -88,6 +100,7 @@ function Panes({ record, graph, place, failure: anyFailure }) {
   const pick = (next) => {
     setPicked(next);
     setHovered(null);
+    setResting(false);
     // Follow the selection into another kernel, unless the one on show has partners too.
     const holder = [code, ...generated].find((each) => each && partners(each.byLine, next.origins).size > 0);
     if (holder && next.side !== "code") setCodeName(holder.artifact.name);
@@ -96,17 +109,16 @@ function Panes({ record, graph, place, failure: anyFailure }) {
   /** @type {(side: Side, found: Set<number>, fallback?: number) => object} */
   const linking = (side, found, fallback) => {
     const own = selection?.side === side;
+    const [partner] = found;
+    const target = own ? selection.line : selection ? partner : fallback;
     return {
       marked: own ? new Set([selection.line, ...found]) : found,
       // The pane under the pointer must hold still.
-      reveal: own
-        ? picked?.side === side
-          ? picked.line
-          : undefined
-        : ([...found][0] ?? (selection ? undefined : fallback)),
-      cursor: picked?.side === side ? picked.line : [...found][0],
+      reveal: resting || hovered?.side === side ? undefined : target,
+      cursor: picked?.side === side ? picked.line : partner,
       onPick: (/** @type {number} */ line) => pick(select(side, line, file)),
       onHover: (/** @type {number | null} */ line) => {
+        setResting(line === null);
         if (line === null) setHovered(null);
         else if (hovered?.side !== side || hovered.line !== line) setHovered(select(side, line, file));
       },
@@ -152,13 +164,14 @@ function Panes({ record, graph, place, failure: anyFailure }) {
             text={fx.text}
             language={fx.language}
             label="FX graph"
+            clutter={compact ? FX_CLUTTER : undefined}
             culprit={lineOfNode(fx, failure?.node)}
             linked={fxOrigins}
             {...linking("fx", partners(fxOrigins, wanted))}
           />
         </Pane>
       )}
-      {code ? (
+      {code && (
         <Pane
           title={
             <Select
@@ -182,13 +195,12 @@ function Panes({ record, graph, place, failure: anyFailure }) {
             text={code.artifact.text}
             language={code.artifact.language}
             label="Generated code"
+            clutter={compact ? CODE_CLUTTER : undefined}
             notes={notes}
             linked={code.byLine}
             {...linking("code", partners(code.byLine, wanted), [...notes.keys()][0])}
           />
         </Pane>
-      ) : (
-        <p class="pane empty">No code was generated for this graph.</p>
       )}
     </div>
   );

@@ -109,7 +109,7 @@ function Stages({ graph, failure, wanted, wantedLine }) {
             setPicked(undefined);
           }}
         >
-          {stages.filter(({ role }) => role === each.role).length > 1 ? each.name : STAGES[each.role]}
+          {each.name}
         </button>
       ))}
     </span>

@@ -12,16 +12,11 @@ export function Operator({ record, failure }) {
   return (
     <Pane title={target} name="operator.txt" text={() => [target, ...values].join("\n")}>
       {graph && node && <Neighbours graph={graph} name={node.name} failed={node.name} />}
-      {values.map((value, index) => {
-        const [, name = `args[${index}]`, text = value] =
-          /^((?:kw)?args\[[^\]]*\]): (.*)$/s.exec(value) ?? [];
-        return (
-          <div key={index} class="argument">
-            <span class="muted">{name}</span>
-            <Snippet text={text} language="python" label={name} />
-          </div>
-        );
-      })}
+      {values.map((value, index) => (
+        <div key={index} class="argument">
+          <Snippet text={value} language="python" label={`Argument ${index + 1}`} />
+        </div>
+      ))}
     </Pane>
   );
 }

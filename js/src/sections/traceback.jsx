@@ -76,9 +76,7 @@ const step = (frame, index) => <Step key={index} frame={frame} />;
 /** @param {{ frames: Frame[] }} props */
 function Folded({ frames }) {
   const [open, setOpen] = useState(false);
-  const packages = new Set(
-    frames.map(({ file }) => shortPath(file).match(/^(torch\/_?\w+(?=\/)|\w+)/)?.[0] ?? ""),
-  );
+  const packages = new Set(frames.map(({ file }) => shortPath(file).match(/^(torch\/\w+|\w+)/)?.[0] ?? ""));
   const names = [...packages].filter(Boolean).slice(0, 4).join(", ");
   return (
     <details class="folded" onToggle={(event) => setOpen(event.currentTarget.open)}>

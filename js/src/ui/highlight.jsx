@@ -1,7 +1,9 @@
+/** @import { ComponentChildren } from "preact" */
 /** @import { Tokens } from "../types" */
 import { useMemo, useState } from "preact/hooks";
 import { useServices } from "../context.js";
 import { number } from "../format.js";
+import { omit } from "../model/compact.js";
 
 // Laying out a line of a megabyte, such as a constant spelled out, would freeze the page.
 const MAX_COLUMNS = 5000;
@@ -38,25 +40,23 @@ export function useHighlight(lines, language) {
       );
     };
 
-    /** @param {number} index */
-    return (index) => {
+    /** @type {(index: number, clutter?: RegExp) => ComponentChildren} */
+    return (index, clutter) => {
       const line = lines[index];
       if (line.length > MAX_COLUMNS) {
         return `${line.slice(0, MAX_COLUMNS)} [… ${number(line.length - MAX_COLUMNS)} more in the download]`;
       }
       const block = Math.floor(index / size);
       if (!blocks.has(block)) load(block);
-      const tokens = blocks.get(block)?.[index % size];
-      return (
-        tokens?.map(([style, text], at) =>
-          style ? (
-            <span key={at} class={`t-${style}`}>
-              {text}
-            </span>
-          ) : (
-            text
-          ),
-        ) ?? line
+      const tokens = blocks.get(block)?.[index % size] ?? [["", line]];
+      return (clutter ? omit(tokens, clutter) : tokens).map(([style, text], at) =>
+        style ? (
+          <span key={at} class={`t-${style}`}>
+            {text}
+          </span>
+        ) : (
+          text
+        ),
       );
     };
   }, [lines, language, host, payload, size]);

@@ -10,6 +10,7 @@ import { Rows, useColumns } from "./rows.jsx";
  * @param {string} props.text
  * @param {string} props.language
  * @param {string} props.label
+ * @param {RegExp} [props.clutter] What to leave out of each line.
  * @param {Map<number, Note[]>} [props.notes]
  * @param {number} [props.culprit] The line that failed.
  * @param {Set<number>} [props.marked]
@@ -23,6 +24,7 @@ export function Listing({
   text,
   language,
   label,
+  clutter,
   notes,
   culprit,
   marked,
@@ -80,7 +82,7 @@ export function Listing({
         onPointerUp={() => onPick?.(line)}
       >
         <span class="gutter">{line}</span>
-        <span class="text">{draw(line - 1)}</span>
+        <span class="text">{draw(line - 1, clutter)}</span>
       </div>
     );
   };

@@ -4,6 +4,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 const ROW_HEIGHT = 19; // --row in base.css
 const CHARACTER_WIDTH = 7.3;
+const VISIBLE_ROWS = 22; // the most that .code in code.css has room for
 const SPARE_ROWS = 12;
 
 /**
@@ -31,13 +32,12 @@ export function useColumns() {
  * @param {number} props.count
  * @param {(index: number) => ComponentChildren} props.row
  * @param {string} props.label
- * @param {number} [props.visible] The most rows that show at once.
  * @param {number} [props.columns] Length of the longest row, so that the width holds while scrolling.
  * @param {number} [props.reveal] A row to scroll to, whenever this changes.
  * @param {(event: KeyboardEvent) => void} [props.onKeyDown]
  * @param {() => void} [props.onPointerLeave]
  */
-export function Rows({ count, row, label, visible = 22, columns = 0, reveal, ...events }) {
+export function Rows({ count, row, label, columns = 0, reveal, ...events }) {
   const viewport = useRef(/** @type {HTMLElement | null} */ (null));
   const [top, setTop] = useState(0);
 
@@ -46,20 +46,19 @@ export function Rows({ count, row, label, visible = 22, columns = 0, reveal, ...
     if (!element || reveal === undefined) return;
     const offset = reveal * ROW_HEIGHT - element.scrollTop;
     if (offset < 0 || offset > element.clientHeight - 2 * ROW_HEIGHT) {
-      element.scrollTop = (reveal - visible / 3) * ROW_HEIGHT;
+      element.scrollTop = (reveal - Math.floor(element.clientHeight / ROW_HEIGHT / 3)) * ROW_HEIGHT;
       setTop(Math.floor(element.scrollTop / ROW_HEIGHT));
     }
-  }, [reveal, visible]);
+  }, [reveal]);
 
-  const first = Math.max(Math.min(top, count - visible) - SPARE_ROWS, 0);
-  const length = Math.min(visible + 2 * SPARE_ROWS, count - first);
+  const first = Math.max(Math.min(top, count - VISIBLE_ROWS) - SPARE_ROWS, 0);
+  const length = Math.min(VISIBLE_ROWS + 2 * SPARE_ROWS, count - first);
   return (
     <section
       ref={viewport}
       class="code"
       tabIndex={0}
       aria-label={label}
-      style={{ maxHeight: `${visible * ROW_HEIGHT + 8}px` }}
       onScroll={(event) => setTop(Math.floor(event.currentTarget.scrollTop / ROW_HEIGHT))}
       {...events}
     >
