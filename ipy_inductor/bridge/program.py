@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from ipy_inductor.diagnose.evidence import Origin
 
@@ -19,6 +21,7 @@ from .carry.tensors import storage_bytes
 @dataclasses.dataclass
 class Program:
     module: torch.fx.GraphModule
+    captured: torch.fx.GraphModule  # a copy from before the passes, which rewrite `module` in place
     state: State  # at the time: a `with config.patch(...)` may have ended since
     uses_gpu: bool
     _references: list[Any]
@@ -29,10 +32,11 @@ class Program:
     def take(cls, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Program:
         tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
         uses_gpu = any(tensor.device.type not in ("cpu", "meta") for tensor in tensors)
-        references = [
-            weakref.ref(value) if isinstance(value, torch.Tensor) else _concrete(value) for value in inputs
-        ]
-        return cls(module, State.take(), uses_gpu, references, tensors)
+        return cls(module, _copy_of(module), State.take(), uses_gpu, _refer_to(inputs), tensors)
+
+    def use(self, inputs: Sequence[Any]) -> None:
+        """Stand for a call with these inputs from now on."""
+        self._references = _refer_to(inputs)
 
     def inputs(self) -> list[Any]:
         """One for each placeholder, with sizes as ints. A tensor that is gone is None."""
@@ -52,6 +56,17 @@ class Program:
             for node in self.module.graph.nodes
             if node.op.startswith("call")
         }
+
+
+def _copy_of(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    graph = copy.deepcopy(module.graph)
+    for node in graph.find_nodes(op="placeholder"):
+        node.meta.pop("grapharg", None)  # it can hold the real input
+    return _LazyGraphModule(module, graph)
+
+
+def _refer_to(inputs: Sequence[Any]) -> list[Any]:
+    return [weakref.ref(value) if isinstance(value, torch.Tensor) else _concrete(value) for value in inputs]
 
 
 def _concrete(value: Any) -> Any:

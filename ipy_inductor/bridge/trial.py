@@ -118,7 +118,7 @@ class Guard:
         )
 
     def _run(self, recorder: Recorder, inputs: list[Any]) -> BaseException | None:
-        with _outside_modes():
+        with outside_modes():
             request = self._request(recorder, inputs)
             recorder.enter_stage("run", "worker")
             packed, courier = remote.run(request, remote.listener(recorder, echo=False))
@@ -149,7 +149,7 @@ class Guard:
         # SIGKILL comes from outside, and says nothing about the code.
         if isinstance(stop, Died) and stop.signal != "SIGKILL":
             self._keep_guarding()
-            with recorder.shield("Finding the statement that crashed"), _outside_modes():
+            with recorder.shield("Finding the statement that crashed"), outside_modes():
                 if incident := recorder.incident_in(error):
                     postmortem.examine(self._graph, incident.evidence, self._request(recorder, inputs))
         return error
@@ -159,7 +159,7 @@ class Guard:
         self.install()
 
 
-def _outside_modes() -> AbstractContextManager[Any]:
+def outside_modes() -> AbstractContextManager[Any]:
     """The user's dispatch and function modes must not see our copying."""
     stack = contextlib.ExitStack()
     stack.enter_context(torch.utils._python_dispatch._disable_current_modes())

@@ -12,6 +12,7 @@ from ipy_inductor.session import capture, journal
 from .cells import Cells
 from .errors import ShortErrors
 from .magics import InductorMagics
+from .remedy_magics import RemedyMagics
 from .views import Views
 
 _loaded: dict[InteractiveShell, contextlib.ExitStack] = {}
@@ -25,8 +26,9 @@ def load(shell: InteractiveShell) -> None:
     undo.callback(views.close_all)
     cells = Cells(shell, views)
     magics = InductorMagics(cells)
-    shell.register_magics(magics)
-    undo.callback(_unregister, shell, magics)
+    for group in (magics, RemedyMagics(cells)):
+        shell.register_magics(group)
+        undo.callback(_unregister, shell, group)
     for part in (cells, ShortErrors(cells)):
         part.attach()
         undo.callback(part.detach)

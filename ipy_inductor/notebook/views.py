@@ -3,16 +3,46 @@
 from __future__ import annotations
 
 import collections
+import functools
 import json
+import weakref
 import zlib
-from collections.abc import Callable, Mapping
 
+from ipy_inductor.render.outputs import in_notebook
 from ipy_inductor.render.view import View
 from ipy_inductor.report.record import Previous, Record
 from ipy_inductor.session.report import Report
 
 # Beyond this many, the oldest widgets give way to their static copies.
 _MAX_LIVE = 50
+
+
+class _ReportView(View):
+    """Chooses its buttons when it is shown: it is opened before the capture has found anything."""
+
+    def __init__(self, report: Report, widgets: bool) -> None:
+        super().__init__({}, widgets)
+        self._report, self.record = weakref.ref(report), report._record
+
+    def show(self, record: Record) -> None:
+        if (report := self._report()) and not self._closed:
+            self._actions = {name: functools.partial(self._act, report, name) for name in _actions(report)}
+        super().show(record)
+
+    def _act(self, report: Report, name: str) -> None:
+        """Progress goes to the view whose button was pressed."""
+        newest, report._on_progress = report._on_progress, self.progress
+        try:
+            getattr(report, name)()
+        finally:
+            report._on_progress = newest
+
+
+def _actions(report: Report) -> tuple[str, ...]:
+    if report._record["failures"]:
+        return ("fix", "minimize") if report._failed_program else ()
+    # The widget offers the searches once a check has found a failure.
+    return ("check", "fix", "minimize") if report._programs else ()
 
 
 class Views:
@@ -23,9 +53,16 @@ class Views:
 
     def open(self, report: Report) -> View:
         """A view that follows `report`, and shows nothing yet."""
-        view = View(self._actions(report), self.widgets)
-        report._on_progress, report._on_change = view.progress, view.show
+        view = _ReportView(report, self.widgets)
+        report._on_progress, report._on_change = view.progress, functools.partial(self._update, view)
         return view
+
+    def _update(self, newest: _ReportView, record: Record) -> None:
+        # A terminal cannot rewrite what it has printed.
+        others = [view for views in self._live.values() for view in views] if in_notebook() else []
+        for view in dict.fromkeys([newest, *others]):
+            if isinstance(view, _ReportView) and view.record is record:
+                view.show(record)
 
     def keep(self, view: View, cell: str) -> None:
         self._live.setdefault(cell, []).append(view)
@@ -56,7 +93,3 @@ class Views:
         self._code[cell] = zlib.compress(json.dumps(code).encode(), 1)
         if len(self._code) > _MAX_LIVE:
             self._code.popitem(last=False)
-
-    @staticmethod
-    def _actions(report: Report) -> Mapping[str, Callable[[], None]]:
-        return {}

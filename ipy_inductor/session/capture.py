@@ -25,6 +25,7 @@ from .report import Report
 SUMMARY = "_ipy_inductor_summary"
 # On an exception that is older than the last report.
 _STALE = "_ipy_inductor_stale"
+_NOTHING_CHECKED = "Nothing was checked: --check compares a graph when Inductor compiles it. Add --fresh."
 
 
 @dataclasses.dataclass
@@ -61,6 +62,8 @@ class Capture(Observer):
             with recorder.shield("Writing the report"):
                 first = conclude(recorder, error, cell)
                 self._keep_programs(first.program if first else None)
+                if recorder.options.check and recorder.backend and self.is_empty and not recorder.traced:
+                    recorder.notice(_NOTHING_CHECKED)
                 if error is not None and first and first.handled is None:
                     vars(error)[SUMMARY] = _summary(recorder.record["failures"][0])
         finally:
@@ -90,6 +93,13 @@ class Capture(Observer):
                 warm()
         if self._journal and self._compiling:
             self._journal.write(kind, data)
+
+    def wrap_compiled(self, recorder: Recorder, program: Any, compiled: Any) -> Any:
+        if not recorder.options.check:
+            return compiled
+        from ipy_inductor.remedy.gate import guarded
+
+        return guarded(recorder, program, compiled)
 
     def _keep_programs(self, failed: Any) -> None:
         programs = {id(graph.program): graph.program for graph in self.recorder.graphs if graph.program}

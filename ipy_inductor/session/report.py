@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipy_inductor.report.record import Progress, Record
+from ipy_inductor.bridge.options import Options
+from ipy_inductor.remedy.search import BUDGET, check_budget
+from ipy_inductor.report.record import Failure, Progress, Record
 
 if TYPE_CHECKING:
     from ipy_inductor.bridge.program import Program
+
+_NO_GRAPH = "Inductor compiled no graph"
+_GONE = (
+    "graphs are kept only for a captured cell, until the next compile, and never in a file. "
+    "Run the cell again with %%inductor_compile --fresh"
+)
 
 
 class Report:
@@ -42,6 +52,72 @@ class Report:
         from ipy_inductor.report import files
 
         return cls(files.load(path))
+
+    def fix(self, budget: float = BUDGET) -> None:
+        """Search for at most `budget` seconds for a change that cures the first failure.
+
+        Fills in that failure's `workarounds`, `attempts` and `fix_note`. Raises ValueError if the report has
+        no failed graph to work on.
+        """
+        check_budget(budget)
+        failure, program = self._failed()
+        from ipy_inductor.remedy.fix import fix
+
+        with self._changing():
+            fix(failure, program, self._options(), budget, self._on_progress)
+
+    def minimize(self, budget: float = BUDGET, with_data: bool = False) -> None:
+        """Shrink the first failure to a standalone script, in at most `budget` seconds.
+
+        Fills in that failure's `repro` and `repro_note`. The script's inputs are random unless `with_data`.
+        Raises ValueError if the report has no failed graph to work on.
+        """
+        check_budget(budget)
+        failure, program = self._failed()
+        from ipy_inductor.remedy.minimize import minimize
+
+        with self._changing():
+            minimize(failure, program, self._options(), budget, with_data, self._on_progress)
+
+    def check(self, rtol: float | None = None, atol: float | None = None) -> None:
+        """Compare the compiled graphs with eager, as `--check` would have.
+
+        Fills in each graph's `check`; a difference becomes the first failure. Raises ValueError if the
+        report no longer has its graphs.
+        """
+        options = dataclasses.replace(self._options(), rtol=rtol, atol=atol)
+        if not self._programs:
+            raise ValueError(f"there is nothing to check: {_GONE if self._record['graphs'] else _NO_GRAPH}")
+        from ipy_inductor.remedy.check import check_afterwards
+
+        with self._changing():
+            if program := check_afterwards(self._record, self._programs, options, self._on_progress):
+                if self._failed_program:
+                    self._failed_program.unpin()
+                program.pin(options.max_trial_bytes)
+                self._failed_program = program
+                self._record["options"].update(rtol=rtol, atol=atol)  # the searches judge as this did
+
+    def _failed(self) -> tuple[Failure, Program]:
+        if not self._record["failures"]:
+            raise ValueError("this report has no failure; --check looks for wrong results")
+        failure = self._record["failures"][0]
+        if failure["stage"] == "trace":
+            raise ValueError("Dynamo failed before it had captured a graph, so there is none to work on")
+        if self._failed_program is None:
+            raise ValueError(f"there is no graph to work on: {_GONE}")
+        return failure, self._failed_program
+
+    def _options(self) -> Options:
+        recorded = self._record["options"] if self._programs or self._failed_program else {}
+        return Options(**recorded)
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._on_change(self._record)
 
     def __repr__(self) -> str:
         from ipy_inductor.render.text import render_text

@@ -1,0 +1,84 @@
+"""Other ways to run eager, which show how much of a difference rounding can explain."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+_WIDER = {
+    **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
+    torch.complex64: torch.complex128,
+}
+_UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+
+
+class EveryOperator(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+
+def widened(value: Any) -> Any:
+    if isinstance(value, torch.dtype):
+        return _WIDER.get(value, value)
+    return (
+        value.to(_WIDER[value.dtype]) if isinstance(value, torch.Tensor) and value.dtype in _WIDER else value
+    )
+
+
+class _Float64(EveryOperator):
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(op, "is_view", False):
+            return op(*args, **(kwargs or {}))
+        args, kwargs = tree_map(widened, (args, kwargs or {}))
+        return op(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with _Float64():
+            yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+class Jitter(EveryOperator):
+    """Moves each result by about a rounding error, as another order of operations would.
+
+    This shows which results hang on a near tie (an argmax, the gradient of a ReLU) or on uninitialised memory.
+    """
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        schema = getattr(op, "_schema", None)
+        if schema is None or any(value.alias_info for value in schema.returns) or "view" in schema.name:
+            return result
+        for tensor in tree_leaves(result):
+            if not isinstance(tensor, torch.Tensor) or tensor._is_zerotensor():
+                continue
+            if schema.name.removeprefix("aten::") in _UNINITIALISED:
+                tensor.fill_(torch.nan if tensor.is_floating_point() else 1)
+            elif tensor.dtype in _WIDER or tensor.dtype in _WIDER.values():
+                self._move(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
+        return result
+
+    def _move(self, tensor: torch.Tensor) -> None:
+        steps = torch.randint(-2, 3, tensor.shape, generator=self._generator, dtype=torch.int8)
+        # Whole numbers are most likely exact, and moving them would excuse a wrong `floor` or `==`.
+        steps = steps.to(tensor.device) * (tensor != tensor.round())
+        with contextlib.suppress(RuntimeError):  # its elements share memory
+            tensor.mul_(1 + steps.to(tensor.dtype) * torch.finfo(tensor.dtype).eps)

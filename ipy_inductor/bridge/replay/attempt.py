@@ -1,0 +1,175 @@
+"""The job that runs a captured graph eagerly, compiles it, runs that, and compares the two."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._functorch import config as functorch_config
+from torch._inductor import compile_fx, config, metrics
+
+from ipy_inductor.bridge import incidents
+from ipy_inductor.bridge.carry import triton_kernels
+from ipy_inductor.bridge.carry.pickling import Courier
+from ipy_inductor.bridge.jobs.frame import job
+from ipy_inductor.bridge.patching import Patch
+from ipy_inductor.worker import link
+
+from . import graphs, inputs, running, survey
+from .compare import Results, Tolerance
+from .outcome import Symptom
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """How an attempt departs from what the kernel did."""
+
+    tolerance: Tolerance = dataclasses.field(default_factory=Tolerance)
+    setup: str = ""  # a workaround's code
+    steps: int | None = None  # only this many of the graph's steps
+    steady: bool = False  # no dropout, and other random numbers from ATen
+    read_caches: bool = False
+    list_operators: bool = False
+
+
+@dataclasses.dataclass
+class Subject:
+    module: torch.fx.GraphModule
+    values: list[Any]  # None where a tensor is gone
+    computed: list[int]  # the positions of those that are not leaves
+    triton: triton_kernels.Used
+
+    def prepare(self) -> None:
+        link.retire()
+        triton_kernels.install(self.triton)
+        self.values = inputs.completed(self.module, self.values)
+
+    def call(self) -> running.Call:
+        names = [inputs.short_name(node.name) for node in self.module.graph.find_nodes(op="placeholder")]
+        unique = [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names)]
+        return running.Call(self.values, unique, self.computed)
+
+
+def tell(**fields: Any) -> None:
+    """Set fields of the kernel's `Outcome` at once, so that a crash does not lose them."""
+    link.emit("outcome", fields)
+
+
+def symptom_of(error: BaseException) -> Symptom:
+    return Symptom.of_exception(incidents.evidence_of(error, None, live=False).root())
+
+
+def keep_out_of_caches(*, read: bool = False) -> None:
+    """Their keys leave out lowerings and fallbacks, so the kernel could be served an experiment's code."""
+    if not read:
+        config.fx_graph_cache = functorch_config.enable_autograd_cache = False
+    config.fx_graph_remote_cache = functorch_config.enable_remote_autograd_cache = False
+    for module, name in (
+        ("torch._inductor.codecache", "FxGraphCache._save_graph"),
+        ("torch._functorch._aot_autograd.autograd_cache", "AOTAutogradCache.save"),
+    ):
+        Patch(module, name, lambda *args, **kwargs: None, "").apply()
+    config.trace.enabled = False
+
+
+@job
+def attempt(payload: tuple[Subject, Variant], courier: Courier) -> None:
+    subject, variant = payload
+    subject.prepare()
+    if variant.steps is not None:
+        subject.module = graphs.prefix(subject.module, variant.steps)
+    if variant.steady:
+        graphs.switch_off_dropout(subject.module)
+        config.fallback_random = True
+    keep_out_of_caches(read=variant.read_caches)
+    if variant.list_operators:
+        _list_operators(subject)
+    try:
+        tell(symptom=_compare(subject, variant))
+    except Exception as error:
+        tell(symptom=symptom_of(error))
+
+
+def _compare(subject: Subject, variant: Variant) -> Symptom | None:
+    eager, has_backward, is_random = _reference(subject)
+
+    def again(wide: bool) -> Results:
+        call = subject.call().widen() if wide else subject.call()
+        return {**call.forward(subject.module), **(call.backward() if has_backward else {})}
+
+    judge = running.judge_for(eager, variant.tolerance, again)
+    values = variant.steady or not is_random
+    tell(phase="forward")
+    exec(variant.setup, {})
+    metrics.reset()
+    call = subject.call()
+    results = call.forward(_compiled(subject))
+    tell(kernels=metrics.generated_kernel_count)
+    if eager and (difference := judge.first_difference(results, values=values)):
+        return difference
+    untouched = set(map(id, subject.values))
+    changed = sum(id(value) not in untouched for name, value in results.items() if "input" in name)
+    compared = [
+        _count(sum("input" not in name for name in results), "output"),
+        _count(changed, "changed input"),
+    ]
+    tell(compared=list(filter(None, compared)))
+    if not (has_backward if eager else call.has_backward):
+        return None
+    tell(phase="backward")
+    if not call.has_backward:
+        return Symptom("mismatch", "type", text="no output requires grad, where one of eager's does")
+    gradients = call.backward()
+    tell(compared=list(filter(None, [*compared, _count(len(gradients), "gradient")])))
+    tell(kernels=metrics.generated_kernel_count)
+    return judge.first_difference(gradients, values=values) if eager else None
+
+
+def _reference(subject: Subject) -> tuple[Results, bool, bool]:
+    """Eager's results, whether they include gradients, and whether they took random numbers."""
+    torch.manual_seed(0)
+    call, before = subject.call(), running.random_state()
+    try:
+        results = call.forward(subject.module)
+    except Exception as error:
+        tell(eager_error=symptom_of(error).text)
+        return {}, False, False
+    is_random = running.random_state() != before
+    tell(is_random=is_random)
+    try:
+        gradients = call.backward() if call.has_backward else {}
+    except Exception as error:
+        tell(caveats=[f"Gradients were not compared, since eager has none ({symptom_of(error).text})."])
+        gradients = {}
+    return {**results, **gradients}, bool(gradients), is_random
+
+
+def _compiled(subject: Subject) -> Callable[..., Any]:
+    mode, fakes = inputs.faked(subject.module, subject.values)
+    module = graphs.copy_of(subject.module)  # the compiler rewrites it, and eager may yet run again
+    with (
+        running.modes_restored(),
+        torch._guards.tracing(torch._guards.TracingContext(mode)),
+        config.patch({"triton.cudagraphs": False}),  # a replay would overwrite earlier results
+    ):
+        return compile_fx.compile_fx(module, inputs.with_history(fakes, subject.computed))  # type: ignore[no-any-return]
+
+
+def _list_operators(subject: Subject) -> None:
+    def lowering(original: Callable[..., Any], module: Any, *args: Any, **options: Any) -> Any:
+        link.emit("uses", survey.uses_in(module, bool(options.get("is_backward"))))
+        return original(module, *args, **options)
+
+    Patch(compile_fx.__name__, "fx_codegen_and_compile", lowering, "").apply()
+    eager, call = survey.Survey(subject.module), subject.call()
+    with contextlib.suppress(Exception), eager.watching:
+        call.forward(eager.run)
+        call.backward()
+    link.emit("uses", eager.uses())
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number > 1)}" if number else ""

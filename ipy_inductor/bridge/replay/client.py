@@ -1,0 +1,110 @@
+"""The kernel's side: one job for each attempt, so that a crash or a hang costs only that attempt."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ipy_inductor.bridge import provenance, remote
+from ipy_inductor.bridge.carry import Uncarried, graphs, operators, triton_kernels
+from ipy_inductor.bridge.carry.state import State
+from ipy_inductor.bridge.carry.tensors import storage_bytes
+from ipy_inductor.bridge.program import Program
+from ipy_inductor.bridge.trial import outside_modes
+from ipy_inductor.diagnose.evidence import Origin
+from ipy_inductor.worker.outcomes import Stopped
+
+from .attempt import Subject, Variant
+from .graphs import steps
+from .outcome import Outcome, Symptom
+
+if TYPE_CHECKING:
+    from .listing import Listing
+
+
+class Replayer:
+    """Holds a program's inputs. `waiting` is called many times a second, and may raise to stop a job.
+
+    Raises Uncarried if the program cannot run in a worker.
+    """
+
+    def __init__(self, program: Program, max_bytes: int, waiting: Callable[[], None]) -> None:
+        self.program, self._waiting = program, waiting
+        values = program.inputs()
+        with outside_modes():
+            _refuse_unless_repeatable(program.captured, values, max_bytes)
+            computed = [
+                n for n, value in enumerate(values) if isinstance(value, torch.Tensor) and value.grad_fn
+            ]
+        self.made_up = sum(value is None for value in values)
+        self._subject = Subject(program.captured, values, computed, triton_kernels.used_by(program.captured))
+
+    def steps(self) -> list[Origin]:
+        """What `Variant.steps` counts."""
+        return [provenance.origin_of(node) for node in steps(self.program.captured)]
+
+    def attempt(self, variant: Variant, timeout: float | None = None) -> Outcome:
+        return self._outcome("attempt:attempt", self.program.state, (self._subject, variant), timeout)
+
+    def listing(self, with_data: bool) -> Listing:
+        return self._run("listing:listing", self.program.state, (self._subject, with_data), None, Outcome())  # type: ignore[no-any-return]
+
+    def run_script(self, text: str, timeout: float | None) -> Outcome:
+        """With none of the kernel's settings, passes or lowerings."""
+        bare = dataclasses.replace(self.program.state, config={}, tables=None, choices=None)
+        return self._outcome("script:run_script", bare, text, timeout)
+
+    def _outcome(self, function: str, state: State, payload: Any, timeout: float | None) -> Outcome:
+        outcome = Outcome()
+        try:
+            self._run(function, state, payload, timeout, outcome)
+        except Stopped as stop:
+            if outcome.phase == "eager":
+                outcome.eager_error = str(stop)
+            else:
+                outcome.symptom, outcome.stop = Symptom.of_stop(stop), stop
+        return outcome
+
+    def _run(self, function: str, state: State, payload: Any, timeout: float | None, outcome: Outcome) -> Any:
+        def listen(kind: str, data: Any) -> None:
+            if kind == "outcome":
+                vars(outcome).update(data)
+            elif kind == "uses":
+                outcome.uses += data
+            self._waiting()
+
+        self._waiting()
+        request = remote.Request(
+            f"{__package__}.{function}",
+            state,
+            payload,
+            "the graph or an input",
+            runnable=True,
+            uses_gpu=self.program.uses_gpu,
+            timeout=timeout,
+        )
+        with outside_modes():
+            return remote.run(request, listen)[0]
+
+
+def _refuse_unless_repeatable(module: torch.fx.GraphModule, values: list[Any], max_bytes: int) -> None:
+    for node in graphs.all_nodes(module):
+        op = getattr(node.target, "_opoverload", None) if node.op == "call_function" else None
+        op = op or node.target
+        if isinstance(op, torch._ops.OpOverloadPacket):
+            op = getattr(op, op.overloads()[0])
+        if not isinstance(op, torch._ops.OpOverload) or op.namespace in ("aten", "prims"):
+            continue
+        if "c10d" in op.namespace or op.namespace == "symm_mem":
+            raise Uncarried("the graph takes part in collectives")
+        if operators.has_effects(op):
+            raise Uncarried(f"the operator {op.name()} has effects")
+    if any(isinstance(value, torch._subclasses.FakeTensor) for value in values):
+        raise Uncarried("its inputs are fake tensors")
+    if (size := storage_bytes(values)) > max_bytes:
+        raise Uncarried(
+            f"its inputs take {size:,} bytes, over the limit of {max_bytes:,} (InductorMagics.max_trial_bytes)"
+        )

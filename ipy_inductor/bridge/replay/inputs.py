@@ -1,0 +1,103 @@
+"""A graph's inputs: made up where they are gone, copied for each run, and faked for the compiler."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
+
+from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.carry.pickling import Courier
+
+SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def examples_of(module: torch.fx.GraphModule) -> list[Any]:
+    return [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
+
+
+def short_name(name: str) -> str:
+    """`fc_weight` for Dynamo's `l_self_modules_fc_parameters_weight_`."""
+    name = re.sub(r"^[lLgG]_(self_|fn_)?", "", name)
+    return re.sub(r"(?:^|(?<=_))(?:modules|parameters|buffers)_", "", name).strip("_") or "x"
+
+
+def hint(value: Any) -> Any:
+    """What a symbolic number was when the graph was captured."""
+    if not isinstance(value, SYMBOLS):
+        return value
+    if value.node.hint is None:
+        raise Uncarried("a size that depends on the data is no longer known")
+    return value.node.hint
+
+
+def span(shape: Sequence[int], stride: Sequence[int]) -> int:
+    """How many elements lie between a tensor's first and its last."""
+    return 0 if 0 in shape else 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
+
+
+def completed(module: torch.fx.GraphModule, values: Sequence[Any]) -> list[Any]:
+    generator = torch.Generator().manual_seed(0)
+    return [
+        _made_up(example, generator) if value is None and isinstance(example, torch.Tensor) else value
+        for value, example in zip(values, examples_of(module), strict=True)
+    ]
+
+
+def _made_up(example: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    shape, stride = [hint(size) for size in example.shape], [hint(step) for step in example.stride()]
+    flat = torch.randn(span(shape, stride), generator=generator)
+    if isinstance(number := getattr(example, "item_memo", None), SYMBOLS) and number.node.hint is not None:
+        flat = torch.full(flat.shape, number.node.hint, dtype=example.dtype)  # a Python number in a tensor
+    elif not (example.is_floating_point() or example.is_complex()):
+        flat = flat > 0  # 0 and 1 are valid as a mask, and nearly always as an index
+    tensor = flat.to(example.device, example.dtype).as_strided(shape, stride)
+    return tensor.requires_grad_(example.requires_grad)
+
+
+def copied(values: Sequence[Any]) -> list[Any]:
+    """With the same layout, aliasing and alignment."""
+    courier = Courier([])
+    return list(courier.unpack(courier.pack(list(values))))
+
+
+def faked(module: torch.fx.GraphModule, values: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """The fake mode, and inputs that are symbolic where Dynamo's were."""
+    examples = examples_of(module)
+    traced = [node.meta.get("example_value") for node in module.graph.nodes]
+    mode = next((one.fake_mode for one in traced if isinstance(one, torch._subclasses.FakeTensor)), None)
+    mode = mode or torch._subclasses.FakeTensorMode(
+        shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()
+    )
+    fakes = []
+    for value, example in zip(values, examples, strict=True):
+        if not isinstance(value, torch.Tensor):
+            fakes.append(example if isinstance(example, SYMBOLS) else value)
+        elif has_free_symbols(example):
+            fakes.append(example.detach().requires_grad_(value.requires_grad))
+        else:  # the example itself shows what the graph did to it in place
+            fakes.append(mode.from_tensor(value, static_shapes=True))
+    return mode, fakes
+
+
+class _Computed(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, tensor: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
+        context.mark_dirty(tensor)
+        return tensor
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[None, torch.Tensor]:
+        return None, gradient
+
+
+def with_history(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    """Copies are leaves, which a graph may not write to. Those at `positions` were not, in the kernel."""
+    with torch.enable_grad():
+        return [
+            _Computed.apply(value.detach(), value) if position in positions else value
+            for position, value in enumerate(values)
+        ]

@@ -1,0 +1,78 @@
+"""How an attempt to compile and run a graph ended, as plain values."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Literal, NamedTuple
+
+from ipy_inductor.diagnose import headlines
+from ipy_inductor.diagnose.evidence import Origin, Raised
+from ipy_inductor.worker.outcomes import Died, Stopped
+
+# "eager" is the reference run; "forward" and "backward" each compile and run.
+Phase = Literal["eager", "forward", "backward"]
+
+_GIST_CHARS = 60
+_COMPILER_ERROR = re.compile(r"\berror: (.+)")
+_PARTICULARS = re.compile(r"\S*[/\\]\S+|0x[0-9a-f]+|\b[a-z]?\d+\b|\d+")
+
+
+@dataclasses.dataclass(frozen=True)
+class Symptom:
+    """Equal for two failures of the same sort, whatever sizes, names and paths they mention."""
+
+    kind: Literal["exception", "crash", "timeout", "mismatch"]
+    name: str  # the exception's type, the signal, or what differs: "shape", "dtype", "values"
+    gist: str = ""
+    function: str = ""  # where it was raised
+    text: str = dataclasses.field(default="", compare=False)
+
+    @classmethod
+    def of_exception(cls, root: Raised) -> Symptom:
+        error = _COMPILER_ERROR.search(root.message) if root.type.endswith("CompileError") else None
+        said = error[1] if error else root.message.strip().partition("\n")[0]
+        return cls(
+            "exception",
+            root.type,
+            blur(said)[:_GIST_CHARS],
+            root.steps[-1].function if root.steps else "",
+            headlines.shorten(f"{root.type}: {said if error else headlines.cause_of(root)}"),
+        )
+
+    @classmethod
+    def of_stop(cls, stop: Stopped) -> Symptom:
+        if not isinstance(stop, Died):
+            return cls("timeout", "", text=str(stop))
+        said = headlines.last_words(stop.last_words.stderr) or ""
+        return cls("crash", stop.signal or "", blur(said)[:_GIST_CHARS], text=f"{stop}: {said}".rstrip(": "))
+
+
+def blur(text: str) -> str:
+    """Without the numbers and paths that change when a graph shrinks."""
+    return _PARTICULARS.sub("#", text.replace("\u2018", "'").replace("\u2019", "'"))
+
+
+class Use(NamedTuple):
+    """An ATen operator that a graph needs, and the line that it comes from."""
+
+    operator: str  # "aten.add.Tensor"
+    origin: Origin
+    backward: bool
+
+
+@dataclasses.dataclass
+class Outcome:
+    symptom: Symptom | None = None  # None if nothing went wrong with the compiled graph
+    phase: Phase = "eager"  # the last that was begun
+    eager_error: str | None = None  # with one, nothing was compared
+    compared: list[str] = dataclasses.field(default_factory=list)  # "2 outputs", "1 gradient"
+    caveats: list[str] = dataclasses.field(default_factory=list)
+    is_random: bool = False  # so only shapes and dtypes were compared
+    uses: list[Use] = dataclasses.field(default_factory=list)
+    kernels: int = 0  # how many Inductor generated
+    stop: Stopped | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.symptom is None and self.eager_error is None

@@ -1,0 +1,80 @@
+"""Which ATen operators each line of a graph needs, before Inductor's decompositions and after them."""
+
+from __future__ import annotations
+
+import bisect
+import operator
+from typing import Any
+
+import torch
+from torch._inductor import decomposition, lowering
+
+from ipy_inductor.bridge import provenance
+
+from .arithmetic import EveryOperator
+from .outcome import Use
+
+
+class Survey(torch.fx.Interpreter):
+    """Runs a graph eagerly. While `watching` is entered, it notes the operators that are called."""
+
+    def __init__(self, module: torch.fx.GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+        self.watching = _Watching(self)
+        self._found: dict[tuple[Any, torch.fx.Node, bool], None] = {}
+        self._running: torch.fx.Node | None = None
+        self._started: list[tuple[int, torch.fx.Node]] = []  # autograd numbers its nodes as it makes them
+
+    def run_node(self, node: torch.fx.Node) -> Any:
+        self._started.append((torch.autograd._get_sequence_nr(), node))
+        self._running = node
+        try:
+            return super().run_node(node)
+        finally:
+            self._running = None
+
+    def note(self, op: Any) -> None:
+        if self._running is not None:
+            self._found[op, self._running, False] = None
+        elif step := torch._C._current_autograd_node():
+            position = bisect.bisect_right(self._started, step._sequence_nr(), key=operator.itemgetter(0))
+            self._found[op, self._started[position - 1][1], True] = None
+
+    def uses(self) -> list[Use]:
+        return [
+            Use(str(op), provenance.origin_of(node), backward)
+            for op, node, backward in self._found
+            if _can_fall_back(op)
+        ]
+
+
+class _Watching(EveryOperator):
+    def __init__(self, survey: Survey) -> None:
+        super().__init__()
+        self._survey = survey
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._survey.note(op)
+        return op(*args, **(kwargs or {}))
+
+
+def uses_in(module: torch.fx.GraphModule, backward: bool) -> list[Use]:
+    """Of a graph that is about to be lowered."""
+    graphs = [part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+    return [
+        Use(str(node.target), provenance.origin_of(node), backward)
+        for graph in graphs
+        for node in graph.nodes
+        if _can_fall_back(node.target)
+    ]
+
+
+def _can_fall_back(op: Any) -> bool:
+    """It is one that Inductor does something with, other than leave it to ATen."""
+    if not isinstance(op, torch._ops.OpOverload) or op.namespace not in ("aten", "prims"):
+        return False
+    makes_tensors = any("Tensor" in str(value.type) for value in op._schema.returns)
+    if op._schema.is_mutable or op is torch.ops.aten.detach.default or not makes_tensors:
+        return False
+    return op in decomposition.decompositions or (op in lowering.lowerings and op not in lowering.fallbacks)

@@ -1,0 +1,131 @@
+"""`%inductor_fix`: find a change under which the failed graph compiles and matches eager."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.options import Options
+from ipy_inductor.bridge.program import Program
+from ipy_inductor.bridge.replay.attempt import Variant
+from ipy_inductor.bridge.replay.client import Replayer
+from ipy_inductor.bridge.replay.compare import Tolerance
+from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.report.record import Attempt, Failure, Progress, Workaround
+from ipy_inductor.worker.outcomes import Unavailable
+
+from . import changes, search, verdict
+from .changes import Change
+
+_SUSPECTS_FIRST = 8
+_MAX_FALLBACKS = 4  # more than these together amount to not compiling
+
+
+def fix(
+    failure: Failure,
+    program: Program,
+    options: Options,
+    budget: float,
+    on_progress: Callable[[Progress], None],
+) -> None:
+    """Fill in the failure's `workarounds`, `attempts` and `fix_note`, however the search ends."""
+    clock = search.Clock("fix", budget, on_progress)
+    earlier, failure["workarounds"], failure["attempts"] = failure["workarounds"], [], []
+    try:
+        note = _Search(failure, program, options, clock).run()
+    except (Uncarried, Unavailable) as reason:
+        note = f"No search was possible: {reason}."
+    except search.OutOfTime:
+        note = f"The budget of {budget:g} s ran out after {_attempts(failure)}; `--budget` raises it."
+    except KeyboardInterrupt:
+        failure["fix_note"] = f"Interrupted after {_attempts(failure)}."
+        raise KeyboardInterrupt from None
+    finally:
+        failure["workarounds"] = failure["workarounds"] or earlier
+    failure["fix_note"] = note
+
+
+def _attempts(failure: Failure) -> str:
+    count = len(failure["attempts"])
+    return f"{count} attempt{'s' * (count != 1)}"
+
+
+class _Search:
+    def __init__(self, failure: Failure, program: Program, options: Options, clock: search.Clock) -> None:
+        self._failure, self._clock = failure, clock
+        self._replayer = Replayer(program, options.max_trial_bytes, clock.tick)
+        self._variant = Variant(Tolerance(options.rtol, options.atol))
+        self._patience = search.patience(failure, options.timeout, clock.budget)
+        self._tried: dict[Change, bool] = {}
+
+    def run(self) -> str:
+        self._clock.doing = "reproducing the failure"
+        listing = dataclasses.replace(self._variant, list_operators=True)
+        baseline, _ = verdict.compare(self._replayer, listing, self._patience)
+        if baseline.eager_error:
+            return (
+                f"Eager fails on {self._inputs} too ({baseline.eager_error}), "
+                "so no change to the compiler can give a right result."
+            )
+        if reason := search.why_not_reproduced(self._failure, baseline, self._replayer.made_up):
+            return f"{reason} So no workaround could be proven."
+        if self._find(*changes.ranked_operators(self._failure, baseline)):
+            return f"Found in {_attempts(self._failure)}. Run it, then run the cell again unchanged."
+        note = f"No workaround was found in {_attempts(self._failure)}."
+        if self._replayer.program.state.is_customised():
+            note += " Passes or lowerings of your own take part in this compile; try it without them."
+        return note
+
+    def _find(self, suspects: list[str], others: list[str]) -> bool:
+        first, rest = suspects[:_SUSPECTS_FIRST], suspects[_SUSPECTS_FIRST:] + others
+        return (
+            any(self._falls_back([name]) for name in first)
+            or any(map(self._works, changes.switches(self._replayer.program)))
+            or self._falls_back_in_part(first)
+            or self._falls_back_in_part(first + rest)
+            or any(self._falls_back([name]) for name in rest)
+        )
+
+    def _falls_back_in_part(self, operators: list[str]) -> bool:
+        """If all of them together cure it, find the few that are needed."""
+        if not (operators and self._falls_back(operators)):
+            return False
+        return len(search.shrink(operators, self._falls_back)) <= _MAX_FALLBACKS
+
+    def _falls_back(self, operators: list[str]) -> bool:
+        return self._works(changes.fallback(operators), offer=len(operators) <= _MAX_FALLBACKS)
+
+    def _works(self, change: Change, *, offer: bool = True) -> bool:
+        if change not in self._tried:
+            self._clock.doing = f"attempt {len(self._tried) + 1}: {change.title}"
+            variant = dataclasses.replace(self._variant, setup=change.code)
+            outcome, _ = verdict.compare(self._replayer, variant, self._patience)
+            self._tried[change] = outcome.passed
+            self._failure["attempts"].append(Attempt(title=change.title, outcome=_in_words(outcome)))
+            if outcome.passed and offer:  # each is narrower than the one before
+                cost = self._cost(change, outcome)
+                self._failure["workarounds"] = [Workaround(title=change.title, code=change.code, cost=cost)]
+        return self._tried[change]
+
+    @property
+    def _inputs(self) -> str:
+        return "random inputs (the real ones are gone)" if self._replayer.made_up else "your inputs"
+
+    def _cost(self, change: Change, outcome: Outcome) -> str:
+        kernels = f"{outcome.kernels} generated kernel{'s' * (outcome.kernels != 1)}"
+        return " ".join(
+            [
+                f"{change.cost}, in all that this process compiles from then on; compiled code is compiled again.",
+                f"With it this graph has {kernels}, and matched eager on {self._inputs}.",
+                *outcome.caveats,
+            ]
+        )
+
+
+def _in_words(outcome: Outcome) -> str:
+    if outcome.eager_error:
+        return f"eager fails: {outcome.eager_error}"
+    if outcome.symptom is None:
+        return "compiles and matches eager"
+    return f"{'wrong result' if verdict.differs(outcome) else 'fails'}: {outcome.symptom.text}"
