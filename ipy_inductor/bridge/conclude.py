@@ -112,7 +112,7 @@ def _add_remarks(recorder: Recorder, sources: Sources) -> None:
             remark, listed = remarks.graph_break(payload, sources), recorder.record["graph_breaks"]
         else:
             remark, listed = remarks.recompile(payload, sources), recorder.record["recompiles"]
-        if fresh.REASON not in remark["reason"]:
+        if fresh.REASON not in remark["detail"]:
             listed.append(remark)
 
 

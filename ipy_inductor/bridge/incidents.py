@@ -82,7 +82,8 @@ def evidence_of(error: BaseException, stage: Stage | None, *, live: bool = True)
     ]
     evidence = Evidence("timeout" if isinstance(error, CompileTimeout) else kind, stage, chain)
     if live:
-        top = error.__traceback__.tb_frame.f_back if error.__traceback__ else sys._getframe(1)
+        first = error.__traceback__.tb_frame if error.__traceback__ else None
+        top = first.f_back if first and PROCESS_MARK not in first.f_globals else sys._getframe(1)
         evidence.callers = [_step(*pair) for pair in traceback.walk_stack(top)][::-1] if top else []
     for one, _ in chain_of(error):
         if stack := vars(one).get("real_stack"):

@@ -76,11 +76,12 @@ def unpack(packed: list[Packed], loads: Callable[[bytes], Any]) -> BaseException
         for name, position in one.links.items():
             setattr(error, name, errors[position])
         error.__suppress_context__ = one.suppress_context
-        if step := one.traceback:
+        if one.traceback:
+            step = first = Traceback.from_dict(one.traceback)
             while step:
-                step["tb_frame"]["f_globals"][PROCESS_MARK] = "worker"
-                step = step["tb_next"]
-            error.__traceback__ = Traceback.from_dict(one.traceback).as_traceback()
+                step.tb_frame.f_globals[PROCESS_MARK] = "worker"
+                step = step.tb_next
+            error.__traceback__ = first.as_traceback()
     return errors[0]
 
 

@@ -26,7 +26,7 @@ class Result:
         return [content for kind, content in self.messages if kind in kinds]
 
     def stream(self, name):
-        return "".join(content["text"] for content in self.of("stream") if content["name"] == name)
+        return _ANSI.sub("", "".join(one["text"] for one in self.of("stream") if one["name"] == name))
 
     @property
     def ok(self):

@@ -22,7 +22,7 @@ import torch
 from torch._library.custom_ops import CustomOpDef
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._config_module import ConfigModule, SubConfigProxy
+from torch.utils._config_module import SubConfigProxy
 
 from . import Uncarried, functions, graphs, operators, shapes, tensors, triton_kernels
 
@@ -150,7 +150,7 @@ class Packer(cloudpickle.Pickler):
             return getattr, (torch, str(value).removeprefix("torch."))
         if kind is itertools.count:
             return shapes.reduce_counter(value)
-        if issubclass(kind, ConfigModule):
+        if kind is not types.ModuleType and issubclass(kind, types.ModuleType):  # config modules, backends
             return importlib.import_module, (value.__name__,)
         if kind is SubConfigProxy:
             return SubConfigProxy, (value._config, value._prefix)

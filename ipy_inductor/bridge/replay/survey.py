@@ -77,4 +77,5 @@ def _can_fall_back(op: Any) -> bool:
     makes_tensors = any("Tensor" in str(value.type) for value in op._schema.returns)
     if op._schema.is_mutable or op is torch.ops.aten.detach.default or not makes_tensors:
         return False
-    return op in decomposition.decompositions or (op in lowering.lowerings and op not in lowering.fallbacks)
+    lowered = lowering.lowerings.get(op)
+    return op in decomposition.decompositions or not (lowered is None or hasattr(lowered, "_is_fallback_handler"))

@@ -1,0 +1,114 @@
+"""Each hint, from the real failure where this machine can make one."""
+
+import shutil
+import sysconfig
+
+import pytest
+
+from ipy_inductor.diagnose.evidence import Evidence, Raised
+from ipy_inductor.diagnose.failure import diagnose
+from ipy_inductor.diagnose.locations import Sources
+from support import cases
+
+PRELUDE = "import os, signal, torch\nfrom torch._inductor import config\nx = torch.ones(8)\n"
+IN_A_PASS = "def do(graph):\n    {}\nwith config.patch(post_grad_custom_post_pass=do):\n    torch.compile(lambda x: x.sin())(x)"
+NO_LOWERING = """
+@torch.library.custom_op("hints::unknown", mutates_args=())
+def unknown(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+unknown.register_fake(lambda x: torch.empty_like(x))
+with config.patch(implicit_fallbacks=False):
+    torch.compile(lambda x: unknown(x))(x)
+"""
+BAD_IMPORT = """
+from unittest import mock
+from torch._inductor import lowering
+from torch._inductor.virtualized import V
+def importing(x):
+    V.graph.wrapper_code.header.writeline("import not_installed_anywhere")
+    return x
+with mock.patch.dict(lowering.lowerings, {torch.ops.aten.tan.default: importing}):
+    torch.compile(lambda x: x.tan())(x)
+"""
+
+
+def failure_of(source):
+    return cases.captured(PRELUDE + source, fresh=True)[0]["failures"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        pytest.param(name, says, marks=cases.needs_bug(name))
+        for name, says in [
+            ("dynamo_branch_on_value", "torch.cond"),
+            ("lower_pool_after_mask", "depends on a tensor's values"),
+            ("internal_float8_where", "does not support that dtype"),
+            ("lower_flex_float64", "does not support that dtype"),
+            ("lower_cummin_empty", "bug in torch, not in your code"),
+        ]
+    ],
+)
+def test_hints_for_the_cases(name, says):
+    assert says in failure_of(cases.load(name).source)["hints"][0]
+
+
+@pytest.mark.parametrize(
+    ("source", "stage", "says"),
+    [
+        (IN_A_PASS.format("os.kill(os.getpid(), signal.SIGKILL)"), "pass", "out-of-memory killer"),
+        (NO_LOWERING, "lowering", "no lowering"),
+        (BAD_IMPORT, "build", "could not be imported"),
+        ("torch.compile(lambda x: x.sin(), options={'cpp.cxx': ('no-such-compiler',)})(x)", "build", "C++ compiler"),
+        (
+            "f = torch.compile(lambda x, s: x * len(s), fullgraph=True, backend='eager')\n"
+            "for n in range(20): f(x, 'n' * n)",
+            "trace",
+            "compiled again for each new value",
+        ),
+    ],
+    ids=["killed", "no lowering", "import", "no compiler", "recompile limit"],
+)
+def test_hints_for_real_failures(source, stage, says):
+    failure = failure_of(source)
+    assert (failure["stage"], says in failure["hints"][0]) == (stage, True)
+
+
+def test_missing_python_headers(tmp_path):
+    compiler = tmp_path / "g++"
+    include = sysconfig.get_path("include")
+    compiler.write_text(
+        f'#!/bin/sh\nfor a; do shift; [ "$a" = "-I{include}" ] || set -- "$@" "$a"; done\nexec {shutil.which("g++")} "$@"\n'
+    )
+    compiler.chmod(0o755)
+    options = {"cpp.cxx": (str(compiler),), "cpp_cache_precompile_headers": False, "cpp.vec_isa_ok": False}
+    failure = failure_of(f"torch.compile(lambda x: x.sin(), options={options})(x)")
+    assert "Python.h" in failure["headline"]
+    assert ["python3-dev" in hint for hint in failure["hints"]] == [True]
+
+
+def test_torchs_own_hints_and_links_are_kept():
+    hints = failure_of(cases.load("dynamo_branch_on_value").source)["hints"]
+    assert len(hints) > 2
+    assert hints[-1].startswith("More from torch: https://")
+
+
+@pytest.mark.parametrize("statement", ["assert False", "{}['key']", "raise ValueError('unsupported')"])
+def test_the_users_own_fault_gets_no_hint(statement):
+    failure = failure_of(IN_A_PASS.format(statement))
+    assert failure["hints"] == []
+    assert statement != "assert False" or failure["headline"].endswith("AssertionError: assert False")
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "says"),
+    [
+        ("RuntimeError", "Cannot re-initialize CUDA in forked subprocess.", "spawn"),
+        ("RuntimeError", "Unable to handle autograd's threading in combination with fork-based multiprocessing.", "spawn"),
+        ("TritonMissing", "Cannot find a working triton installation.", "needs Triton"),
+        ("AcceleratorError", "CUDA error: device-side assert triggered", "restart needed"),
+    ],
+)
+def test_hints_that_only_a_gpu_can_trigger(kind, message, says):
+    failure = diagnose(Evidence("exception", "run", [Raised(kind, message, [], "raised")]), Sources())
+    assert says in failure["hints"][0]

@@ -1,0 +1,116 @@
+"""Nothing outlives the kernel, and what a dying kernel knew outlives it."""
+
+import glob
+import os
+import signal
+import stat
+
+import psutil
+import pytest
+
+from support.kernel import Kernel, KernelDied
+from support.processes import eventually, gone
+
+HANGS_IN_A_COMPILER = """%%inductor_compile
+import subprocess, tempfile, torch
+def stall(graph):
+    tempfile.mkstemp()
+    child = subprocess.Popen(["sleep", "600"])
+    print("stalled", flush=True)
+    child.wait()
+with torch._inductor.config.patch(post_grad_custom_post_pass=stall):
+    torch.compile(lambda x: x.sin())(torch.ones(8))
+"""
+
+DIES_IN_THE_KERNEL = """%%inductor_compile
+import ctypes, logging, torch
+def fatal(graph):
+    logging.getLogger("mine").warning("last words")
+    ctypes.string_at(0)
+with torch._inductor.config.patch(pre_grad_custom_pass=fatal):
+    torch.compile(lambda x: x.sin())(torch.ones(8))
+"""
+
+SOAK = """
+import os, psutil, random, threading, torch, ipy_inductor
+def soak(rounds):
+    rng, crashes, x = random.Random(0), 0, torch.arange(8.0)
+    def kill():
+        for supervisor in psutil.Process().children():
+            try:
+                for worker in supervisor.children():
+                    worker.kill()
+            except psutil.Error:
+                pass
+    for n in range(rounds):
+        torch._dynamo.reset()
+        timer = threading.Timer(rng.uniform(0, rng.choice([0.3, 1.5])), kill)
+        timer.start()
+        try:
+            with ipy_inductor.capture(fresh=True, isolation="require"):
+                assert torch.equal(torch.compile(lambda x: x * (n // 4))(x), x * (n // 4))
+        except ipy_inductor.CompileCrash:
+            crashes += 1
+        timer.cancel()
+        timer.join()
+    with ipy_inductor.capture(fresh=True, isolation="require"):
+        assert torch.equal(torch.compile(lambda x: x + 2)(x), x + 2)
+    return crashes
+def resources():
+    me = psutil.Process()
+    supervisor, = me.children()
+    return me.num_fds(), supervisor.num_fds(), len([p for p in supervisor.children() if p.nice() == me.nice()])
+"""
+
+
+@pytest.mark.parametrize("moment", ["while the supervisor loads", "during a compile"])
+def test_no_process_or_temporary_file_outlives_a_killed_kernel(tmp_path, moment):
+    with Kernel(env={"TMPDIR": str(tmp_path)}) as kernel:
+        family = []
+
+        def kill(kind=None, content=None):
+            if kind is None or "stalled" in content.get("text", ""):
+                family.extend(process.pid for process in psutil.Process(kernel.pid).children(recursive=True))
+                os.kill(kernel.pid, signal.SIGKILL)
+
+        kernel.run("%load_ext ipy_inductor").check()
+        if moment == "during a compile":
+            with pytest.raises(KernelDied):
+                kernel.run(HANGS_IN_A_COMPILER, on_message=kill)
+        else:
+            kill()
+        assert family
+        assert gone(*family)
+        # What remains is torch's own cache of precompiled headers.
+        assert eventually(lambda: all(name.startswith("torchinductor_") for name in os.listdir(tmp_path)))
+
+
+def test_the_report_of_a_dead_kernel_is_there_after_the_restart(tmp_path):
+    with Kernel(env={"XDG_CACHE_HOME": str(tmp_path)}) as kernel:
+        journals = tmp_path / "ipy_inductor" / "journals"
+        kernel.run("%load_ext ipy_inductor").check()
+        kernel.run(DIES_IN_THE_KERNEL.replace("ctypes.string_at(0)", "raise ValueError"))
+        assert list(journals.iterdir()) == []
+        with pytest.raises(KernelDied):
+            kernel.run(DIES_IN_THE_KERNEL)
+        assert {stat.S_IMODE(path.stat().st_mode) for path in (journals, *journals.iterdir())} == {0o700, 0o600}
+        kernel.restart()
+        kernel.run("%load_ext ipy_inductor").check()
+        assert "The kernel died of SIGSEGV" in kernel.run("%inductor_report").check().shown[0]
+        record = kernel.report()
+        failure = record["failures"][0]
+        assert (failure["stage"], failure["locations"][0]["file"], failure["locations"][0]["line"]) == ("pass", "In[3]", 5)
+        assert [log["message"] for log in record["logs"]] == ["last words"]
+        for path in glob.glob(f"{journals}/*"):
+            os.utime(path, (0, 0))
+        kernel.run("%reload_ext ipy_inductor").check()
+        assert list(journals.iterdir()) == []
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("rounds", [12, pytest.param(200, marks=pytest.mark.slow)])
+def test_killing_the_worker_at_random_moments(kernel, rounds):
+    kernel.run(SOAK + "soak(0)").check()
+    before = kernel.evaluate("resources()")
+    assert int(kernel.run(f"soak({rounds})", timeout=1700).check().values[0]) > 0
+    assert kernel.evaluate("resources()") == before

@@ -1,0 +1,177 @@
+"""Ways to die by moments to die, with forked and with spawned workers."""
+
+import concurrent.futures
+import os
+import signal
+import socket
+import sys
+
+import psutil
+import pytest
+
+from ipy_inductor.diagnose.stacks import parse_traceback
+from ipy_inductor.worker.channel import Channel, Listener
+from ipy_inductor.worker.outcomes import Died, Interrupted, TimedOut, Unavailable
+from ipy_inductor.worker.pool import Pool
+from ipy_inductor.worker.system import CAN_FORK
+from ipy_inductor.worker.worker_handle import Job
+from support import jobs
+from support.processes import eventually, gone
+
+SIGNALS = {"segfault": "SIGSEGV", "abort": "SIGABRT", "exit": None, "kill": "SIGKILL"}
+MOMENTS = ["running", "result", "with a child", "with a fork holding the socket", "half a message"]
+
+
+def new_pool(fork, **variables):
+    pool = Pool("support.jobs:preload", "support.jobs:warm_up", lambda: ({**os.environ, **variables}, None))
+    pool.fork = fork
+    return pool
+
+
+@pytest.fixture(scope="module", params=["fork", "spawn"] if CAN_FORK else ["spawn"])
+def pool(request):
+    pool = new_pool(request.param == "fork")
+    yield pool
+    pool.shut_down()
+
+
+def run(pool, name, argument=None, events=None, **options):
+    events = [] if events is None else events
+    return pool.run(Job(f"support.jobs:{name}", argument, lambda *event: events.append(event), **options))
+
+
+def children(events):
+    return [data for kind, data in events if kind == "child"]
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize("way", SIGNALS)
+def test_a_death_is_named_loses_nothing_and_leaves_nothing(pool, way, moment):
+    events, before = [], run(pool, "pid")
+    with pytest.raises(Died) as caught:
+        run(pool, "die_at", (way, moment), events)
+    assert caught.value.signal == SIGNALS[way]
+    assert way != "exit" or "exited with code 3" in str(caught.value)
+    assert [data["msg"] for kind, data in events if kind == "log"] == ["before dying"]
+    assert ("stderr", ["unfinished line"]) in events
+    if way in ("segfault", "abort"):
+        assert "die" in [function for _, _, function in parse_traceback(caught.value.last_words.stack_dump)]
+    assert gone(before, *children(events))
+    assert run(pool, "pid") != before
+
+
+@pytest.mark.parametrize("way", SIGNALS)
+def test_a_death_while_loading_the_job(pool, way):
+    with pytest.raises(Died) as caught:
+        run(pool, "echo", jobs.DiesOnLoad(way))
+    assert caught.value.signal == SIGNALS[way]
+    assert run(pool, "echo", 1) == 1
+
+
+@pytest.mark.parametrize("victim", ["worker", "supervisor"])
+def test_a_death_while_idle_is_not_the_next_jobs_fault(pool, victim):
+    worker = psutil.Process(run(pool, "pid"))
+    doomed = worker if victim == "worker" else worker.parent()
+    doomed.kill()
+    assert gone(doomed.pid)
+    assert run(pool, "echo", 2) == 2
+
+
+def test_the_supervisors_death_during_a_job(pool):
+    events, worker, scratch = [], run(pool, "pid"), pool.scratch
+    with pytest.raises(Died, match="supervisor was killed by SIGKILL"):
+        run(pool, "kill_supervisor", events=events)
+    assert gone(worker, *children(events))
+    assert run(pool, "echo", 3) == 3
+    assert not os.path.exists(scratch)
+
+
+@pytest.mark.parametrize("how", ["sleeping", "holding the GIL", "flooding"])
+def test_a_timeout_stops_the_worker_and_its_children_and_says_where(pool, how):
+    events, worker = [], run(pool, "pid")
+    with pytest.raises(TimedOut) as caught:
+        run(pool, "hang", how, events, timeout=1)
+    assert "in hang" in caught.value.last_words.stack_dump
+    assert children(events)
+    assert gone(worker, *children(events))
+
+
+def test_an_interrupt_does_the_same(pool):
+    worker, started = run(pool, "pid"), []
+
+    def interrupt(kind, data):
+        if kind == "child":
+            started.append(data)
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(Interrupted) as caught:
+        pool.run(Job("support.jobs:hang", "sleeping", interrupt))
+    assert "in hang" in caught.value.last_words.stack_dump
+    assert gone(worker, *started)
+
+
+def test_output_of_every_kind_arrives_in_order(pool):
+    events = []
+    run(pool, "chatter", events=events)
+    said = [(kind, data["msg"] if kind == "log" else data[0]) for kind, data in events if kind != "tick"]
+    assert said == [("stdout", "one"), ("log", "two"), ("stderr", "three"), ("warning", "four"), ("stdout", "five")]
+
+
+def test_a_job_that_cannot_run_is_not_a_death(pool):
+    with pytest.raises(Unavailable, match="no_such_job"):
+        run(pool, "no_such_job")
+
+
+def test_threads_get_workers_of_their_own(pool):
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda n: run(pool, "echo", n), range(12))) == list(range(12))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_neither_uses_nor_harms_the_worker(pool):
+    worker = run(pool, "pid")
+    if not (child := os.fork()):
+        try:
+            run(pool, "pid")
+        except Unavailable:
+            pool.shut_down()
+            os._exit(7)
+        os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    assert run(pool, "pid") == worker
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Linux's out-of-memory killer")
+def test_the_worker_is_the_first_choice_of_the_oom_killer(pool):
+    assert run(pool, "oom_score") == 1000
+
+
+@pytest.mark.parametrize("fork", {False, CAN_FORK})
+def test_a_broken_start_gives_the_reason(fork):
+    pool = new_pool(fork, PRELOAD_FAILS="1")
+    with pytest.raises(Unavailable, match="no such luck"):
+        run(pool, "pid")
+    pool.shut_down()
+
+
+def test_idle_processes_are_released_and_come_back():
+    pool = new_pool(CAN_FORK)
+    pool.idle_seconds = 0.2
+    worker = run(pool, "pid")
+    assert gone(worker)
+    assert eventually(lambda: pool.scratch is None)
+    assert run(pool, "pid") != worker
+    pool.shut_down()
+
+
+def test_a_peer_without_the_token_is_turned_away():
+    listener = Listener()
+    with socket.create_connection(("127.0.0.1", int(listener.address.split(":")[0]))) as stranger:
+        stranger.sendall(b"0" * 32)
+        assert listener.accept(5) is None
+    ours = Channel.connect(listener.address)
+    theirs = listener.accept(5)
+    ours.send("hello")
+    assert theirs.recv() == "hello"
+    ours.close()
+    theirs.close()
