@@ -39,5 +39,14 @@ def cut_middle(text: str, limit: int) -> str:
     return f"{head}\n[… {len(text) - len(head) - len(tail):,} characters cut …]\n{tail}"
 
 
+def first(items: list[str], limit: int, noun: str) -> list[str]:
+    """At most `limit` items, and then one that counts the rest."""
+    return items[:limit] + ([more(len(items) - limit, noun)] if len(items) > limit else [])
+
+
+def more(number: int, noun: str) -> str:
+    return f"… and {count(number, f'more {noun}')}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -10,7 +10,7 @@ import json
 from html import escape
 
 from ipy_inductor.render import markup, summary
-from ipy_inductor.render.plain import count, one_line
+from ipy_inductor.render.plain import count, more, one_line
 from ipy_inductor.render.text import MARKS
 from ipy_inductor.report.record import Failure, Graph, Record
 
@@ -52,14 +52,19 @@ def _failure(record: Record, failure: Failure, room: int) -> str:
         parts.append(markup.paragraph(escape("See also " + "; ".join(brief["other_locations"]))))
     if brief["generated"]:
         parts.append(markup.excerpt(brief["generated"]))
-    parts += [markup.hint(hint) for hint in brief["hints"][: 1 + room // 2000]]
+    hints, workarounds = brief["hints"][: 1 + room // 1000], failure["workarounds"][: 1 + room // 4000]
+    parts += map(markup.hint, hints)
+    if len(hints) < len(brief["hints"]):
+        parts.append(markup.paragraph(more(len(failure["hints"]) - len(hints), "hint")))
     if brief["rerun"]:
         parts.append(markup.paragraph(escape(summary.RERUN_ADVICE)))
-    for workaround in failure["workarounds"][: 1 + room // 4000]:
+    for workaround in workarounds:
         parts += [
             markup.labelled(f"Workaround: {workaround['title']}", workaround["cost"]),
             markup.code(workaround["code"], "python", room // 4),
         ]
+    if hidden := len(failure["workarounds"]) - len(workarounds):
+        parts.append(markup.paragraph(more(hidden, "workaround")))
     if failure["fix_note"]:
         parts.append(markup.labelled("Search for a workaround", failure["fix_note"]))
     if failure["repro"] or failure["repro_note"]:

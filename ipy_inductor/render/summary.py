@@ -6,7 +6,7 @@ import re
 import textwrap
 from typing import Literal, TypedDict
 
-from ipy_inductor.render.plain import clean, count, one_line, shorten
+from ipy_inductor.render.plain import clean, count, first, one_line, shorten
 from ipy_inductor.report.record import (
     STAGES,
     Artifact,
@@ -61,7 +61,7 @@ def summarise(record: Record, failure: Failure) -> Summary:
         source=source_excerpt(record, locations[0]) if locations else None,
         generated=generated_excerpt(record, failure, around=1),
         other_locations=[place(location) for location in locations[1:4]],
-        hints=[_hint_parts(shorten(clean(hint), 1000)) for hint in failure["hints"][:5]],
+        hints=[_hint_parts(shorten(clean(hint), 1000)) for hint in first(failure["hints"], 6, "hint")],
         # Without the worker, a crash would take the kernel with it.
         rerun=failure["process"] == "worker"
         and failure["kind"] != "crash"

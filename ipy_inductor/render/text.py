@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 
 from ipy_inductor.render import summary
-from ipy_inductor.render.plain import clean, count, cut_middle, one_line
+from ipy_inductor.render.plain import clean, cut_middle, first, more, one_line
 from ipy_inductor.report.record import Failure, Record
 
 MARKS = {"failed": "✗", "warning": "!", "ok": "✓", "idle": "○", "passed": "✓", "pending": ""}
@@ -50,7 +50,7 @@ def _failure(record: Record, failure: Failure) -> list[str]:
         body.append("See also " + "; ".join(brief["other_locations"]))
     if generated := summary.generated_excerpt(record, failure, around=0):
         body += ["", *excerpt_lines(generated)]
-    advice = [clean(hint) for hint in failure["hints"][:_MAX_ITEMS]]
+    advice = first(failure["hints"], _MAX_ITEMS, "hint")
     if brief["rerun"]:
         advice.append(summary.RERUN_ADVICE)
     if advice:
@@ -63,6 +63,8 @@ def _remedies(failure: Failure) -> list[str]:
     for workaround in failure["workarounds"][:_MAX_ITEMS]:
         lines += ["", *_wrap(f"Workaround: {workaround['title']}"), *_wrap(workaround["cost"])]
         lines += _code(workaround["code"], 2000)
+    if (hidden := len(failure["workarounds"]) - _MAX_ITEMS) > 0:
+        lines += ["", more(hidden, "workaround")]
     if failure["fix_note"]:
         lines += ["", *_wrap(failure["fix_note"])]
     if not failure["workarounds"]:
@@ -78,10 +80,8 @@ def _remedies(failure: Failure) -> list[str]:
 
 
 def _list(label: str, noun: str, items: list[str], limit: int = _MAX_ITEMS) -> list[str]:
-    lines = [f"  {line}" for item in items[:limit] for line in _wrap(f"{label}: {item}")]
-    if len(items) > limit:
-        lines.append(f"  … and {count(len(items) - limit, f'more {noun}')}")
-    return lines
+    shown = first([f"{label}: {item}" for item in items], limit, noun)
+    return [f"  {line}" for item in shown for line in _wrap(item)]
 
 
 def _wrap(text: str) -> list[str]:

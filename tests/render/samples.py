@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import typing
+from pathlib import Path
 
 from ipy_inductor.report.record import (
     Artifact,
@@ -24,6 +25,8 @@ from ipy_inductor.report.record import (
     new_record,
 )
 from ipy_inductor.report.strings import map_strings
+
+VERSION_1 = Path(__file__).parents[1] / "report" / "version_1.json"
 
 CELL = """\
 %%inductor_compile --isolation require --fresh

@@ -2,6 +2,9 @@ import base64
 import gzip
 import json
 import re
+import subprocess
+import sysconfig
+from pathlib import Path
 
 import mistune
 import pytest
@@ -73,3 +76,14 @@ def test_a_trace_has_one_terminated_entry_after_another(tmp_path):
     record = samples.success()
     record["trace"] = ["first " + json.dumps({}), "second {}\n\tpayload"]
     assert save(record, tmp_path / "t.log").read_bytes() == b"first {}\nsecond {}\n\tpayload\n"
+
+
+def test_tlparse_accepts_a_redacted_trace(tmp_path):
+    record = load(samples.VERSION_1)
+    record["trace"] = [entry.replace("/tmp/", "/home/grace/") for entry in record["trace"]]
+    tlparse = Path(sysconfig.get_path("scripts")) / "tlparse"
+    # With --strict, a payload that does not match its checksum is an error.
+    command = [tlparse, save(record, tmp_path / "t.log"), "--strict", "--no-browser", "-o", tmp_path / "out"]
+    subprocess.run(command, check=True)
+    (graph,) = (tmp_path / "out").rglob("dynamo_output_graph*")
+    assert "# File: ~/" in graph.read_text()

@@ -74,6 +74,15 @@ def test_a_cut_report_keeps_the_error_on_its_line_and_says_that_it_is_cut():
         assert expected in static
 
 
+@pytest.mark.parametrize("render", [render_text, render_html])
+def test_hints_and_workarounds_that_are_left_out_are_counted(render):
+    record = samples.fixed()
+    record["failures"][0]["hints"] *= 9
+    record["failures"][0]["workarounds"] *= 9
+    assert "more hints" in render(record)
+    assert "4 more workarounds" in render(record)
+
+
 @given(
     st.text(alphabet="ab1 \t\n\"'\\#/*{(\ufeff\U0001f600"), st.sampled_from(["python", "cpp", "mlir", "ptx"])
 )

@@ -107,3 +107,9 @@ def failing(code):
         raise OSError(code, os.strerror(code))
 
     return fail
+
+
+def test_a_version_1_file_from_a_real_failure_opens_whole():
+    record = load(samples.VERSION_1)
+    assert record == json.loads(samples.VERSION_1.read_text())
+    assert record["failures"][0]["stage"] == "lowering"

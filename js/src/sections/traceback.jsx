@@ -1,11 +1,12 @@
 /** @import { Frame, SectionProps } from "../types" */
 import { useState } from "preact/hooks";
-import { count, shorten, shortPath } from "../format.js";
+import { count, shortPath } from "../format.js";
 import { Listing } from "../ui/listing.jsx";
 import { Pane } from "../ui/pane.jsx";
 import { Snippet } from "../ui/snippet.jsx";
 
-/** @type {Map<string, string>} */
+const MAX_MESSAGE = 20_000;
+
 const PROCESSES = new Map([
   ["kernel", "Notebook kernel"],
   ["worker", "Worker process"],
@@ -125,7 +126,8 @@ function Step({ frame }) {
 function Message({ text }) {
   return (
     <pre class="raised" tabIndex={0}>
-      {shorten(text.trim(), 20_000)}
+      {text.slice(0, MAX_MESSAGE).trim()}
+      {text.length > MAX_MESSAGE && `\n[… ${count(text.length - MAX_MESSAGE, "character")} cut …]`}
     </pre>
   );
 }
