@@ -54,7 +54,7 @@ def standalone(record: Record, bug_report: str) -> bytes:
 def _payload(record: Record, shown: Record, complete: bool) -> dict[str, Any]:
     failures = shown["failures"][:_MAX_FAILURES]
     briefs = [summary.summarise(record, failure) for failure in record["failures"][: len(failures)]]
-    notices = summary.notices(shown)
+    notices = summary.checks(record) + summary.notices(shown)
     if len(record["failures"]) > _MAX_FAILURES:
         notices.append(f"Only the first {_MAX_FAILURES} of {len(record['failures']):,} failures are shown.")
     shown = {**shown, "failures": failures, "trace": []}

@@ -62,9 +62,9 @@ def summarise(record: Record, failure: Failure) -> Summary:
         generated=generated_excerpt(record, failure, around=1),
         other_locations=[place(location) for location in locations[1:4]],
         hints=[_hint_parts(shorten(clean(hint), 1000)) for hint in first(failure["hints"], 6, "hint")],
-        # Without the worker, a crash would take the kernel with it.
+        # Without the worker, a crash would take the kernel with it. A mismatch has no frames to debug.
         rerun=failure["process"] == "worker"
-        and failure["kind"] != "crash"
+        and failure["kind"] not in ("crash", "mismatch")
         and record["cell"] in record["sources"],
     )
 
@@ -114,6 +114,13 @@ def notices(record: Record) -> list[str]:
     """The record's notices, less the one that `overview` has already said."""
     said = not record["failures"] and not any(graph["status"] == "ok" for graph in record["graphs"])
     return [shorten(clean(notice), 1000) for notice in record["notices"][int(said) :]]
+
+
+def checks(record: Record) -> list[str]:
+    """What the comparison with eager found, for the graphs that no failure already speaks of."""
+    failed = {failure["graph"] for failure in record["failures"]}
+    checked = [graph for graph in record["graphs"] if graph["check"] and graph["id"] not in failed]
+    return first([one_line(f"Graph {g['id']}: {g['check']}", 400) for g in checked], 3, "check result")
 
 
 def progress_line(progress: Progress) -> str:

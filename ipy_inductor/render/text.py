@@ -22,8 +22,7 @@ def render_text(record: Record) -> str:
         lines = [f"{MARKS[summary.tone(record)]} {summary.overview(record)}"]
     others = record["failures"][1:]
     lines += _list("Also failed", "failure", [one_line(other["headline"], 200) for other in others])
-    checks = [f"{graph['id']}: {graph['check']}" for graph in record["graphs"] if graph["check"]]
-    lines += _list("Checked", "check result", [one_line(check, 200) for check in checks])
+    lines += [f"  {line}" for check in summary.checks(record) for line in _wrap(check)]
     lines += _list("Note", "note", summary.notices(record))
     return "\n".join(line.rstrip() for line in lines)
 

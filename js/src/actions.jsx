@@ -63,7 +63,7 @@ export function Actions({ index, activity, element }) {
           <button
             key={action}
             type="button"
-            class={action === "fix" ? "button primary" : "button"}
+            class={action === "fix" && failures[0].workarounds.length === 0 ? "button primary" : "button"}
             aria-disabled={busy}
             onClick={() => act(action)}
           >

@@ -44,11 +44,6 @@ export function Cause({ summary }) {
  */
 export function Notes({ current, select }) {
   const { payload } = useServices();
-  const checked = payload.record.graphs.filter((graph) => graph.check);
-  const notes = [
-    ...checked.slice(0, 3).map((graph) => `Graph ${graph.id}: ${graph.check}`),
-    ...payload.notices,
-  ];
   return (
     <>
       {payload.summaries.map(
@@ -65,7 +60,7 @@ export function Notes({ current, select }) {
             </p>
           ),
       )}
-      {notes.map((note, index) => (
+      {payload.notices.map((note, index) => (
         <p key={index} class="hint muted">
           <Icon name="idle" />
           <span>{note}</span>

@@ -8,11 +8,12 @@ from browser.harness import TESTS, Notebook, button, region, serious_findings, s
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
+from support import cases
 
 from ipy_inductor.report.files import load
 
 pytestmark = pytest.mark.browser
-both_apps = pytest.mark.parametrize("app", ["lab", "notebook"])
+
 
 HEADLINE = "C++ compile failed"
 SHOW = """\
@@ -63,7 +64,31 @@ def expect_the_static_report(page):
         expect(details.locator("pre", has_text=text)).to_be_visible()
 
 
-@both_apps
+@pytest.mark.parametrize("name", cases.failing("lower_pool_after_mask"))
+def test_a_real_failure_opens_and_a_rerun_closes_its_old_widget(page, open_notebook, name):
+    count = "from ipywidgets.widgets.widget import _instances; print(len(_instances), 'alive')"
+    notebook = open_notebook(
+        ["%load_ext ipy_inductor", f"%%inductor_compile\n{cases.load(name).source}", count]
+    )
+    notebook.run("%load_ext")
+    widget = notebook.run("%%inductor_compile").locator(".ipy-inductor")
+    expect(widget.locator(".headline")).to_contain_text("Lowering failed")
+    expect(widget.locator(".culprit")).to_contain_text("F.adaptive_avg_pool1d")
+    button(widget, "Traceback").click()
+    expect(widget.locator(".process-name")).to_contain_text(["Notebook kernel", "Worker process"])
+    button(widget, "Operator").click()
+    expect(widget.locator(".picture .failed")).to_contain_text("_adaptive_avg_pool2d")
+
+    alive = notebook.run("_instances").locator(".jp-OutputArea-output").inner_text()
+    notebook.run("%%inductor_compile")
+    expect(widget.locator(".headline")).to_be_visible()
+    expect(visible_reports(page)).to_have_count(1)
+    expect(page.locator(".ipy-inductor-progress")).to_have_count(0)
+    expect(notebook.run("_instances").locator(".jp-OutputArea-output")).to_have_text(alive)
+    expect(button(widget, "Rerun with --isolation off")).to_be_visible()
+
+
+@pytest.mark.parametrize("app", ["lab", "notebook"])
 def test_from_a_live_report_to_a_fix_and_to_the_next_day(page, server, open_notebook, app):
     notebook = open_notebook([SHOW, "untouched = 1"], app)
     outside = []

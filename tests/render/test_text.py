@@ -37,6 +37,12 @@ def test_a_clean_compile_is_one_line_that_says_where_each_graph_came_from():
     )
 
 
+def test_a_check_result_is_given_unless_the_headline_is_about_that_graph():
+    for record, expected in ((samples.success(), True), (samples.build_failure(), False)):
+        record["graphs"][0]["check"] = "Compared with eager."
+        assert ("Graph 0/0 forward: Compared with eager." in render_text(record)) == expected
+
+
 def test_why_nothing_compiled_is_said_once():
     record = new_record()
     record["notices"] = ["Already compiled: use --fresh."]
