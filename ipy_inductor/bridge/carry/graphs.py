@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.node import map_aggregate, map_arg
+from torch.utils._pytree import tree_map_only
 
 # Dynamo's links to live inputs and to its own bookkeeping. Inductor reads none of them.
 _DROPPED_META = {"grapharg", "tensor_dict", "creation_timestamp", "dynamo_compile_id"}
@@ -60,6 +61,8 @@ def reduce_node(node: torch.fx.Node) -> tuple[Any, ...]:
 
 def _meta(node: torch.fx.Node, name_only: Callable[[Any], Any]) -> dict[str, Any]:
     meta = {key: value for key, value in node.meta.items() if key not in _DROPPED_META}
+    if "example_value" in meta:
+        meta["example_value"] = tree_map_only(torch.Tensor, _unwrapped, meta["example_value"])
     for key in _MODULE_STACKS:
         if meta.get(key):
             meta[key] = {name: (path, name_only(kind)) for name, (path, kind) in meta[key].items()}
@@ -67,6 +70,13 @@ def _meta(node: torch.fx.Node, name_only: Callable[[Any], Any]) -> dict[str, Any
         if meta.get(key):
             meta[key] = [(name, name_only(function)) for name, function in meta[key]]
     return meta
+
+
+def _unwrapped(example: torch.Tensor) -> torch.Tensor:
+    """Under `vmap` or `grad`, Dynamo's example is a wrapper that has no storage to describe."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(example):
+        example = torch._C._functorch.get_unwrapped(example)
+    return example
 
 
 def _empty_module(lazy: bool, name: str) -> torch.fx.GraphModule:

@@ -34,7 +34,9 @@ def observed(recorder: Recorder, work: Callable[[], Any]) -> Any:
         with _timeout(recorder.options.timeout):
             return work()
     except (Exception, KeyboardInterrupt) as error:
-        recorder.observe(error)
+        # A backend raises this to have Dynamo trace the frame again, as when a float must be specialised.
+        if "RestartAnalysis" not in {kind.__name__ for kind in type(error).__mro__}:
+            recorder.observe(error)
         raise
 
 
