@@ -41,7 +41,7 @@ class RemedyMagics(Magics):
     @line_magic
     @MINIMIZE.document
     def inductor_minimize(self, line: str) -> None:
-        """Shrink the last failure to a standalone script for a bug report, and verify it in a fresh process."""
+        """Shrink the last failure to a standalone script for a bug report, verified in a fresh process."""
         arguments = MINIMIZE.parse_line(line)
         self._search(arguments.budget, lambda report: report.minimize(arguments.budget, arguments.with_data))
 
@@ -57,8 +57,4 @@ class RemedyMagics(Magics):
             raise UsageError(str(error)) from None
         views = self._cells.views
         views.keep(views.open(report), self._cells.key)
-        try:
-            search(report)
-        except KeyboardInterrupt:
-            # The report says what was found, and our frames would only bury it.
-            raise KeyboardInterrupt from None
+        search(report)

@@ -30,17 +30,22 @@ class _Switch(NamedTuple):
 
 # Narrowest first. None of them stops Inductor from generating code.
 _SWITCHES = (
-    _Switch("cpp.simdlen", 1, "Generate C++ without vector types", "Kernels can be several times slower", "cpu"),
+    _Switch("cpp.simdlen", 1, "Generate C++ without vector types", "Kernels can be far slower", "cpu"),
     _Switch("max_fusion_size", 1, "Do not fuse loops", "More kernels run, with more memory traffic"),
     _Switch("inplace_buffers", False, "Do not compute in place", "Graphs take more memory"),
     _Switch("allow_buffer_reuse", False, "Do not reuse buffers", "Graphs allocate more often"),
-    _Switch("pattern_matcher", False, "Turn off pattern matching", "Attention and other patterns are not fused"),
+    _Switch("pattern_matcher", False, "Turn off pattern matching", "Patterns like attention stay unfused"),
     _Switch("layout_optimization", False, "Keep eager's memory layouts", "Convolutions can be slower"),
     _Switch("split_reductions", False, "Do not split reductions", "Long reductions are less parallel", "gpu"),
     _Switch("triton.persistent_reductions", False, "Loop in every reduction", "Short ones are slower", "gpu"),
-    _Switch("joint_graph_constant_folding", False, "Do not fold constants", "Constants are computed each call"),
+    _Switch("joint_graph_constant_folding", False, "Do not fold constants", "Each call computes them"),
     _Switch("emulate_precision_casts", True, "Round as eager does", "Half-precision kernels do extra casts"),
     _Switch("realize_opcount_threshold", 1, "Store intermediate results", "There is more memory traffic"),
+)  # fmt: skip
+# Seldom at fault, and costly to leave unfused.
+_EVERYWHERE = (
+    "add", "sub", "mul", "div", "clone", "full", "convert_element_type", "_to_copy",
+    "view", "reshape", "expand", "permute", "t", "transpose", "slice", "select", "squeeze", "unsqueeze",
 )  # fmt: skip
 
 
@@ -68,19 +73,18 @@ def switches(program: Program) -> list[Change]:
     ]
 
 
-def ranked_operators(failure: Failure, baseline: Outcome) -> tuple[list[str], list[str]]:
-    """The operators that the failure points at, likeliest first, and the graph's others."""
+def ranked_operators(failure: Failure, baseline: Outcome) -> list[str]:
+    """The graph's operators, those that the failure points at first."""
     rank, named = suspicion(failure), (failure["operator"] or {"target": ""})["target"]
 
-    def order(use: Use) -> tuple[bool, int, bool, bool]:
+    def order(use: Use) -> tuple[int, ...]:
+        name = use.operator.split(".")[1]
         return (
             use.operator != named,
             rank(use.origin),
             use.backward != (baseline.phase == "backward"),
-            use.operator.split(".")[1] not in failure["headline"],
+            name not in failure["headline"],
+            name in _EVERYWHERE,
         )
 
-    uses = sorted(dict.fromkeys(baseline.uses), key=order)
-    blamed = [use for use in uses if use.operator == named or rank(use.origin) < len(failure["locations"])]
-    suspects = list(dict.fromkeys(use.operator for use in blamed))
-    return suspects, [name for name in dict.fromkeys(use.operator for use in uses) if name not in suspects]
+    return list(dict.fromkeys(use.operator for use in sorted(dict.fromkeys(baseline.uses), key=order)))

@@ -77,7 +77,7 @@ def _finding(outcome: Outcome) -> Finding:
             f"Not checked: eager fails ({outcome.eager_error}).", compared=False, stop=outcome.stop
         )
     if symptom and verdict.differs(outcome):
-        return Finding(f"Differs from eager: {symptom.text}.", difference=symptom.text)
+        return Finding(f"Disagrees with eager: {symptom.text}.", difference=symptom.text)
     if symptom and outcome.phase != "backward":
         return Finding(
             f"Not checked: it failed in the worker ({symptom.text}).", compared=False, stop=outcome.stop

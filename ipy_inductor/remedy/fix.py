@@ -70,15 +70,15 @@ class _Search:
             )
         if reason := search.why_not_reproduced(self._failure, baseline, self._replayer.made_up):
             return f"{reason} So no workaround could be proven."
-        if self._find(*changes.ranked_operators(self._failure, baseline)):
+        if self._find(changes.ranked_operators(self._failure, baseline)):
             return f"Found in {_attempts(self._failure)}. Run it, then run the cell again unchanged."
         note = f"No workaround was found in {_attempts(self._failure)}."
         if self._replayer.program.state.is_customised():
             note += " Passes or lowerings of your own take part in this compile; try it without them."
         return note
 
-    def _find(self, suspects: list[str], others: list[str]) -> bool:
-        first, rest = suspects[:_SUSPECTS_FIRST], suspects[_SUSPECTS_FIRST:] + others
+    def _find(self, operators: list[str]) -> bool:
+        first, rest = operators[:_SUSPECTS_FIRST], operators[_SUSPECTS_FIRST:]
         return (
             any(self._falls_back([name]) for name in first)
             or any(map(self._works, changes.switches(self._replayer.program)))
@@ -116,7 +116,8 @@ class _Search:
         kernels = f"{outcome.kernels} generated kernel{'s' * (outcome.kernels != 1)}"
         return " ".join(
             [
-                f"{change.cost}, in all that this process compiles from then on; compiled code is compiled again.",
+                f"{change.cost}, in all that this process compiles from then on.",
+                "Code that is already compiled will compile again.",
                 f"With it this graph has {kernels}, and matched eager on {self._inputs}.",
                 *outcome.caveats,
             ]

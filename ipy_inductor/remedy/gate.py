@@ -32,7 +32,7 @@ class Gate(functools.partial[Any]):
         return getattr(self.compiled, name)
 
     def lead_to(self, function: Callable[..., Any]) -> None:
-        self.__setstate__((function, (), {}, vars(self)))  # type: ignore[attr-defined]
+        self.__setstate__((function, (), {}, vars(self)))
 
 
 def guarded(recorder: Recorder, program: Program, compiled: Callable[..., Any]) -> Callable[..., Any]:

@@ -87,8 +87,8 @@ def _minimize(
         raise search.OutOfTime
     clock.doing = "running the script in a fresh process"
     for draft in dict.fromkeys(shrinker.found[-1:] + shrinker.found[:1]):
-        failure["repro"] = writer.write(draft)
-        if standalone.fails_with(baseline.symptom, failure["repro"], patience, clock.tick):
+        text = failure["repro"] = writer.write(draft)
+        if standalone.fails_with(baseline.symptom, text, patience, clock.tick):
             return _success(writer, draft, baseline.symptom, finished, with_data and not replayer.made_up)
     failure["repro"] = None
     return _why_none(writer, program, with_data)

@@ -22,7 +22,7 @@ def compare(replayer: Replayer, variant: Variant, timeout: float | None) -> tupl
     second = replayer.attempt(steady, timeout)
     second.uses = outcome.uses
     if second.passed:
-        how = "dropout off and random numbers from ATen" if second.is_random else "dropout off"
+        how = "the same random numbers, and any dropout off" if second.is_random else "dropout off"
         second.caveats.append(f"Values were compared with {how}.")
         return second, steady
     if differs(second) and not second.is_random:

@@ -55,7 +55,7 @@ def in_float64() -> Iterator[None]:
 class Jitter(EveryOperator):
     """Moves each result by about a rounding error, as another order of operations would.
 
-    This shows which results hang on a near tie (an argmax, the gradient of a ReLU) or on uninitialised memory.
+    This shows which results hang on a near tie (an argmax, a ReLU's gradient) or on uninitialised memory.
     """
 
     def __init__(self, seed: int) -> None:
@@ -77,7 +77,7 @@ class Jitter(EveryOperator):
         return result
 
     def _move(self, tensor: torch.Tensor) -> None:
-        steps = torch.randint(-2, 3, tensor.shape, generator=self._generator, dtype=torch.int8)
+        steps = torch.randint(-1, 2, tensor.shape, generator=self._generator, dtype=torch.int8)
         # Whole numbers are most likely exact, and moving them would excuse a wrong `floor` or `==`.
         steps = steps.to(tensor.device) * (tensor != tensor.round())
         with contextlib.suppress(RuntimeError):  # its elements share memory

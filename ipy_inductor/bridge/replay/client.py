@@ -19,6 +19,7 @@ from ipy_inductor.worker.outcomes import Stopped
 
 from .attempt import Subject, Variant
 from .graphs import steps
+from .inputs import count_missing
 from .outcome import Outcome, Symptom
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Replayer:
             computed = [
                 n for n, value in enumerate(values) if isinstance(value, torch.Tensor) and value.grad_fn
             ]
-        self.made_up = sum(value is None for value in values)
+        self.made_up = count_missing(program.captured, values)
         self._subject = Subject(program.captured, values, computed, triton_kernels.used_by(program.captured))
 
     def steps(self) -> list[Origin]:
@@ -106,5 +107,5 @@ def _refuse_unless_repeatable(module: torch.fx.GraphModule, values: list[Any], m
         raise Uncarried("its inputs are fake tensors")
     if (size := storage_bytes(values)) > max_bytes:
         raise Uncarried(
-            f"its inputs take {size:,} bytes, over the limit of {max_bytes:,} (InductorMagics.max_trial_bytes)"
+            f"its inputs take {size:,} bytes, and InductorMagics.max_trial_bytes is {max_bytes:,}"
         )

@@ -13,8 +13,11 @@ from .outcome import Symptom
 
 Results = Mapping[str, Any]  # by a name such as "output 0" or "the gradient of x"
 
-_ROUNDINGS = 4  # this many epsilons of a tensor's typical size never count
-_MARGIN = 8  # how many times further from the truth than eager compiled code may be
+# Differences of this many epsilons never count. Half precision has none to spare.
+_ROUNDINGS, _ROUNDINGS_IN_HALF = 256, 2
+_MARGIN = 4  # how many times further off than eager's own runs compiled code may be
+_NEAR = 0.1  # a float64 run that is further from eager than this share measures more than rounding
+_HUGE = 1e6  # times a tensor's typical size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,21 +68,23 @@ class Judge:
         rtol, atol = self.tolerance.rtol, self.tolerance.atol
         if inexact and (rtol, atol) != (None, None):
             wrong = ~torch.isclose(got, want.to(got.dtype), rtol or 0.0, atol or 0.0, equal_nan=True)
-        else:
+        elif inexact or want.double().abs().max() < 2**53:  # larger integers would be rounded by us
             wrong &= self._unexplained(name, got.double(), want.double(), epsilon)
         return ("values", _describe(got, want, wrong)) if wrong.any() else None
 
     def _unexplained(self, name: str, got: torch.Tensor, want: torch.Tensor, epsilon: float) -> torch.Tensor:
-        wrong = _outliers(got, want, [], epsilon)
+        rounding = epsilon * (_ROUNDINGS if epsilon < 1e-6 else _ROUNDINGS_IN_HALF)
+        wrong = _outliers(got, want, [], rounding)
         if not wrong.any():
             return wrong
-        truth = _like(want, [self._precise.get(name)], [want])[0]
-        wrong = _outliers(got, truth, [want], epsilon)
-        if not wrong.any():
-            return wrong
-        return _outliers(
-            got, truth, [want, *_like(want, [run.get(name) for run in self._jittered], [])], epsilon
-        )
+        peers = []
+        for truth in _like(want, [self._precise.get(name)]):
+            eagers_error = _length(want - truth)
+            if eagers_error <= _NEAR * _length(want) or _length(got - truth) <= eagers_error / 2:
+                peers.append(truth)
+                if not (wrong := _outliers(got, truth, [want], rounding)).any():
+                    return wrong
+        return _outliers(got, want, peers + _like(want, [run.get(name) for run in self._jittered]), rounding)
 
 
 def _difference_in_form(got: Any, want: Any) -> tuple[str, str] | None:
@@ -101,37 +106,37 @@ def _comparable(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
 
 
-def _like(want: torch.Tensor, runs: Sequence[Any], default: list[torch.Tensor]) -> list[torch.Tensor]:
+def _like(want: torch.Tensor, runs: Sequence[Any]) -> list[torch.Tensor]:
     tensors = [_comparable(run).double() for run in runs if isinstance(run, torch.Tensor)]
-    return [tensor for tensor in tensors if tensor.shape == want.shape] or default
+    return [tensor for tensor in tensors if tensor.shape == want.shape]
+
+
+def _length(tensor: torch.Tensor) -> float:
+    return float(torch.linalg.vector_norm(tensor.nan_to_num(0.0, 0.0, 0.0)))
 
 
 def _outliers(
-    got: torch.Tensor, truth: torch.Tensor, peers: list[torch.Tensor], epsilon: float
+    got: torch.Tensor, centre: torch.Tensor, peers: list[torch.Tensor], rounding: float
 ) -> torch.Tensor:
-    """Where `got` is much further from `truth` than its peers are: in one element, or on the whole."""
-    settled = functools.reduce(torch.logical_and, [_same_class(peer, truth) for peer in (truth, *peers)])
-    wrong = settled & ~_same_class(got, truth)
-    finite = settled & truth.isfinite()
+    """Where `got` is much further from `centre` than its peers are: in one element, or on the whole."""
+    settled = functools.reduce(torch.logical_and, [_same_class(peer, centre) for peer in (centre, *peers)])
+    wrong = settled & ~_same_class(got, centre)
+    finite = settled & centre.isfinite()
     if wrong.any() or not finite.any():
         return wrong
+    size = torch.where(finite, centre, 0.0).abs()
+    typical = size[finite].median()
+    # A huge element, such as a mask's fill value, must not excuse the others.
+    weight = torch.where((size > _HUGE * typical) & (typical > 0), typical / size, 1.0)
 
-    def distance(tensor: torch.Tensor | float) -> torch.Tensor:
-        return torch.where(finite, tensor - truth, 0.0).abs()
+    def distance(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.where(finite, tensor - centre, 0.0).abs() * weight
 
-    # Each element has its own rounding: a huge one, such as a mask's fill value, must not excuse the others.
-    size = distance(0.0)
-    floor = _ROUNDINGS * epsilon * (size + size[finite].median())
-    error = (distance(got) - floor).clamp(min=0)
-    usual = [
-        torch.where(size > 1e6 * size.median(), (distance(peer) - floor).clamp(min=0), distance(peer))
-        for peer in peers
-    ]
-    for norm in (torch.amax, torch.linalg.vector_norm):
-        allowed = _MARGIN * max((float(norm(one)) for one in usual), default=0.0)
-        if norm(error) > allowed:
-            return error > (allowed if norm is torch.amax else 0)
-    return wrong
+    error = (distance(got) - rounding * (size * weight + typical)).clamp(min=0)
+    usual = [distance(peer) for peer in peers]
+    if (wrong := error > _MARGIN * max((float(one.max()) for one in usual), default=0.0)).any():
+        return wrong
+    return error > 0 if _length(error) > _MARGIN * max(map(_length, usual), default=0.0) else wrong
 
 
 def _same_class(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -146,4 +151,4 @@ def _describe(got: torch.Tensor, want: torch.Tensor, wrong: torch.Tensor) -> str
             return f"is {word} where eager is not, and differs in {share}"
         if (test(want) & ~test(got))[wrong].any():
             return f"is not {word} where eager is, and differs in {share}"
-    return f"differs from eager in {share}, by up to {float((got.double() - want.double())[wrong].abs().max()):.3g}"
+    return f"differs in {share}, by up to {float((got.double() - want.double())[wrong].abs().max()):.3g}"

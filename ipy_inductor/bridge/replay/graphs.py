@@ -10,11 +10,11 @@ from torch.utils._pytree import tree_leaves
 
 # Where each function takes its probability: the position, and the keyword.
 _DROPOUTS = {
-    **{f"{kind}dropout{end}": (1, "p") for kind in ("", "alpha_", "feature_", "feature_alpha_") for end in ("", "_")},
+    **{f"{kind}dropout": (1, "p") for kind in ("", "alpha_", "feature_", "feature_alpha_")},
     **{f"dropout{rank}d": (1, "p") for rank in (1, 2, 3)},
     "scaled_dot_product_attention": (4, "dropout_p"),
     "multi_head_attention_forward": (10, "dropout_p"),
-}  # fmt: skip
+}
 
 
 def steps(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
@@ -71,7 +71,7 @@ def switch_off_dropout(module: torch.fx.GraphModule) -> None:
     for part in module.modules():
         if isinstance(part, torch.fx.GraphModule):
             for node in part.graph.nodes:
-                if node.op == "call_function" and (place := _DROPOUTS.get(_name(node.target))):
+                if node.op == "call_function" and (place := _DROPOUTS.get(_name(node.target).rstrip("_"))):
                     if len(node.args) > place[0]:
                         node.update_arg(place[0], 0.0)
                     else:

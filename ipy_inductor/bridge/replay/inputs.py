@@ -39,20 +39,38 @@ def span(shape: Sequence[int], stride: Sequence[int]) -> int:
     return 0 if 0 in shape else 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
 
 
+def _numbers_in_tensors(module: torch.fx.GraphModule) -> dict[int, Any]:
+    """Dynamo passes a float that may change as a tensor, which the graph reads with `item`. By position."""
+    return {
+        position: number
+        for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
+        for user in node.users
+        if user.target == "item"
+        and isinstance(number := user.meta.get("example_value"), SYMBOLS)
+        and number.node.hint is not None
+    }
+
+
 def completed(module: torch.fx.GraphModule, values: Sequence[Any]) -> list[Any]:
-    generator = torch.Generator().manual_seed(0)
-    return [
-        _made_up(example, generator) if value is None and isinstance(example, torch.Tensor) else value
-        for value, example in zip(values, examples_of(module), strict=True)
-    ]
+    generator, numbers = torch.Generator().manual_seed(0), _numbers_in_tensors(module)
+    found = list(values)
+    for position, example in enumerate(examples_of(module)):
+        if found[position] is None and position in numbers:
+            found[position] = torch.tensor(hint(numbers[position]), dtype=example.dtype)
+        elif found[position] is None and isinstance(example, torch.Tensor):
+            found[position] = _made_up(example, generator)
+    return found
+
+
+def count_missing(module: torch.fx.GraphModule, values: Sequence[Any]) -> int:
+    numbers = _numbers_in_tensors(module)
+    return sum(value is None and position not in numbers for position, value in enumerate(values))
 
 
 def _made_up(example: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     shape, stride = [hint(size) for size in example.shape], [hint(step) for step in example.stride()]
     flat = torch.randn(span(shape, stride), generator=generator)
-    if isinstance(number := getattr(example, "item_memo", None), SYMBOLS) and number.node.hint is not None:
-        flat = torch.full(flat.shape, number.node.hint, dtype=example.dtype)  # a Python number in a tensor
-    elif not (example.is_floating_point() or example.is_complex()):
+    if not (example.is_floating_point() or example.is_complex()):
         flat = flat > 0  # 0 and 1 are valid as a mask, and nearly always as an index
     tensor = flat.to(example.device, example.dtype).as_strided(shape, stride)
     return tensor.requires_grad_(example.requires_grad)
@@ -61,7 +79,8 @@ def _made_up(example: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 def copied(values: Sequence[Any]) -> list[Any]:
     """With the same layout, aliasing and alignment."""
     courier = Courier([])
-    return list(courier.unpack(courier.pack(list(values))))
+    with torch.utils._python_dispatch._disable_current_modes():
+        return list(courier.unpack(courier.pack(list(values))))
 
 
 def faked(module: torch.fx.GraphModule, values: Sequence[Any]) -> tuple[Any, list[Any]]:
@@ -80,6 +99,8 @@ def faked(module: torch.fx.GraphModule, values: Sequence[Any]) -> tuple[Any, lis
             fakes.append(example.detach().requires_grad_(value.requires_grad))
         else:  # the example itself shows what the graph did to it in place
             fakes.append(mode.from_tensor(value, static_shapes=True))
+    for position, number in _numbers_in_tensors(module).items():
+        fakes[position].item_memo = number
     return mode, fakes
 
 

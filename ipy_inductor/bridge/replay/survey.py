@@ -78,4 +78,6 @@ def _can_fall_back(op: Any) -> bool:
     if op._schema.is_mutable or op is torch.ops.aten.detach.default or not makes_tensors:
         return False
     lowered = lowering.lowerings.get(op)
-    return op in decomposition.decompositions or not (lowered is None or hasattr(lowered, "_is_fallback_handler"))
+    return op in decomposition.decompositions or not (
+        lowered is None or hasattr(lowered, "_is_fallback_handler")
+    )
