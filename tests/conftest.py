@@ -6,7 +6,8 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-from support.kernel import Kernel
+pytest.register_assert_rewrite("support")
+from support.kernel import Kernel  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")

@@ -16,8 +16,8 @@ _DEVICE_ERROR = re.compile(
 )
 _BAD_FORK = re.compile(r"re-initialize CUDA in forked|CUDA (driver |error: )initialization (error|failed)")
 _NO_ROOM = re.compile(
-    r"(CUDA|HIP|XPU)( error:)? out of memory|\[CUDA\]: out of memory|busy or unavailable|(CUBLAS|CUDNN)_STATUS_(ALLOC_FAILED|NOT_INITIALIZED)"
-    r"|No CUDA GPUs are available"
+    r"(CUDA|HIP|XPU)( error:)? out of memory|\[CUDA\]: out of memory|busy or unavailable"
+    r"|(CUBLAS|CUDNN)_STATUS_(ALLOC_FAILED|NOT_INITIALIZED)|No CUDA GPUs are available"
 )
 
 

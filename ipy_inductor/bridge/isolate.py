@@ -15,6 +15,7 @@ from torch._inductor.virtualized import V
 
 from ipy_inductor import places
 from ipy_inductor.diagnose.evidence import Evidence
+from ipy_inductor.errors import CompileCrash
 from ipy_inductor.worker import exceptions
 from ipy_inductor.worker.outcomes import Interrupted, Stopped, Unavailable
 
@@ -23,6 +24,7 @@ from .carry import Uncarried, changes, config, graphs, shapes, tallies
 from .carry.state import State
 from .graph_run import GraphRun
 from .jobs.compile import Context, Outcome, Task
+from .raising import passing_through_torch
 from .recorder import Recorder
 from .workers import pool
 
@@ -76,8 +78,8 @@ def _in_worker(recorder: Recorder, task: Task) -> Outcome:
         timeout=recorder.options.timeout,
     )
     recorder.enter_stage("pass", "worker")
-    outcome: Outcome
-    outcome, courier = remote.run(request, remote.listener(recorder))
+    result, courier = remote.run(request, remote.listener(recorder))
+    outcome: Outcome = result
     if outcome.packed_error:
         outcome.error = exceptions.unpack(outcome.packed_error, courier.unpack)
         if reason := _transports_fault(outcome.error):
@@ -98,11 +100,19 @@ def _why_not(task: Task, nodes: list[Any], uses_gpu: bool) -> str | None:
         return "fx_wrapper makes a live module, not code that can be loaded"
     if uses_gpu and task.options.get("cpp_wrapper") and not inductor_config.triton.autotune_at_compile_time:
         return "cpp_wrapper without autotune_at_compile_time runs the graph on the real inputs"
+    tunes = inductor_config.max_autotune or inductor_config.max_autotune_gemm
+    if tunes and any(buffer.is_mkldnn for buffer in _attributes(task.module, nodes)):
+        return "autotuning runs kernels on packed weights, which cannot be copied faithfully"
     if any("c10d" in name or name == "symm_mem" for name in map(str, namespaces)):
         return "collectives need the kernel's process group"
     if {"with_effects", "invoke_subgraph"} <= names:
         return "the effects of a nested compile region are known only in the kernel"
     return None
+
+
+def _attributes(module: Any, nodes: list[Any]) -> list[torch.Tensor]:
+    values = (getattr(module, node.target, None) for node in nodes if node.op == "get_attr")
+    return [value for value in values if isinstance(value, torch.Tensor)]
 
 
 def _transports_fault(error: BaseException) -> str | None:
@@ -114,7 +124,7 @@ def _transports_fault(error: BaseException) -> str | None:
         if isinstance(one, Uncarried):
             return str(one)
     # The worker has only those of the notebook's names, modules and operators that the code mentions.
-    lacks_a_name = (isinstance(root, (NameError, ImportError)) and any(map(places.is_user, files))) or (
+    lacks_a_name = (isinstance(root, (NameError, ImportError)) and _in_users_code(files)) or (
         isinstance(root, AttributeError) and ("_OpNamespace" in text or "'__main__'" in text)
     )
     is_ours = bool(files) and places.is_ours(files[-1])
@@ -123,19 +133,28 @@ def _transports_fault(error: BaseException) -> str | None:
     return None
 
 
+def _in_users_code(files: list[str]) -> bool:
+    return any(map(places.is_user, files)) and not any(map(places.generated_key, files))
+
+
 def _accept(recorder: Recorder, task: Task, outcome: Outcome) -> Any:
     """Leave the kernel as a compile of its own would have."""
     tallies.add(outcome.tallies)
     if GraphLowering.save_output_code is not None:
         for code in outcome.saved_code:
             GraphLowering.save_output_code(code)
-    if outcome.error is not None:
+    if (error := outcome.error) is not None:
+        if any(type(one).__name__ == "BrokenProcessPool" for one, _ in incidents.chain_of(error)):
+            error = passing_through_torch(CompileCrash)(
+                "While compiling a graph, a process of Inductor's pool died"
+            )
+            error.__cause__ = outcome.error
 
         def amend(evidence: Evidence) -> None:
             evidence.process, evidence.suspects = "worker", outcome.suspects
 
-        recorder.observe(outcome.error, amend)
-        raise outcome.error
+        recorder.observe(error, amend)
+        raise error
     recorder.enter_stage("build")
     shapes.add_guards(outcome.shape_env, outcome.guards)
     task.options["cudagraphs"].value = outcome.cudagraphs

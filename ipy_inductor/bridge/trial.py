@@ -177,9 +177,11 @@ def _why_not(used: list[Any], values: list[Any], max_bytes: int, compiled: Any) 
             return f"the operator {op.name()} has effects"
     if any(isinstance(value, torch._subclasses.FakeTensor) for value in values):
         return "its inputs are fake tensors"
+    if any(isinstance(value, torch.Tensor) and value.is_mkldnn for value in values):
+        return "its weights are packed in a form of oneDNN's that cannot be copied faithfully"
     size = storage_bytes(values)
     if size > max_bytes:
-        return f"its inputs take {size:,} bytes, over the limit of {max_bytes:,} (InductorMagics.max_trial_bytes)"
+        return f"its inputs take {size:,} bytes, and InductorMagics.max_trial_bytes is {max_bytes:,}"
     if set(compiled.device_types) - {"cpu", "meta", "cuda"}:
         return "trials run only on the CPU and on CUDA"
     if "cuda" in compiled.device_types:

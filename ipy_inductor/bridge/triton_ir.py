@@ -26,9 +26,9 @@ def add_failed(graph: GraphRun, since: float) -> None:
     """A build that fails in a late step leaves the earlier forms behind, under a hash that we never learn."""
     for name in _kernels(graph)[:_KERNELS_SHOWN]:
         files = (file for root in _cache_roots() for file in root.glob(f"*/{name.removesuffix('_0')}*.ttir"))
-        if newest := max(files, key=os.path.getmtime, default=None):
-            if os.path.getmtime(newest) >= since:
-                _add(graph, name, newest.parent)
+        newest = max(files, key=os.path.getmtime, default=None)
+        if newest and os.path.getmtime(newest) >= since:
+            _add(graph, name, newest.parent)
 
 
 def _kernels(graph: GraphRun) -> list[str]:

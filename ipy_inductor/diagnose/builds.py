@@ -42,15 +42,12 @@ def examine(evidence: Evidence) -> Build:
     )
     for diagnostic in build.diagnostics:
         artifact, line = artifacts.get(diagnostic["artifact"] or ""), diagnostic["artifact_line"]
-        if diagnostic["severity"] == "error" and artifact and line:
-            if artifact["language"] == "ptx":
-                artifact, line = (
-                    artifacts.get(artifact["name"].removesuffix(".ptx")),
-                    _source_line(artifact, line),
-                )
-            if artifact:
-                build.kernel = build.kernel or artifact
-                build.suspects += suspects_at(evidence, artifact, line)
+        if artifact and line and artifact["language"] == "ptx":
+            line = _source_line(artifact, line)
+            artifact = artifacts.get(artifact["name"].removesuffix(".ptx"))
+        if artifact and diagnostic["severity"] == "error":
+            build.kernel = build.kernel or artifact
+            build.suspects += suspects_at(evidence, artifact, line)
     build.kernel = build.kernel or _named_kernel(evidence)
     if build.kernel and not build.suspects:
         build.suspects = suspects_at(evidence, build.kernel, None)

@@ -20,9 +20,9 @@ _PTXAS = re.compile(
 )
 _MLIR = re.compile(r'loc\("(?P<file>[^"]+)":(?P<line>\d{1,9}):(?P<column>\d{1,9})\): error: (?P<message>.*)')
 _TRITON = re.compile(r"^at (\d{1,9}):(\d{1,9}):\n?", re.MULTILINE)
-# gcc translates its severities. These are the stems in its catalogues.
-_ERRORS = ("err", "fehler", "fout", "fel", "fejl", "virhe", "błąd", "chyba", "hiba", "greška", "грешка", "hata", "kesalahan", "lỗi", "ошибка", "помилка", "σφάλμα", "错误", "錯誤", "エラー", "오류")  # fmt: skip
-_NOTES = ("note", "nota", "anm", "opmerking", "bemærk", "huom", "napomena", "catatan", "ghi chú", "замечание", "зауваження", "примітка", "附注", "附註", "備考", "bilgi")  # fmt: skip
+# gcc translates its severities. These are stems for its common catalogues; `parse_cpp` has a rule for the rest.
+_ERRORS = ("err", "fehler", "ошибка", "错误", "錯誤", "エラー")
+_NOTES = ("not", "anm", "opmerking", "замечание", "附注", "附註", "備考")
 _WARNING_FLAG = re.compile(r"\[-W(?!error)[\w+=#-]+\]$")
 _LINKER = re.compile(r"undefined reference|cannot find -l|symbol\(s\) not found|library not found")
 
@@ -31,6 +31,7 @@ def parse_cpp(output: str) -> tuple[list[Diagnostic], int]:
     """Errors, then the warnings in the generated file; and a count of the warnings in headers."""
     errors: list[Diagnostic] = []
     warnings: list[Diagnostic] = []
+    unclear: list[Diagnostic] = []
     folded = 0
     current: Diagnostic | None = None
     context: list[str] = []  # "required from here": gcc prints these before the error
@@ -52,11 +53,18 @@ def parse_cpp(output: str) -> tuple[list[Diagnostic], int]:
             current["notes"], context = context[-_MAX_NOTES:], []
             if severity == "error":
                 errors.append(current)
+            elif severity == "unclear":
+                unclear.append(current)
             elif places.generated_key(match["file"]):
                 warnings.append(current)
             else:
                 folded += 1
-    return errors + warnings, folded
+    if errors:
+        return errors + warnings, folded + len(unclear)
+    # The build did fail, and nearly every warning names the flag that enabled it.
+    for diagnostic in unclear:
+        diagnostic["severity"] = "error"
+    return unclear + warnings, folded
 
 
 def generated_place(diagnostic: Diagnostic) -> tuple[str, int] | None:
@@ -106,7 +114,9 @@ def _severity(rest: str, *, located: bool) -> tuple[str | None, str]:
         return "error", message
     if word.startswith(_NOTES):
         return "note", message
-    return ("warning" if located or _WARNING_FLAG.search(message) else None), message
+    if word == "warning" or _WARNING_FLAG.search(message):
+        return "warning", message
+    return ("unclear" if located else None), message
 
 
 def _diagnostic(severity: str, file: str, line: str | None, column: str | None, message: str) -> Diagnostic:

@@ -53,7 +53,7 @@ def _with_pool(evidence: Evidence) -> Evidence:
     """Inductor's pool reports an exception as text, and a dead process as an exception."""
     root = evidence.root()
     if any(raised.type == "BrokenProcessPool" for raised in evidence.chain):
-        return dataclasses.replace(evidence, kind="crash")
+        return dataclasses.replace(evidence, kind="crash", death="a process of Inductor's pool died")
     remote = parse_remote(root.message, "pool") if root.type == "SubprocException" else []
     if not remote:
         return evidence

@@ -50,7 +50,7 @@ def headline(evidence: Evidence, stage: Stage, subject: str | None, errors: list
     if evidence.kind == "crash":
         said = last_words(evidence.stderr)
         where = f"in {subject}" if subject and stage == "run" else f"during {DURING[stage]}{about}"
-        how = evidence.death or f"{evidence.root().type}: a compile process of Inductor died"
+        how = evidence.death or "the worker died"
         return shorten(f"{how[0].upper()}{how[1:]} {where}{f': {said}' if said else ''}")
     root = evidence.root()
     cause = errors[0]["message"].replace("\u2018", "'").replace("\u2019", "'") if errors else cause_of(root)

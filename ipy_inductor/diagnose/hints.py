@@ -124,7 +124,8 @@ RULES = (
     Rule(
         "This operator does not support that dtype when compiled. Convert its inputs first, for example with "
         "`.float()`, and convert the result back.",
-        r"(?i)^(?:RuntimeError|NotImplementedError|TypeError): .*(?:Promotion for Float8|unsupported d?type|not implemented for '|torch\.b?float\d*`? are supported|dtype .* not supported)",
+        r"(?i)^(?:RuntimeError|NotImplementedError|TypeError): .*(?:Promotion for Float8|unsupported d?type"
+        r"|not implemented for '|torch\.b?float\d*`? are supported|dtype .* not supported)",
     ),
     Rule(
         "The code generated for this graph was built, but could not be imported. Look at the last frames of the "

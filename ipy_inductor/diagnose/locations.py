@@ -69,7 +69,7 @@ def by_frequency(samples: Sequence[Sequence[Suspect]]) -> list[Suspect]:
     """Where a worker spent its time: by the line of each sample's first suspect, as guesses."""
     firsts = [sample[0] for sample in samples if sample]
     counts = collections.Counter(suspect.origin.stack for suspect in firsts)
-    ranked = sorted(reversed(firsts), key=lambda suspect: -counts[suspect.origin.stack])
+    ranked = sorted(firsts[::-1], key=lambda suspect: -counts[suspect.origin.stack])
     return [suspect._replace(guess=True) for suspect in (*ranked, *(samples[-1] if samples else ()))]
 
 

@@ -18,7 +18,7 @@ class Body:
 
     def run(self) -> Any:
         """The value of the last expression, if there is one."""
-        shell = self._shell
+        shell: Any = self._shell
         tree = shell.transform_ast(shell.compile.ast_parse(self._source, filename=self.file))
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         exec(shell.compile(tree, self.file, "exec"), shell.user_global_ns, shell.user_ns)

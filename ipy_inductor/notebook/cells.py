@@ -90,7 +90,7 @@ class Cells:
         self._depth = 0
         self._requested: Options | None = None
         self._run: CellRun | None = None
-        self._events = {
+        self._events: dict[str, Any] = {
             "pre_execute": self._enter,
             "pre_run_cell": self._identify,
             "post_execute": self._leave,

@@ -49,5 +49,4 @@ def _unregister(shell: InteractiveShell, magics: Magics) -> None:
         for name in names:
             manager.magics[kind].pop(name, None)
     manager.registry.pop(type(magics).__name__, None)
-    if magics in shell.configurables:
-        shell.configurables.remove(magics)
+    shell.configurables[:] = [one for one in shell.configurables if id(one) != id(magics)]

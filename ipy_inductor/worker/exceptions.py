@@ -15,22 +15,24 @@ PROCESS_MARK = "__process__"
 
 @dataclasses.dataclass
 class Packed:
+    """The parts typed `Any` are as the caller's `dumps` made them, or None where it failed."""
+
     name: str
     module: str
     text: str
-    lineage: list[bytes | None]  # its class, then the bases
-    reduced: bytes | None
-    args: bytes | None
-    attributes: dict[str, bytes | None]
+    lineage: list[Any]  # its class, then the bases
+    reduced: Any
+    args: Any
+    attributes: dict[str, Any]
     links: dict[str, int]  # attribute -> position of another exception
     suppress_context: bool
     traceback: dict[str, Any] | None
 
 
-def pack(error: BaseException, dumps: Callable[[Any], bytes]) -> list[Packed]:
+def pack(error: BaseException, dumps: Callable[[Any], Any]) -> list[Packed]:
     """Each part is pickled by itself, so that one which cannot be costs only that part."""
 
-    def attempt(make: Callable[[], Any]) -> bytes | None:
+    def attempt(make: Callable[[], Any]) -> Any:
         try:
             return dumps(make())
         except Exception:
@@ -64,8 +66,8 @@ def pack(error: BaseException, dumps: Callable[[Any], bytes]) -> list[Packed]:
     return [describe(one) for one in queue]
 
 
-def unpack(packed: list[Packed], loads: Callable[[bytes], Any]) -> BaseException:
-    def load(data: bytes | None, default: Any = None) -> Any:
+def unpack(packed: list[Packed], loads: Callable[[Any], Any]) -> BaseException:
+    def load(data: Any, default: Any = None) -> Any:
         try:
             return default if data is None else loads(data)
         except Exception:

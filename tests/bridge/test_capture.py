@@ -7,6 +7,7 @@ import warnings
 
 import pytest
 import torch
+from support import cases
 from torch._dynamo.utils import counters
 from torch._inductor import config
 
@@ -15,16 +16,21 @@ from ipy_inductor.bridge import attribution, features, hooks, recorder
 from ipy_inductor.bridge.bounded import Bounded
 from ipy_inductor.bridge.carry import config as carried_config
 from ipy_inductor.bridge.patching import Patch
-from support import cases
 
 X = torch.ones(8)
-TWO_LINES = "import torch\ndef f(x):\n    y = x.sin()\n    return y.exp() + 17\ntorch.compile(f)(torch.ones(8))\n"
+TWO_LINES = (
+    "import torch\ndef f(x):\n    y = x.sin()\n    return y.exp() + 17\ntorch.compile(f)(torch.ones(8))\n"
+)
 
 
 def state():
     patched = [patch.resolve()[2] for patch in (*hooks.PATCHES.patches, *attribution.PATCHES.patches)]
     loggers = {
-        name: (logger.level, logger.propagate, [one for one in logger.handlers if "Trace" not in type(one).__name__])
+        name: (
+            logger.level,
+            logger.propagate,
+            [one for one in logger.handlers if "Trace" not in type(one).__name__],
+        )
         for name, logger in logging.root.manager.loggerDict.items()
         if isinstance(logger, logging.Logger)
     }
@@ -37,7 +43,9 @@ def test_afterwards_every_hook_logger_and_config_is_as_it_was():
     cases.execute(TWO_LINES)
     for isolation in ("auto", "off"):
         before = state()
-        record, _ = cases.captured(TWO_LINES, logs="+inductor,output_code", fresh=True, trial="always", isolation=isolation)
+        record, _ = cases.captured(
+            TWO_LINES, logs="+inductor,output_code", fresh=True, trial="always", isolation=isolation
+        )
         after = state()
         assert (after[0], after[2:]) == (before[0], before[2:])
         assert {name: after[1][name] for name in before[1]} == before[1]
@@ -54,7 +62,9 @@ def test_options_are_checked():
 
 
 def links_of(graph, role):
-    (artifact,) = [one for one in graph["artifacts"] if one["role"] == role and one["name"] != "graph before passes"]
+    (artifact,) = [
+        one for one in graph["artifacts"] if one["role"] == role and one["name"] != "graph before passes"
+    ]
     lines = artifact["text"].split("\n")
     return [(lines[link["line"] - 1], link["file_line"]) for link in artifact["links"] if link["file_line"]]
 
@@ -63,9 +73,17 @@ def test_statements_are_linked_to_lines_and_never_to_stale_ones():
     record, _ = cases.captured(TWO_LINES, fresh=True)
     (graph,) = record["graphs"]
     json.dumps(record)
-    assert [span["stage"] for span in graph["spans"] if span["process"] == "worker"] == ["pass", "lowering", "codegen", "build", "run"]
+    assert [span["stage"] for span in graph["spans"] if span["process"] == "worker"] == [
+        "pass",
+        "lowering",
+        "codegen",
+        "build",
+        "run",
+    ]
     for role in ("dynamo", "aot", "post_grad", "kernel"):
-        assert {line for text, line in links_of(graph, role) if "sin(" in text or "sin.default(" in text} == {3}
+        assert {line for text, line in links_of(graph, role) if "sin(" in text or "sin.default(" in text} == {
+            3
+        }
         assert {line for text, line in links_of(graph, role) if "17" in text} == {4}
     assert links_of(graph, "fusion")
     torch._dynamo.reset()
@@ -98,7 +116,9 @@ fast = torch.compile(f)
 fast(torch.ones(8), "a"), fast(torch.ones(8), "bb")
 """
     record, _ = cases.captured(source)
-    assert [("print" in one["reason"], one["location"]["line"]) for one in record["graph_breaks"]] == [(True, 3)]
+    assert [("print" in one["reason"], one["location"]["line"]) for one in record["graph_breaks"]] == [
+        (True, 3)
+    ]
     assert [("name" in one["reason"], one["location"]["line"]) for one in record["recompiles"]] == [(True, 4)]
     assert (record["status"], record["graphs"][0]["fallbacks"]) == ("ok", ["aten.cumsum.default"])
 
@@ -108,12 +128,12 @@ def test_hidden_failures_are_reported(handled):
     def refuse(graph):
         raise ValueError("refused")
 
-    with ipy_inductor.capture() as report, config.patch(post_grad_custom_post_pass=refuse):
-        with torch._dynamo.config.patch(suppress_errors=handled == "suppressed"):
-            try:
-                torch.compile(lambda x: x.sin())(X)
-            except torch._dynamo.exc.BackendCompilerFailed:
-                assert handled == "caught"
+    suppressing = torch._dynamo.config.patch(suppress_errors=handled == "suppressed")
+    with ipy_inductor.capture() as report, config.patch(post_grad_custom_post_pass=refuse), suppressing:
+        try:
+            torch.compile(lambda x: x.sin())(X)
+        except torch._dynamo.exc.BackendCompilerFailed:
+            assert handled == "caught"
     (failure,) = report.to_dict()["failures"]
     assert (failure["handled"], failure["stage"]) == (handled, "pass")
 
@@ -155,7 +175,9 @@ def test_aotinductor_build_and_load_failures(tmp_path):
 
     program = torch.export.export(torch.nn.Tanh(), (X,))
     with pytest.raises(Exception, match="refused"), ipy_inductor.capture() as report:
-        torch._inductor.aoti_compile_and_package(program, inductor_configs={"post_grad_custom_post_pass": refuse})
+        torch._inductor.aoti_compile_and_package(
+            program, inductor_configs={"post_grad_custom_post_pass": refuse}
+        )
     record = report.to_dict()
     assert (record["failures"][0]["stage"], "AOTInductor" in record["graphs"][0]["reason"]) == ("pass", True)
     (tmp_path / "broken.pt2").write_bytes(b"not a zip")
@@ -179,7 +201,9 @@ def test_logs_past_the_limit_keep_their_start_and_end(monkeypatch):
     assert by_size.items() == ["aaaa", "cccc"]
 
 
-@pytest.mark.parametrize("position", range(len(hooks.PATCHES.patches)), ids=[one.name for one in hooks.PATCHES.patches])
+@pytest.mark.parametrize(
+    "position", range(len(hooks.PATCHES.patches)), ids=[one.name for one in hooks.PATCHES.patches]
+)
 def test_an_internal_that_has_moved_costs_one_feature(position, monkeypatch):
     features.missing()
     patches = list(hooks.PATCHES.patches)
@@ -188,7 +212,10 @@ def test_an_internal_that_has_moved_costs_one_feature(position, monkeypatch):
     monkeypatch.setattr(hooks.PATCHES, "patches", patches)
     with ipy_inductor.capture(fresh=True) as report:
         torch.testing.assert_close(torch.compile(lambda x: x.sin())(X), X.sin())
-    assert f"{lost.feature} is off: this torch has no {lost.module}.{lost.name}_moved." in report.to_dict()["notices"]
+    assert (
+        f"{lost.feature} is off: this torch has no {lost.module}.{lost.name}_moved."
+        in report.to_dict()["notices"]
+    )
     assert [text for text in features.missing() if lost.feature in text]
 
 

@@ -10,6 +10,7 @@ from unittest import mock
 
 import pytest
 import torch
+from support.cases import captured, execute
 from torch._inductor import config, lowering, scheduler
 from torch._inductor.choices import InductorChoices
 from torch._inductor.compile_fx import FxCompile
@@ -20,14 +21,16 @@ from torch._inductor.virtualized import V
 
 import ipy_inductor
 from ipy_inductor.bridge.workers import pool
-from support.cases import captured, execute
 
 aten = torch.ops.aten
 X = torch.linspace(0, 1, 8)
 
 
 def compiled(function=torch.sin, post_pass=None, isolation="require"):
-    with ipy_inductor.capture(isolation=isolation, fresh=True) as report, config.patch(post_grad_custom_post_pass=post_pass):
+    with (
+        ipy_inductor.capture(isolation=isolation, fresh=True) as report,
+        config.patch(post_grad_custom_post_pass=post_pass),
+    ):
         value = torch.compile(lambda x: function(x), fullgraph=True)(X)
     return value, report.to_dict()
 
@@ -56,7 +59,11 @@ def test_process_state(tmp_path, monkeypatch):
         )  # fmt: skip
 
     before = look()
-    with monkeypatch.context() as patch, torch._dynamo.config.patch(recompile_limit=5), torch._functorch.config.patch(cse=False):
+    with (
+        monkeypatch.context() as patch,
+        torch._dynamo.config.patch(recompile_limit=5),
+        torch._functorch.config.patch(cse=False),
+    ):
         patch.setenv("NOTEBOOK_SETTING", "1")
         patch.chdir(tmp_path)
         patch.syspath_prepend(tmp_path)
@@ -97,7 +104,11 @@ with torch._inductor.config.patch(post_grad_custom_post_pass=instance):
     namespace = {"__name__": "__main__"}
     _, error = captured(source, namespace, isolation="require")
     assert error is None
-    assert (namespace["calls"], namespace["instance"].runs, namespace["log"]) == (1, 1, {"targets": [aten.sin.default]})
+    assert (namespace["calls"], namespace["instance"].runs, namespace["log"]) == (
+        1,
+        1,
+        {"targets": [aten.sin.default]},
+    )
 
 
 def test_nothing_leaks_from_one_job_to_the_next():
@@ -136,7 +147,9 @@ def test_patterns(where):
         match.output_node().target = aten.cos.default
 
     try:
-        torch.testing.assert_close(compiled(post_pass=patterns.apply if where == "own pass" else None)[0], X.cos())
+        torch.testing.assert_close(
+            compiled(post_pass=patterns.apply if where == "own pass" else None)[0], X.cos()
+        )
     finally:
         patterns.patterns["call_function", aten.sin.default].pop()
 
@@ -208,8 +221,21 @@ def test_an_operator_from_a_loaded_library(tmp_path):
         'TORCH_LIBRARY(loaded, m) { m.def("thrice(Tensor x) -> Tensor"); }\n'
         'TORCH_LIBRARY_IMPL(loaded, CompositeExplicitAutograd, m) { m.impl("thrice", thrice); }\n'
     )
-    flags = [f"-I{path}" for path in cpp_extension.include_paths()] + [f"-L{cpp_extension.library_paths()[0]}"]
-    command = ["g++", "-std=c++20", "-shared", "-fPIC", "op.cpp", "-o", "op.so", *flags, "-lc10", "-ltorch_cpu"]
+    flags = [f"-I{path}" for path in cpp_extension.include_paths()] + [
+        f"-L{cpp_extension.library_paths()[0]}"
+    ]
+    command = [
+        "g++",
+        "-std=c++20",
+        "-shared",
+        "-fPIC",
+        "op.cpp",
+        "-o",
+        "op.so",
+        *flags,
+        "-lc10",
+        "-ltorch_cpu",
+    ]
     subprocess.run(command, cwd=tmp_path, check=True)
     torch.ops.load_library(tmp_path / "op.so")
     value, record = compiled(lambda x: torch.ops.loaded.thrice(x))
@@ -224,8 +250,14 @@ def locked_pass(graph, lock=threading.Lock()):  # noqa: B008
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda: config.patch(post_grad_custom_pre_pass=locked_pass), "post_grad_custom_pre_pass cannot be sent"),
-        (lambda: mock.patch.object(scheduler.Scheduler, "can_fuse", lambda *_: False), "Scheduler.can_fuse was replaced"),
+        (
+            lambda: config.patch(post_grad_custom_pre_pass=locked_pass),
+            "post_grad_custom_pre_pass cannot be sent",
+        ),
+        (
+            lambda: mock.patch.object(scheduler.Scheduler, "can_fuse", lambda *_: False),
+            "Scheduler.can_fuse was replaced",
+        ),
         (lambda: mock.patch.object(post_grad, "remove_noop_ops"), "post_grad.remove_noop_ops was replaced"),
         (lambda: mock.patch.object(lowering, "clone", lowering.to_dtype), "lowering.clone was replaced"),
         (lambda: config.patch(post_grad_custom_pre_pass=lambda graph: eval("X")), "NameError"),
@@ -287,7 +319,9 @@ def test_the_backend_isolates_one_function_and_its_backward():
     torch.compile(lambda x: x.sin(), options=options)(X)
     assert seen[-1] == os.getpid()
     with pytest.raises(ipy_inductor.CompileCrash):
-        torch.compile(lambda x: -x, backend="ipy_inductor", options={"post_grad_custom_post_pass": lambda _: os.abort()})(X)
+        torch.compile(
+            lambda x: -x, backend="ipy_inductor", options={"post_grad_custom_post_pass": lambda _: os.abort()}
+        )(X)
     assert ipy_inductor.last_report().to_dict()["failures"][0]["signal"] == "SIGABRT"
 
 

@@ -4,15 +4,15 @@ import os
 
 import pytest
 import torch
+from support import cases
+from support.differential import assert_same_program
+from support.kernel import Kernel
+from support.processes import gone
 from torch._inductor import config
 
 import ipy_inductor
 from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.workers import pool
-from support import cases
-from support.differential import assert_same_program
-from support.kernel import Kernel
-from support.processes import gone
 
 pytestmark = pytest.mark.cuda
 
@@ -28,7 +28,10 @@ torch.compile(embed)(table, tokens).sum().item()
 
 def in_worker(look, device):
     seen = []
-    with ipy_inductor.capture(isolation="require"), config.patch(post_grad_custom_post_pass=lambda _: seen.append(look())):
+    with (
+        ipy_inductor.capture(isolation="require"),
+        config.patch(post_grad_custom_post_pass=lambda _: seen.append(look())),
+    ):
         torch.compile(lambda x: x.sin())(torch.ones(8, device=device))
     return seen[0]
 
@@ -56,7 +59,11 @@ def test_a_device_side_assert_costs_only_the_worker():
     record, error = cases.captured(EMBED.source)
     failure = record["failures"][0]
     assert error is not None
-    assert (failure["stage"], failure["process"], failure["locations"][0]["line"]) == ("run", "worker", EMBED.marked[0])
+    assert (failure["stage"], failure["process"], failure["locations"][0]["line"]) == (
+        "run",
+        "worker",
+        EMBED.marked[0],
+    )
     assert "index out of bounds" in failure["headline"]
     assert torch.ones(2, device="cuda").sum().item() == 2
 

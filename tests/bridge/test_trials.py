@@ -7,12 +7,12 @@ import weakref
 import numpy
 import pytest
 import torch
+from support import cases
 
 import ipy_inductor
 from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry.pickling import Packer, Unpacker
 from ipy_inductor.bridge.trial import Guard
-from support import cases
 
 DIVIDE = cases.parse("""
 import torch
@@ -39,11 +39,25 @@ def copies_of(*tensors):
 def test_copies_are_faithful():
     base = torch.randn(4, 6, dtype=torch.complex64)
     misaligned = torch.from_numpy(numpy.arange(9, dtype="float32")[1:])
-    originals = (base, base.t()[1:], base.conj(), base.conj().imag, misaligned, torch.ones(1).expand(5), torch.empty(0))
+    originals = (
+        base,
+        base.t()[1:],
+        base.conj(),
+        base.conj().imag,
+        misaligned,
+        torch.ones(1).expand(5),
+        torch.empty(0),
+    )
     copies = copies_of(*originals, zero_tensor())
 
     def facts(tensor):
-        return tensor.stride(), tensor.storage_offset(), tensor.is_conj(), tensor.is_neg(), tensor.data_ptr() % 64
+        return (
+            tensor.stride(),
+            tensor.storage_offset(),
+            tensor.is_conj(),
+            tensor.is_neg(),
+            tensor.data_ptr() % 64,
+        )
 
     for original, copy in zip(originals, copies, strict=False):
         assert torch.equal(copy, original)
@@ -65,7 +79,11 @@ def test_a_clean_trial_touches_nothing_and_leaves_nothing():
         del x
         gc.collect()
         assert reference() is None
-        assert not [guard for guard in gc.get_objects() if type(guard) is Guard and guard._graph.entry in report._record["graphs"]]
+        assert not [
+            guard
+            for guard in gc.get_objects()
+            if type(guard) is Guard and guard._graph.entry in report._record["graphs"]
+        ]
     torch.manual_seed(0)
     assert torch.equal(fast(torch.zeros(8)), ours)
     assert torch.equal(torch.get_rng_state(), state)
@@ -91,7 +109,9 @@ def test_always_catches_data_that_turns_bad_in_code_that_plain_torch_compiled():
     threads = torch.get_num_threads()
     try:
         namespace = cases.execute(setup + "fast = torch.compile(embed)\nfast(table, tokens % 100)")
-        record, error = cases.captured("fast(table, tokens % 100)\nfast(table, tokens)", namespace, trial="always")
+        record, error = cases.captured(
+            "fast(table, tokens % 100)\nfast(table, tokens)", namespace, trial="always"
+        )
     finally:
         torch.set_num_threads(threads)
     assert isinstance(error, ipy_inductor.CompileCrash)
@@ -99,7 +119,9 @@ def test_always_catches_data_that_turns_bad_in_code_that_plain_torch_compiled():
     assert "An index is outside" in record["failures"][0]["hints"][0]
 
 
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="only x86 traps")
+@pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="only x86 traps"
+)
 def test_a_native_fault_is_traced_to_its_statement_in_code_from_plain_torchs_cache():
     cases.execute(DIVIDE.source + "fast(good, good + 0)")
     torch._dynamo.reset()
@@ -107,7 +129,10 @@ def test_a_native_fault_is_traced_to_its_statement_in_code_from_plain_torchs_cac
     failure = record["failures"][0]
     assert isinstance(error, ipy_inductor.CompileCrash)
     assert (record["graphs"][0]["cached"], failure["signal"]) == (True, "SIGFPE")
-    assert (failure["locations"][0]["line"], failure["locations"][0]["guess"]) == (DIVIDE.marked[0] + 1, False)
+    assert (failure["locations"][0]["line"], failure["locations"][0]["guess"]) == (
+        DIVIDE.marked[0] + 1,
+        False,
+    )
     assert "integer division" in failure["hints"][0]
 
 
@@ -126,7 +151,11 @@ fast(torch.ones(4), torch.tensor([1, 2]))
     record, error = cases.captured("fast(torch.ones(4), torch.tensor([1, 9]))", namespace)
     failure = record["failures"][0]
     assert "index out of bounds" in str(error)
-    assert (failure["stage"], failure["kind"], failure["locations"][0]["line"]) == ("run", "exception", case.marked[0])
+    assert (failure["stage"], failure["kind"], failure["locations"][0]["line"]) == (
+        "run",
+        "exception",
+        case.marked[0],
+    )
 
 
 def test_large_inputs_and_effects_run_untried_and_say_so(tmp_path):
@@ -136,7 +165,9 @@ def test_large_inputs_and_effects_run_untried_and_say_so(tmp_path):
             file.write("once")
 
     note.register_fake(lambda x: None)
-    torch._higher_order_ops.effects._register_effectful_op(note._opoverload, torch._higher_order_ops.effects._EffectType.ORDERED)
+    torch._higher_order_ops.effects._register_effectful_op(
+        note._opoverload, torch._higher_order_ops.effects._EffectType.ORDERED
+    )
     with ipy_inductor.capture(max_trial_bytes=100) as report:
         torch.compile(lambda x: (note(x), x.sin())[1])(torch.ones(8))
         torch.compile(lambda x: x.sin())(torch.ones(32))
@@ -159,7 +190,10 @@ def test_large_inputs_and_effects_run_untried_and_say_so(tmp_path):
     ],
 )
 def test_decisions_about_cuda_errors(message, ruins_the_context, is_the_workers_own):
-    assert (devices.is_device_error(message), devices.is_workers_own(message)) == (ruins_the_context, is_the_workers_own)
+    assert (devices.is_device_error(message), devices.is_workers_own(message)) == (
+        ruins_the_context,
+        is_the_workers_own,
+    )
 
 
 def test_a_trial_needs_free_gpu_memory():

@@ -5,7 +5,6 @@ import os
 
 import pytest
 import torch
-
 from support import cases
 from support.kernel import Kernel
 
@@ -50,7 +49,7 @@ torch.testing.assert_close(torch.compile(f, fullgraph=True)(x), x * {factor})
 BAD_STATEMENT = """
 from unittest import mock
 def bad(x):
-    return lowering.make_pointwise(lambda v: ops.inline_asm_elementwise(v, asm={asm!r}, constraints="=f,f", pack={pack}))(x)
+    return lowering.make_pointwise(lambda v: ops.inline_asm_elementwise(v, asm={asm!r}, constraints="=f,f"))(x)
 def f(x):
     x = x + 1
     y = x.tan()  # <- culprit
@@ -62,7 +61,13 @@ with mock.patch.dict(lowering.lowerings, {{torch.ops.aten.tan.default: bad}}):
 
 @pytest.fixture(scope="module")
 def kernel():
-    with Kernel(env={"PYTHONPATH": os.pathsep.join([str(cases.DATA / "triton_without_gpu"), os.environ.get("PYTHONPATH", "")])}) as started:
+    with Kernel(
+        env={
+            "PYTHONPATH": os.pathsep.join(
+                [str(cases.DATA / "triton_without_gpu"), os.environ.get("PYTHONPATH", "")]
+            )
+        }
+    ) as started:
         started.run(SETUP).check()
         yield started
 
@@ -76,13 +81,22 @@ def run(kernel, mode, source):
 
 
 def test_a_generated_kernel_has_its_lines_its_ir_and_its_ptx(kernel):
-    source = "def f(x):\n    y = x + 1\n    return y.abs()\nx = torch.randn(64)\ntorch.testing.assert_close(torch.compile(f)(x), f(x))"
+    source = """def f(x):
+    y = x + 1
+    return y.abs()
+x = torch.randn(64)
+torch.testing.assert_close(torch.compile(f)(x), f(x))"""
     result, record, artifacts = run(kernel, "serial", source)
     result.check()
     (name,) = [name for name, one in artifacts.items() if one["language"] == "triton"]
     lines = artifacts[name]["text"].split("\n")
-    assert {link["file_line"] for link in artifacts[name]["links"] if ".abs(" in lines[link["line"] - 1]} == {4}
-    assert ("tt.func" in artifacts[f"{name}.ttir"]["text"], ".entry" in artifacts[f"{name}.ptx"]["text"]) == (True, True)
+    assert {link["file_line"] for link in artifacts[name]["links"] if ".abs(" in lines[link["line"] - 1]} == {
+        4
+    }
+    assert ("tt.func" in artifacts[f"{name}.ttir"]["text"], ".entry" in artifacts[f"{name}.ptx"]["text"]) == (
+        True,
+        True,
+    )
     assert record["graphs"][0]["trial"] == "passed"
 
 
@@ -99,7 +113,10 @@ def test_an_error_in_a_kernel_from_a_cell(kernel, mode):
     assert failure["stage"] == "build"
     assert "copy_three" in failure["headline"]
     assert "power of 2" in failure["headline"]
-    assert (failure["locations"][0]["file"], failure["locations"][0]["line"]) == (f"In[{result.count}]", case.marked[0] + 1)
+    assert (failure["locations"][0]["file"], failure["locations"][0]["line"]) == (
+        f"In[{result.count}]",
+        case.marked[0] + 1,
+    )
     error = failure["diagnostics"][0]
     assert "tl.arange(0, 3)" in artifacts[error["artifact"]]["text"].split("\n")[error["artifact_line"] - 1]
     assert ("pool" in [frame["process"] for frame in failure["frames"]]) == (mode == "pooled")
@@ -107,15 +124,15 @@ def test_an_error_in_a_kernel_from_a_cell(kernel, mode):
 
 
 @pytest.mark.parametrize(
-    ("mode", "asm", "pack", "says"),
+    ("mode", "asm", "says"),
     [
-        ("serial", "mov.b32 $0, $1;", "None", "CompilationError"),
-        ("serial", "nonsense.f32 $0, $1;", 1, "nonsense"),
-        ("pooled", "nonsense.f32 $0, $1;", 1, "nonsense"),
+        ("serial", "' + undefined_name + '", "undefined_name"),
+        ("serial", "nonsense.f32 $0, $1;", "nonsense"),
+        ("pooled", "nonsense.f32 $0, $1;", "nonsense"),
     ],
 )
-def test_an_error_in_a_generated_kernel(kernel, mode, asm, pack, says):
-    case = cases.parse(BAD_STATEMENT.format(asm=asm, pack=pack))
+def test_an_error_in_a_generated_kernel(kernel, mode, asm, says):
+    case = cases.parse(BAD_STATEMENT.format(asm=asm))
     _, record, artifacts = run(kernel, mode, case.source)
     failure = record["failures"][0]
     assert (failure["stage"], failure["diagnostics"][0]["severity"]) == ("build", "error")
@@ -141,4 +158,8 @@ with config.patch(post_grad_custom_post_pass=doom):
     torch.compile(lambda x: x - 5)(torch.ones(8))
 """
     result, record, _ = run(kernel, "pooled", source)
-    assert (result.reply["ename"], record["failures"][0]["kind"], record["failures"][0]["stage"]) == ("CompileCrash", "crash", "build")
+    assert (result.reply["ename"], record["failures"][0]["kind"], record["failures"][0]["stage"]) == (
+        "CompileCrash",
+        "crash",
+        "build",
+    )

@@ -4,14 +4,19 @@ import shutil
 import sysconfig
 
 import pytest
+from support import cases
 
 from ipy_inductor.diagnose.evidence import Evidence, Raised
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
-from support import cases
 
 PRELUDE = "import os, signal, torch\nfrom torch._inductor import config\nx = torch.ones(8)\n"
-IN_A_PASS = "def do(graph):\n    {}\nwith config.patch(post_grad_custom_post_pass=do):\n    torch.compile(lambda x: x.sin())(x)"
+IN_A_PASS = """
+def do(graph):
+    {}
+with config.patch(post_grad_custom_post_pass=do):
+    torch.compile(lambda x: x.sin())(x)
+"""
 NO_LOWERING = """
 @torch.library.custom_op("hints::unknown", mutates_args=())
 def unknown(x: torch.Tensor) -> torch.Tensor:
@@ -25,7 +30,12 @@ from unittest import mock
 from torch._inductor import lowering
 from torch._inductor.virtualized import V
 def importing(x):
-    V.graph.wrapper_code.header.writeline("import not_installed_anywhere")
+    original = V.graph.codegen
+    def codegen():
+        wrapper, kernels = original()
+        wrapper.value += "import not_installed_anywhere"
+        return wrapper, kernels
+    V.graph.codegen = codegen
     return x
 with mock.patch.dict(lowering.lowerings, {torch.ops.aten.tan.default: importing}):
     torch.compile(lambda x: x.tan())(x)
@@ -59,7 +69,11 @@ def test_hints_for_the_cases(name, says):
         (IN_A_PASS.format("os.kill(os.getpid(), signal.SIGKILL)"), "pass", "out-of-memory killer"),
         (NO_LOWERING, "lowering", "no lowering"),
         (BAD_IMPORT, "build", "could not be imported"),
-        ("torch.compile(lambda x: x.sin(), options={'cpp.cxx': ('no-such-compiler',)})(x)", "build", "C++ compiler"),
+        (
+            "torch.compile(lambda x: x.sin(), options={'cpp.cxx': ('no-such-compiler',)})(x)",
+            "build",
+            "C++ compiler",
+        ),
         (
             "f = torch.compile(lambda x, s: x * len(s), fullgraph=True, backend='eager')\n"
             "for n in range(20): f(x, 'n' * n)",
@@ -78,7 +92,8 @@ def test_missing_python_headers(tmp_path):
     compiler = tmp_path / "g++"
     include = sysconfig.get_path("include")
     compiler.write_text(
-        f'#!/bin/sh\nfor a; do shift; [ "$a" = "-I{include}" ] || set -- "$@" "$a"; done\nexec {shutil.which("g++")} "$@"\n'
+        f'#!/bin/sh\nfor a; do shift; [ "$a" = "-I{include}" ] || set -- "$@" "$a"; done\n'
+        f'exec {shutil.which("g++")} "$@"\n'
     )
     compiler.chmod(0o755)
     options = {"cpp.cxx": (str(compiler),), "cpp_cache_precompile_headers": False, "cpp.vec_isa_ok": False}
@@ -104,7 +119,11 @@ def test_the_users_own_fault_gets_no_hint(statement):
     ("kind", "message", "says"),
     [
         ("RuntimeError", "Cannot re-initialize CUDA in forked subprocess.", "spawn"),
-        ("RuntimeError", "Unable to handle autograd's threading in combination with fork-based multiprocessing.", "spawn"),
+        (
+            "RuntimeError",
+            "Unable to handle autograd's threading in combination with fork-based multiprocessing.",
+            "spawn",
+        ),
         ("TritonMissing", "Cannot find a working triton installation.", "needs Triton"),
         ("AcceleratorError", "CUDA error: device-side assert triggered", "restart needed"),
     ],

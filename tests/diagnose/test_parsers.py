@@ -21,7 +21,14 @@ PIECES = [
     "\nOutput:\n", "Name=k", "Original traceback:", "  # a.py:1 in f", "Graph break in user code at ", 'loc("',
 ]  # fmt: skip
 TEXT = st.lists(st.sampled_from(PIECES) | st.text(max_size=8), max_size=40).map("".join)
-TYPES = ["CppCompileError", "CompilationError", "SubprocException", "LoweringException", "AssertionError", "PTXASError"]
+TYPES = [
+    "CppCompileError",
+    "CompilationError",
+    "SubprocException",
+    "LoweringException",
+    "AssertionError",
+    "PTXASError",
+]
 
 
 @given(TEXT)
@@ -36,18 +43,35 @@ def test_no_text_makes_a_parser_raise(text):
     remarks.graph_break(text, Sources()), remarks.recompile(text, Sources())
 
 
-@given(st.sampled_from(TYPES), TEXT, TEXT, st.sampled_from(["trace", "lowering", "build", "run"]), st.sampled_from(["exception", "crash", "timeout"]))
+@given(
+    st.sampled_from(TYPES),
+    TEXT,
+    TEXT,
+    st.sampled_from(["trace", "lowering", "build", "run"]),
+    st.sampled_from(["exception", "crash", "timeout"]),
+)
 def test_any_evidence_gives_a_headline_of_one_short_line(kind, message, stderr, stage, how):
-    headline = diagnose(Evidence(how, stage, [Raised(kind, message, [], "raised")], stderr=stderr), Sources())["headline"]
+    headline = diagnose(
+        Evidence(how, stage, [Raised(kind, message, [], "raised")], stderr=stderr), Sources()
+    )["headline"]
     assert 0 < len(headline) <= 200
     assert len(headline.splitlines()) == 1
 
 
-@given(st.lists(st.tuples(st.sampled_from(["error", "fatal error", "warning"]), st.booleans(), st.integers(1, 9999))))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["error", "fatal error", "warning"]), st.booleans(), st.integers(1, 9999))
+    )
+)
 def test_every_diagnostic_is_kept_or_counted(entries):
-    lines = [f"{f'/tmp/{GENERATED}' if ours else '/usr/include/x.h'}:{line}:2: {severity}: text" for severity, ours, line in entries]
+    lines = [
+        f"{f'/tmp/{GENERATED}' if ours else '/usr/include/x.h'}:{line}:2: {severity}: text"
+        for severity, ours, line in entries
+    ]
     diagnostics, folded = compilers.parse_cpp("\n".join(lines))
-    assert [one["line"] for one in diagnostics if one["severity"] == "error"] == [n for s, _, n in entries if "error" in s]
+    assert [one["line"] for one in diagnostics if one["severity"] == "error"] == [
+        n for s, _, n in entries if "error" in s
+    ]
     assert folded == sum(severity == "warning" and not ours for severity, ours, _ in entries)
 
 
@@ -56,8 +80,12 @@ def test_real_compilers(compiler, tmp_path):
     if not shutil.which(compiler):
         pytest.skip(f"needs {compiler}")
     (tmp_path / "ab").mkdir()
-    (tmp_path / "lib.h").write_text("inline void old() { int unused; }\ntemplate <class T> void twice(T x) { x.missing(); }\n")
-    (tmp_path / GENERATED).write_text('#include "../lib.h"\nvoid f() {\n  undeclared = 1;\n}\nvoid g() {\n  twice(1);\n}\n')
+    (tmp_path / "lib.h").write_text(
+        "inline void old() { int unused; }\ntemplate <class T> void twice(T x) { x.missing(); }\n"
+    )
+    (tmp_path / GENERATED).write_text(
+        '#include "../lib.h"\nvoid f() {\n  undeclared = 1;\n}\nvoid g() {\n  twice(1);\n}\n'
+    )
     command = [compiler, "-Wall", "-fsyntax-only", "-fdiagnostics-color=always", str(tmp_path / GENERATED)]
     output = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "LC_ALL": "C"}).stderr
     (direct, in_template), folded = compilers.parse_cpp(output)
@@ -79,9 +107,17 @@ def test_real_compilers(compiler, tmp_path):
 def test_any_locale(warning, error, note):
     output = f"/usr/x.h:1:2: {warning} a [-Wunused]\n/tmp/{GENERATED}:3:4: {error} b\n/usr/x.h:5:6: {note} c"
     (diagnostic,), folded = compilers.parse_cpp(output)
-    assert (diagnostic["severity"], diagnostic["message"], len(diagnostic["notes"]), folded) == ("error", "b", 1, 1)
+    assert (diagnostic["severity"], diagnostic["message"], len(diagnostic["notes"]), folded) == (
+        "error",
+        "b",
+        1,
+        1,
+    )
 
 
 def test_the_linker_and_the_driver():
     output = "/usr/bin/ld: cannot find -lgomp\ng++: fatal error: Killed signal terminated program cc1plus"
-    assert [one["message"] for one in compilers.parse_cpp(output)[0]] == ["cannot find -lgomp", "Killed signal terminated program cc1plus"]
+    assert [one["message"] for one in compilers.parse_cpp(output)[0]] == [
+        "cannot find -lgomp",
+        "Killed signal terminated program cc1plus",
+    ]

@@ -1,10 +1,11 @@
 """The sample failures in a real kernel: the right cause and line, and a kernel that lives."""
 
 import pytest
-
 from support import cases
 
-COMPILE_FAULTS = [name for name in cases.EXPECTED if not name.startswith(("wrong_", "crash_", "hang_", "pass_seg"))]
+COMPILE_FAULTS = [
+    name for name in cases.EXPECTED if not name.startswith(("wrong_", "crash_", "hang_", "pass_seg"))
+]
 
 
 def run_case(kernel, name, options="", padding=""):
@@ -28,7 +29,9 @@ def test_the_report_names_the_cause_and_the_line(kernel, name):
     assert report["failures"][0]["exception"] == result.reply["ename"]
 
 
-@pytest.mark.parametrize("name", cases.failing("pass_segfault", "crash_sigabrt_bad_token", "crash_sigsegv_zero_grad"))
+@pytest.mark.parametrize(
+    "name", cases.failing("pass_segfault", "crash_sigabrt_bad_token", "crash_sigsegv_zero_grad")
+)
 def test_a_crash_costs_no_variable_even_when_run_again_on_other_lines(kernel, name):
     kernel.run("precious = 'kept'").check()
     for padding in ("", "# moved\n" * 3):
@@ -41,7 +44,9 @@ def test_a_crash_costs_no_variable_even_when_run_again_on_other_lines(kernel, na
 
 @cases.needs_bug("hang_coupled_recurrence")
 def test_a_hang_ends_by_timeout(kernel):
-    result, _ = run_case(kernel, "hang_coupled_recurrence", cases.EXPECTED["hang_coupled_recurrence"]["options"])
+    result, _ = run_case(
+        kernel, "hang_coupled_recurrence", cases.EXPECTED["hang_coupled_recurrence"]["options"]
+    )
     assert result.reply["ename"] == "CompileTimeout"
 
 
@@ -50,7 +55,9 @@ def test_a_hang_ends_by_interrupt(kernel):
     seen = []
 
     def interrupt_in_lowering(kind, content):
-        seen.extend(["lowering"] if "lowering" in content.get("data", {}).get("text/plain", "").lower() else [])
+        seen.extend(
+            ["lowering"] if "lowering" in content.get("data", {}).get("text/plain", "").lower() else []
+        )
         if len(seen) == 6:
             seen.append("interrupted")
             kernel.manager.interrupt_kernel()
@@ -58,7 +65,11 @@ def test_a_hang_ends_by_interrupt(kernel):
     source = cases.load("hang_coupled_recurrence").source
     result = kernel.run("%%inductor_compile\n" + source, on_message=interrupt_in_lowering)
     failure = kernel.report()["failures"][0]
-    assert (result.reply["ename"], failure["kind"], failure["stage"]) == ("KeyboardInterrupt", "interrupt", "lowering")
+    assert (result.reply["ename"], failure["kind"], failure["stage"]) == (
+        "KeyboardInterrupt",
+        "interrupt",
+        "lowering",
+    )
     assert any(frame["process"] == "worker" for frame in failure["frames"])
     kernel.run("%%inductor_compile\ntorch.compile(lambda x: x.sin() + 1)(torch.ones(4))").check()
 
@@ -66,8 +77,13 @@ def test_a_hang_ends_by_interrupt(kernel):
 def test_evidence_from_the_worker_is_in_order_and_out_of_the_cell(kernel):
     result, report = run_case(kernel, "pass_noisy_then_raises")
     logs = [(log["origin"], log["level"], log["message"]) for log in report["logs"]]
-    assert logs == [("worker", "WARNING", "log line from the pass"), ("worker", "STDERR", "raw stderr from the pass")]
-    assert [(one["origin"], one["message"]) for one in report["warnings"]] == [("worker", "warning from the pass")]
+    assert logs == [
+        ("worker", "WARNING", "log line from the pass"),
+        ("worker", "STDERR", "raw stderr from the pass"),
+    ]
+    assert [(one["origin"], one["message"]) for one in report["warnings"]] == [
+        ("worker", "warning from the pass")
+    ]
     assert result.stream("stderr") == ""
     frames = report["failures"][0]["frames"]
     assert [frame["process"] for frame in frames if not frame["library"]] == ["kernel", "worker"]

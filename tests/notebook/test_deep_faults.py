@@ -1,7 +1,6 @@
 """Faults planted deep in a model of a few hundred operators that is defined over several cells."""
 
 import pytest
-
 from support import cases
 
 BLOCKS = """
@@ -40,7 +39,10 @@ FAULTS = {
     "backward_avg_pool_short_kernel": ["y = F.avg_pool2d(x[None], kernel_size=[2])", "x = x + y.sum()"],
     "cpp_frexp_double": ["y = torch.frexp(x.double()).exponent + 1", "x = x + y"],
     "internal_bool_prod": ["y = (x > 0).prod(dim=1, dtype=torch.bool)", "x = x + y[:, None]"],
-    "crash_sigabrt_bad_token": ["y = x.repeat(1, 32)[torch.arange(4096) % 65 + x.sum().isnan()]", "x = x + y.tanh().sum(0)[:8]"],
+    "crash_sigabrt_bad_token": [
+        "y = x.repeat(1, 32)[torch.arange(4096) % 65 + x.sum().isnan()]",
+        "x = x + y.tanh().sum(0)[:8]",
+    ],
     "dynamo_fake_shape_mismatch": ["x = x @ x"],
 }
 STAGES = {name: cases.EXPECTED[name]["stages"] for name in FAULTS}
@@ -64,8 +66,14 @@ def test_the_line_and_the_module_are_found(kernel, name):
 
 
 @cases.needs_bug("backward_avg_pool_short_kernel")
-def test_a_fault_in_library_code_shows_the_users_call_first_and_then_the_library(kernel):
-    kernel.run("%%inductor_compile\nimport torch\npool = torch.nn.AvgPool2d([2])\ndef f(x):\n    return pool(x).sum()\n"
-               "torch.compile(f)(torch.ones(1, 4, 4, requires_grad=True)).backward()")  # fmt: skip
-    first, second, *_ = kernel.report()["failures"][0]["locations"]
-    assert (first["line"], first["module"], second["file"].endswith("pooling.py")) == (5, "pool", True)
+def test_a_fault_in_library_code_shows_the_users_call_first_and_then_the_library(kernel, tmp_path):
+    installed = tmp_path / "site-packages"
+    installed.mkdir()
+    (installed / "pooling.py").write_text(
+        "import torch\ndef pool(x):\n    return torch.nn.functional.avg_pool2d(x, [2])\n"
+    )
+    kernel.run(f"import sys, torch\nsys.path.append({str(installed)!r})\nfrom pooling import pool").check()
+    defined = kernel.run("\n\ndef f(x):\n    return pool(x).sum()").check()
+    kernel.run("%%inductor_compile\ntorch.compile(f)(torch.ones(1, 4, 4, requires_grad=True)).backward()")
+    places = [(one["file"], one["line"]) for one in kernel.report()["failures"][0]["locations"]]
+    assert places[:2] == [(f"In[{defined.count}]", 4), (str(installed / "pooling.py"), 3)]

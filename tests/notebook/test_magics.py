@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support import cases
 from support.kernel import Kernel
 
@@ -104,7 +103,9 @@ def test_it_says_why_nothing_compiled(kernel):
         kernel.run(MAGIC + body).check()
         return " ".join(kernel.report()["notices"])
 
-    assert "no compiled function was called" in notice("import torch\nf = torch.compile(lambda x: x.sin() + 1)")
+    assert "no compiled function was called" in notice(
+        "import torch\nf = torch.compile(lambda x: x.sin() + 1)"
+    )
     assert notice("f(torch.ones(4))") == ""
     assert "--fresh" in notice("f(torch.ones(4))")
     assert "another backend (eager)" in notice("torch.compile(lambda x: -x, backend='eager')(torch.ones(4))")
@@ -114,9 +115,13 @@ def test_it_covers_earlier_wrappers_module_compile_and_a_later_backward(kernel):
     kernel.run("import torch\nmodel = torch.nn.Linear(4, 4)\nclass Net(torch.nn.Module):\n"
                "    def forward(self, x): return model(x)\nnet = Net()\nnet.compile()").check()  # fmt: skip
     kernel.run(MAGIC + "out = net(torch.ones(2, 4))").check()
-    assert [(graph["id"][-7:], graph["isolated"]) for graph in kernel.report()["graphs"]] == [("forward", True)]
+    assert [(graph["id"][-7:], graph["isolated"]) for graph in kernel.report()["graphs"]] == [
+        ("forward", True)
+    ]
     kernel.run(MAGIC + "out.sum().backward()").check()
-    assert [(graph["id"][-8:], graph["isolated"]) for graph in kernel.report()["graphs"]] == [("backward", True)]
+    assert [(graph["id"][-8:], graph["isolated"]) for graph in kernel.report()["graphs"]] == [
+        ("backward", True)
+    ]
 
 
 def test_on_covers_every_cell_and_is_silent_for_one_that_compiles_nothing(kernel):
@@ -134,7 +139,13 @@ def test_on_covers_every_cell_and_is_silent_for_one_that_compiles_nothing(kernel
 
 def test_status_and_restart(kernel):
     before = kernel.run("%inductor_compile status").check().stream("stdout")
-    assert [line.split()[0] for line in before.splitlines()][1:6] == ["torch", "compiler", "triton", "worker", "widgets"]
+    assert [line.split()[0] for line in before.splitlines()][1:6] == [
+        "torch",
+        "compiler",
+        "triton",
+        "worker",
+        "widgets",
+    ]
     assert "all available" in before
     kernel.run("%inductor_compile restart").check()
     after = kernel.run("%inductor_compile status").stream("stdout")
@@ -152,7 +163,9 @@ def test_config_sets_defaults_and_refuses_bad_ones(kernel):
 
 def test_help_lists_the_options(kernel):
     (page,) = kernel.run("%%inductor_compile?").reply["payload"]
-    assert all(option in page["data"]["text/plain"] for option in ("--isolation", "--fresh", "--logs", "--trial"))
+    assert all(
+        option in page["data"]["text/plain"] for option in ("--isolation", "--fresh", "--logs", "--trial")
+    )
 
 
 def test_report_explains_an_exception_from_an_ordinary_cell(kernel):
@@ -178,7 +191,9 @@ def test_report_saves_and_loads(kernel, tmp_path):
 
 
 def test_running_a_cell_again_closes_its_widget_and_keeps_its_code_for_the_diff(kernel):
-    (opened,) = [one for one in kernel.run(MAGIC + COMPILES, "c").of("comm_open") if "_esm" in one["data"]["state"]]
+    (opened,) = [
+        one for one in kernel.run(MAGIC + COMPILES, "c").of("comm_open") if "_esm" in one["data"]["state"]
+    ]
     again = kernel.run(MAGIC + COMPILES.replace("sin", "cos"), "c")
     assert opened["comm_id"] in [one["comm_id"] for one in again.of("comm_close")]
     assert any("sin" in previous["text"] for previous in kernel.report()["previous"])
@@ -199,7 +214,7 @@ def test_loading_imports_no_torch_and_unloading_undoes_everything():
 
 
 def test_terminal_ipython_gets_plain_text():
-    script = f"ip = get_ipython(); ip.run_cell('%load_ext ipy_inductor'); ip.run_cell({MAGIC + FAILS!r}, store_history=True);"
+    script = f"%load_ext ipy_inductor\nget_ipython().run_cell({MAGIC + FAILS!r}, store_history=True);"
     run = subprocess.run([sys.executable, "-m", "IPython", "-c", script], capture_output=True, text=True)
     assert "A graph pass failed: ValueError: the pass gave up" in run.stdout
     assert 'raise ValueError("the pass gave up")' in run.stdout

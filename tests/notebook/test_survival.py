@@ -7,7 +7,6 @@ import stat
 
 import psutil
 import pytest
-
 from support.kernel import Kernel, KernelDied
 from support.processes import eventually, gone
 
@@ -93,13 +92,20 @@ def test_the_report_of_a_dead_kernel_is_there_after_the_restart(tmp_path):
         assert list(journals.iterdir()) == []
         with pytest.raises(KernelDied):
             kernel.run(DIES_IN_THE_KERNEL)
-        assert {stat.S_IMODE(path.stat().st_mode) for path in (journals, *journals.iterdir())} == {0o700, 0o600}
+        assert {stat.S_IMODE(path.stat().st_mode) for path in (journals, *journals.iterdir())} == {
+            0o700,
+            0o600,
+        }
         kernel.restart()
         kernel.run("%load_ext ipy_inductor").check()
         assert "The kernel died of SIGSEGV" in kernel.run("%inductor_report").check().shown[0]
         record = kernel.report()
         failure = record["failures"][0]
-        assert (failure["stage"], failure["locations"][0]["file"], failure["locations"][0]["line"]) == ("pass", "In[3]", 5)
+        assert (failure["stage"], failure["locations"][0]["file"], failure["locations"][0]["line"]) == (
+            "pass",
+            "In[3]",
+            5,
+        )
         assert [log["message"] for log in record["logs"]] == ["last words"]
         for path in glob.glob(f"{journals}/*"):
             os.utime(path, (0, 0))

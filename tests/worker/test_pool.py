@@ -8,6 +8,8 @@ import sys
 
 import psutil
 import pytest
+from support import jobs
+from support.processes import eventually, gone
 
 from ipy_inductor.diagnose.stacks import parse_traceback
 from ipy_inductor.worker.channel import Channel, Listener
@@ -15,8 +17,6 @@ from ipy_inductor.worker.outcomes import Died, Interrupted, TimedOut, Unavailabl
 from ipy_inductor.worker.pool import Pool
 from ipy_inductor.worker.system import CAN_FORK
 from ipy_inductor.worker.worker_handle import Job
-from support import jobs
-from support.processes import eventually, gone
 
 SIGNALS = {"segfault": "SIGSEGV", "abort": "SIGABRT", "exit": None, "kill": "SIGKILL"}
 MOMENTS = ["running", "result", "with a child", "with a fork holding the socket", "half a message"]
@@ -114,7 +114,13 @@ def test_output_of_every_kind_arrives_in_order(pool):
     events = []
     run(pool, "chatter", events=events)
     said = [(kind, data["msg"] if kind == "log" else data[0]) for kind, data in events if kind != "tick"]
-    assert said == [("stdout", "one"), ("log", "two"), ("stderr", "three"), ("warning", "four"), ("stdout", "five")]
+    assert said == [
+        ("stdout", "one"),
+        ("log", "two"),
+        ("stderr", "three"),
+        ("warning", "four"),
+        ("stdout", "five"),
+    ]
 
 
 def test_a_job_that_cannot_run_is_not_a_death(pool):

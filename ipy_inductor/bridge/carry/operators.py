@@ -20,7 +20,7 @@ from ipy_inductor.worker import link
 from . import Uncarried
 
 # Set by the job: calls an operator on fake tensors in the kernel.
-call_in_kernel: Callable[[Any, Any, Any], Any]
+call_in_kernel: Any = None
 # The operators that we defined; each lasts as long as its owner.
 _owners: dict[str, Any] = {}
 

@@ -38,7 +38,7 @@ def _switches() -> Iterator[tuple[str, _Switch]]:
     yield "dtype", (torch.get_default_dtype, torch.set_default_dtype)
     yield "grad", (torch.is_grad_enabled, torch._C._set_grad_enabled)
     yield "threads", (torch.get_num_threads, torch.set_num_threads)
-    yield "deterministic", (_determinism, lambda mode: torch._C._set_deterministic_algorithms(mode[0], warn_only=mode[1]))  # fmt: skip
+    yield "deterministic", (_determinism, _set_determinism)
     for name in _C_SWITCHES:
         if hasattr(torch._C, f"_get_{name}"):
             yield name, (getattr(torch._C, f"_get_{name}"), partial(_set_in_c, name))
@@ -49,8 +49,17 @@ def _switches() -> Iterator[tuple[str, _Switch]]:
         cuda = torch.backends.cuda
         yield f"{name}_sdp", (getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp"))
     for device in ("cpu", "cuda"):
-        yield f"{device}_autocast", (partial(torch.is_autocast_enabled, device), partial(torch.set_autocast_enabled, device))  # fmt: skip
-        yield f"{device}_autocast_dtype", (partial(torch.get_autocast_dtype, device), partial(torch.set_autocast_dtype, device))  # fmt: skip
+        for name in ("autocast_enabled", "autocast_dtype"):
+            getter = torch.is_autocast_enabled if name == "autocast_enabled" else torch.get_autocast_dtype
+            yield (
+                f"{device}_{name}",
+                (partial(getter, device), partial(getattr(torch, f"set_{name}"), device)),
+            )
+
+
+def _set_determinism(mode: tuple[bool, bool]) -> None:
+    # Not the public function, which also sets Inductor's config.
+    torch._C._set_deterministic_algorithms(mode[0], warn_only=mode[1])
 
 
 def _determinism() -> tuple[bool, bool]:
@@ -83,7 +92,7 @@ class ProcessState:
 
     @classmethod
     def take(cls) -> ProcessState:
-        loggers = {"": logging.root, **logging.root.manager.loggerDict}
+        loggers: dict[str, Any] = {"": logging.root, **logging.root.manager.loggerDict}
         return cls(
             variables=workers.job_variables(),
             directory=os.getcwd(),
@@ -124,28 +133,26 @@ class ProcessState:
     def _set_logging(self) -> None:
         torch_logging.log_state.artifact_names = self.log_artifacts
         for name in {*self.levels, *logging.root.manager.loggerDict}:
-            logger, level = logging.getLogger(name), self.levels.get(name, logging.NOTSET)
-            logger.level = level
+            logging.getLogger(name).level = self.levels.get(name, logging.NOTSET)
         for name in torch_logging.log_registry.get_artifact_log_qnames():
             torch_logging.configure_artifact_log(logging.getLogger(name))
         logging.disable(self.disabled_level)  # also clears the loggers' caches
 
 
-def _by_name(action: str, message: Any, category: type, module: Any, line: int) -> tuple[Any, ...]:
+def _by_name(action: str, message: Any, category: Any, module: Any, line: int) -> tuple[Any, ...]:
     """Pickling the category would import its library in the worker, or copy a class from a cell."""
-    return action, message, (category.__module__, category.__name__), module, line
+    kinds = category if isinstance(category, tuple) else (category,)
+    return action, message, [(kind.__module__, kind.__name__) for kind in kinds], module, line
 
 
-def _from_name(
-    action: str, message: Any, category: tuple[str, str], module: Any, line: int
-) -> tuple[Any, ...]:
-    return action, message, _Category(category[1], (Warning,), {"named": category}), module, line
+def _from_name(action: str, message: Any, names: list[Any], module: Any, line: int) -> tuple[Any, ...]:
+    return action, message, _Category("Category", (Warning,), {"names": names}), module, line
 
 
 class _Category(type):
     """A warning category that matches by name."""
 
-    named: tuple[str, str]
+    names: list[tuple[str, str]]
 
     def __subclasscheck__(cls, other: type) -> bool:
-        return any((base.__module__, base.__name__) == cls.named for base in other.__mro__)
+        return any((base.__module__, base.__name__) in cls.names for base in other.__mro__)

@@ -34,8 +34,8 @@ class Storage:
         if size and not storage.data_ptr():
             raise Uncarried("a tensor has no memory behind it")
         host = storage.cpu()
-        memory = (ctypes.c_char * size).from_address(host.data_ptr()) if size else (ctypes.c_char * 0)()
-        memory.owner = host  # type: ignore[attr-defined]
+        memory: Any = (ctypes.c_char * size).from_address(host.data_ptr()) if size else (ctypes.c_char * 0)()
+        memory.owner = host
         return _real_storage, (pickle.PickleBuffer(memory), storage.device, misalignment)
 
 
@@ -50,7 +50,7 @@ class TensorReducer:
             raise Uncarried(f"a tensor of the subclass {type(tensor).__name__} cannot be copied faithfully")
         flags = {name: value for name, value in vars(tensor).items() if isinstance(value, _SIMPLE)}
         finish = (type(tensor), tensor.requires_grad, flags)
-        if tensor.is_mkldnn:
+        if tensor.is_mkldnn:  # the packing is lost: good for compiling against, not for running
             return _mkldnn, (tensor.detach().to_dense(), finish)
         if tensor._is_zerotensor():
             return _zeros, (tuple(tensor.shape), tensor.dtype, tensor.device, finish)

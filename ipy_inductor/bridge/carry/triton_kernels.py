@@ -24,7 +24,7 @@ def is_jit_function(thing: Any) -> bool:
 
 def reduce_jit_function(kernel: Any) -> tuple[Any, ...]:
     """Without its locks and its compiled binaries."""
-    module = sys.modules.get(kernel.__module__)
+    module: Any = sys.modules.get(kernel.__module__)
     if (
         kernel.__module__.startswith(("triton.", "torch."))
         and getattr(module, kernel.__name__, None) is kernel

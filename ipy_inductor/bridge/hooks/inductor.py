@@ -107,9 +107,10 @@ def _codegen_and_compile(recorder: Recorder, original: Original, /, *args: Any, 
         graph.generated = True
         try:
             from ipy_inductor.bridge import isolate
+            from ipy_inductor.bridge.jobs.compile import Task
 
             options = dict(kwargs)
-            task = isolate.Task(*args, region_name=options.pop("compile_region_name", None), options=options)  # type: ignore[misc]
+            task = Task(*args, region_name=options.pop("compile_region_name", None), options=options)  # type: ignore[misc]
         except Exception as error:
             graph.stay_in_kernel(
                 recorder.options, f"this torch is not understood ({type(error).__name__}: {error})"

@@ -32,7 +32,7 @@ def job(work: Callable[[Any, Courier], Any]) -> Callable[[tuple[Parcel, bool]], 
             try:
                 return courier.pack(work(payload, courier))
             finally:
-                del operators.call_in_kernel
+                operators.call_in_kernel = None
                 _release_modules()
 
     return run
