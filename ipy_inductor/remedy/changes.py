@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ipy_inductor.bridge.program import Program
 from ipy_inductor.bridge.replay import settings
 from ipy_inductor.bridge.replay.outcome import Outcome, Use
+from ipy_inductor.diagnose.evidence import Suspect
 from ipy_inductor.report.record import Failure
 
 from .search import suspicion
@@ -73,7 +74,7 @@ def switches(program: Program) -> list[Change]:
     ]
 
 
-def ranked_operators(failure: Failure, baseline: Outcome) -> list[str]:
+def ranked_operators(failure: Failure, baseline: Outcome, bisected: list[Suspect]) -> list[str]:
     """The graph's operators, those that the failure points at first."""
     rank, named = suspicion(failure), (failure["operator"] or {"target": ""})["target"]
 
@@ -81,6 +82,7 @@ def ranked_operators(failure: Failure, baseline: Outcome) -> list[str]:
         name = use.operator.split(".")[1]
         return (
             use.operator != named,
+            not any(use.origin.stack == suspect.origin.stack for suspect in bisected),
             rank(use.origin),
             use.backward != (baseline.phase == "backward"),
             name not in failure["headline"],

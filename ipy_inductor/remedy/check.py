@@ -64,8 +64,8 @@ def examine(
         finding.note += f" {replayer.made_up} of its inputs were gone, and were replaced by random values."
     if finding.difference:
         clock.budget = clock.elapsed + BUDGET
-        finding.suspects = known or verdict.first_to_differ(
-            replayer, variant, options.timeout, lambda doing: setattr(clock, "doing", doing)
+        finding.suspects = known or verdict.first_to_fail(
+            replayer, variant, options.timeout, clock, verdict.differs
         )
     return finding
 

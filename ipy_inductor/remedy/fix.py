@@ -12,6 +12,7 @@ from ipy_inductor.bridge.replay.attempt import Variant
 from ipy_inductor.bridge.replay.client import Replayer
 from ipy_inductor.bridge.replay.compare import Tolerance
 from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.diagnose.evidence import Suspect
 from ipy_inductor.report.record import Attempt, Failure, Progress, Workaround
 from ipy_inductor.worker.outcomes import Unavailable
 
@@ -62,7 +63,7 @@ class _Search:
     def run(self) -> str:
         self._clock.doing = "reproducing the failure"
         listing = dataclasses.replace(self._variant, list_operators=True)
-        baseline, _ = verdict.compare(self._replayer, listing, self._patience)
+        baseline, variant = verdict.compare(self._replayer, listing, self._patience)
         if baseline.eager_error:
             return (
                 f"Eager fails on {self._inputs} too ({baseline.eager_error}), "
@@ -70,12 +71,23 @@ class _Search:
             )
         if reason := search.why_not_reproduced(self._failure, baseline, self._replayer.made_up):
             return f"{reason} So no workaround could be proven."
-        if self._find(changes.ranked_operators(self._failure, baseline)):
+        if self._find(changes.ranked_operators(self._failure, baseline, self._bisect(baseline, variant))):
             return f"Found in {_attempts(self._failure)}. Run it, then run the cell again unchanged."
         note = f"No workaround was found in {_attempts(self._failure)}."
         if self._replayer.program.state.is_customised():
             note += " Passes or lowerings of your own take part in this compile; try it without them."
         return note
+
+    def _bisect(self, baseline: Outcome, variant: Variant) -> list[Suspect]:
+        """Worth its compiles only if the failure blames none of many operators."""
+        blamed = search.suspicion(self._failure)
+        many = len({use.operator for use in baseline.uses}) > _SUSPECTS_FIRST
+        if not many or self._failure["operator"] or any(blamed(use.origin) == 0 for use in baseline.uses):
+            return []
+        variant = dataclasses.replace(variant, list_operators=False)
+        return verdict.first_to_fail(
+            self._replayer, variant, self._patience, self._clock, lambda outcome: outcome.symptom is not None
+        )
 
     def _find(self, operators: list[str]) -> bool:
         first, rest = operators[:_SUSPECTS_FIRST], operators[_SUSPECTS_FIRST:]

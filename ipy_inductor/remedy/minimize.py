@@ -45,11 +45,8 @@ def minimize(
         raise KeyboardInterrupt from None
     finally:
         # An earlier script with the user's data must not outlive a request for one without.
-        if not failure["repro"] and earlier[0] and (with_data or _WITH_DATA not in (earlier[1] or "")):
+        if not failure["repro"] and earlier[0] and (with_data or "torch.tensor(" not in earlier[0]):
             failure["repro"], failure["repro_note"] = earlier
-
-
-_WITH_DATA = "It holds values of your tensors"
 
 
 def _unfinished(failure: Failure) -> str:
@@ -166,7 +163,7 @@ def _success(writer: Writer, draft: Draft, symptom: Symptom, finished: bool, wit
         note += " The budget ran out, so it may shrink further."
     real = [recipe.is_real for recipe in writer.stand_ins(draft).values() if recipe.is_tensor]
     if with_data and any(real):
-        return f"{note} {_WITH_DATA}{'' if all(real) else '; the largest are random instead'}."
+        return f"{note} It holds values of your tensors{'' if all(real) else '; the largest are random instead'}."
     return f"{note} Its inputs are random."
 
 

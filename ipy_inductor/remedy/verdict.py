@@ -8,9 +8,9 @@ from collections.abc import Callable
 from ipy_inductor.bridge.replay.attempt import Variant
 from ipy_inductor.bridge.replay.client import Replayer
 from ipy_inductor.bridge.replay.outcome import Outcome
-from ipy_inductor.diagnose.evidence import Origin, Suspect
+from ipy_inductor.diagnose.evidence import Suspect
 
-from .search import OutOfTime
+from .search import Clock, OutOfTime
 
 
 def compare(replayer: Replayer, variant: Variant, timeout: float | None) -> tuple[Outcome, Variant]:
@@ -38,25 +38,25 @@ def differs(outcome: Outcome) -> bool:
     return outcome.symptom is not None and outcome.symptom.kind == "mismatch"
 
 
-def first_to_differ(
-    replayer: Replayer, variant: Variant, timeout: float | None, announce: Callable[[str], None]
+def first_to_fail(
+    replayer: Replayer,
+    variant: Variant,
+    timeout: float | None,
+    clock: Clock,
+    fails: Callable[[Outcome], bool],
 ) -> list[Suspect]:
-    """Bisect on how much of the graph is compiled. If time runs out, the steps still in doubt, as guesses."""
+    """Bisect on how much of the graph is compiled. If time runs out, the steps in doubt are guesses."""
     steps = replayer.steps()
     good, bad, certain = 0, len(steps), True
     try:
         while bad - good > 1:
             middle = (good + bad) // 2
-            announce(f"finding the first operator that differs, among {bad - good}")
+            clock.doing = f"finding the first operator that goes wrong, among {bad - good}"
             outcome = replayer.attempt(dataclasses.replace(variant, steps=middle), timeout)
-            if differs(outcome):
+            if fails(outcome):
                 bad = middle
             else:
                 good, certain = middle, outcome.passed
     except OutOfTime:
         certain = False
-    return [_suspect(origin, certain) for origin in steps[good:bad]]
-
-
-def _suspect(origin: Origin, certain: bool) -> Suspect:
-    return Suspect(None, origin, guess=not certain)
+    return [Suspect(None, origin, guess=not certain) for origin in steps[good:bad]]

@@ -134,3 +134,26 @@ def test_refuses_reports_that_have_no_graph(report_of, tmp_path):
         report_of(cases.load("dynamo_branch_on_value").source).fix()
     with pytest.raises(ValueError, match="until the next compile"):
         failed.fix()
+
+
+def test_bisects_for_the_operator_when_the_failure_blames_none(report_of):
+    report = report_of("""\
+import torch
+
+def refuses_asin(graph):
+    asin = torch.ops.aten.asin.default
+    if graph.find_nodes(op="call_function", target=asin) and asin not in torch._inductor.lowering.fallbacks:
+        raise ValueError("no")
+
+def f(x):
+    x = x.sin().cos().exp().log().tanh().abs().sqrt().atan().neg()
+    x = x.asin()
+    return x.floor()
+
+with torch._inductor.config.patch(post_grad_custom_post_pass=refuses_asin):
+    torch.compile(f)(torch.randn(8))
+""")
+    report.fix(budget=300)
+    assert report.to_dict()["failures"][0]["attempts"] == [
+        {"title": "Let ATen run aten.asin", "outcome": "compiles and matches eager"}
+    ]

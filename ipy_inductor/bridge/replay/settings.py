@@ -65,17 +65,12 @@ def as_statements(state: State) -> list[str]:
 def as_contexts(state: State) -> list[str]:
     """What the call was made inside of."""
     switches = state.process.switches
-    contexts = (
-        ["torch.inference_mode()"]
-        if state.process.inference
-        else []
-        if switches["grad"]
-        else ["torch.no_grad()"]
-    )
+    without_grad = "torch.inference_mode()" if state.process.inference else "torch.no_grad()"
+    contexts = [] if switches["grad"] else [without_grad]
     return contexts + [
         f'torch.autocast("{device}", {switches[f"{device}_autocast_dtype"]})'
         for device in ("cpu", "cuda")
-        if switches[f"{device}_autocast"]
+        if switches[f"{device}_autocast_enabled"]
     ]
 
 
