@@ -107,11 +107,13 @@ def _find_running_graph(recorder: Recorder, incident: Incident) -> None:
 
 
 def _add_remarks(recorder: Recorder, sources: Sources) -> None:
-    for name, payload in dict.fromkeys(recorder.remarks):
+    for name, payload, function in dict.fromkeys(recorder.remarks):
         if name == "dynamo_graph_break_reason":
             remark, listed = remarks.graph_break(payload, sources), recorder.record["graph_breaks"]
         else:
             remark, listed = remarks.recompile(payload, sources), recorder.record["recompiles"]
+        if remark["location"] is None and function and places.is_user(function[0]):
+            remark["location"] = sources.locate(function)  # a guard on an argument has no line of its own
         if fresh.REASON not in remark["detail"]:
             listed.append(remark)
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from ipy_inductor.diagnose.evidence import Evidence, Origin
+from ipy_inductor.diagnose.evidence import Evidence, Origin, Place
 from ipy_inductor.report.record import Log, Progress, Record, Span, Stage, Warned, new_graph, new_record
 from ipy_inductor.worker.streams import message_of
 
@@ -33,7 +33,8 @@ MAX_TRACE_CHARS = 64 << 20
 class Observer:
     """Is told things as they happen. Also how the bridge reaches the layers above it."""
 
-    def progress(self, progress: Progress) -> None: ...
+    def progress(self, progress: Progress | None) -> None:
+        """None when nothing is being compiled."""
 
     def note(self, kind: str, data: Any) -> None:
         """A "log", a "warning", a "stage" or a change to a "graph"."""
@@ -54,6 +55,7 @@ class Activity:
 
     compile_id: str = "?"
     call_site: Origin | None = None
+    function: Place | None = None  # its `def`
     stage: Stage | None = None
     spans: list[Span] = dataclasses.field(default_factory=list)  # the next graph's, or the current one's
     artifacts: dict[str, str] = dataclasses.field(default_factory=dict)  # by their names in the trace
@@ -72,7 +74,7 @@ class Recorder:
         self.logs: Bounded[Log] = Bounded(MAX_LOGS, MAX_LOG_CHARS)
         self.warnings: Bounded[Warned] = Bounded(MAX_LOGS // 10, MAX_LOG_CHARS // 10)
         self.trace: Bounded[str] = Bounded(sys.maxsize, MAX_TRACE_CHARS)
-        self.remarks: list[tuple[str, str]] = []  # name in the trace, payload
+        self.remarks: list[tuple[str, str, Place | None]] = []  # name in the trace, payload, function
         self.backend: str | None = None  # of the first compiled function that was called
         self.traced = False
         self.guards: dict[int, Any] = {}  # for --trial always, by the id of the compiled graph
@@ -102,6 +104,9 @@ class Recorder:
         finally:
             self.enter_stage(None)
             del self._activities[threading.get_ident()]
+            if not self._activities:
+                with self.shield("Showing progress"):
+                    self.observer.progress(None)
 
     @contextlib.contextmanager
     def shield(self, feature: str) -> Iterator[None]:
@@ -130,7 +135,7 @@ class Recorder:
         self.tell("stage", (stage, process, activity.graph and activity.graph.entry["id"]))
 
     def tick(self) -> None:
-        if activity := self.activity:
+        if (activity := self.activity) and activity.stage:
             name = activity.graph.entry["id"] if activity.graph else activity.compile_id
             with self.shield("Showing progress"):
                 self.observer.progress(
@@ -233,10 +238,11 @@ class Recorder:
             with self._lock:
                 self.trace.add(text, len(text))
         activity = self.activity
+        self.tick()  # the only sign of life while Dynamo and AOTAutograd work
         if not (payload and activity):
             return
         if name in ("dynamo_graph_break_reason", "recompile_reasons"):
-            self.remarks.append((name, payload))
+            self.remarks.append((name, payload, activity.function))
         elif activity.graph is None:
             if name in trace.ARTIFACTS and name.startswith(("dynamo", "aot")):
                 activity.artifacts[name] = payload

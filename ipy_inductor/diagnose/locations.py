@@ -67,9 +67,9 @@ def rank_stack(stack: Sequence[Place]) -> list[Place]:
 
 def by_frequency(samples: Sequence[Sequence[Suspect]]) -> list[Suspect]:
     """Where a worker spent its time: by the line of each sample's first suspect, as guesses."""
-    firsts = [sample[0] for sample in samples if sample]
+    firsts = [sample[0] for sample in reversed(samples) if sample]  # the latest wins a tie
     counts = collections.Counter(suspect.origin.stack for suspect in firsts)
-    ranked = sorted(firsts[::-1], key=lambda suspect: -counts[suspect.origin.stack])
+    ranked = sorted(firsts, key=lambda suspect: -counts[suspect.origin.stack])
     return [suspect._replace(guess=True) for suspect in (*ranked, *(samples[-1] if samples else ()))]
 
 

@@ -86,7 +86,7 @@ class Cells:
         self.notebook = _notebook_of(shell)
         self.every_cell: str | None = None  # the options of `%inductor_compile on`
         self.key = ""  # the same when a cell is run again
-        self.number = 0
+        self._in_history = False
         self._depth = 0
         self._requested: Options | None = None
         self._run: CellRun | None = None
@@ -127,6 +127,12 @@ class Cells:
         if run:
             run.finish(error)
 
+    @property
+    def number(self) -> int:
+        """Of the running cell. IPython's releases differ in when they advance `execution_count`."""
+        history: Any = self.shell.history_manager
+        return len(history.input_hist_raw) - 1 if self._in_history else int(self.shell.execution_count)
+
     def is_outermost(self) -> bool:
         return self._depth <= 1
 
@@ -136,7 +142,7 @@ class Cells:
             return
         self.finish(None)
         options, self._requested = self._requested, None
-        self.number, self.key = self.shell.execution_count, ""
+        self.key, self._in_history = "", False
         if options:
             self._run = CellRun(self, options, quiet=False)
         elif self.every_cell is not None:
@@ -146,6 +152,7 @@ class Cells:
         if self._depth == 1:
             # Front ends that send no id still run the same text again.
             self.key = getattr(info, "cell_id", None) or info.raw_cell or ""
+            self._in_history = info.store_history
             self.views.close(self.key)
 
     def _leave(self) -> None:

@@ -82,7 +82,7 @@ class Capture(Observer):
         if isinstance(older := getattr(sys, "last_value", None), BaseException):
             vars(older)[_STALE] = True
 
-    def progress(self, progress: Progress) -> None:
+    def progress(self, progress: Progress | None) -> None:
         self.report._on_progress(progress)
 
     def note(self, kind: str, data: Any) -> None:

@@ -33,7 +33,7 @@ class Report:
         self._failed_program: Program | None = None
         self._programs: list[Program] = []
         # Set while a view shows this report.
-        self._on_progress: Callable[[Progress], None] = lambda progress: None
+        self._on_progress: Callable[[Progress | None], None] = lambda progress: None
         self._on_change: Callable[[Record], None] = lambda record: None
 
     def to_dict(self) -> dict[str, Any]:

@@ -24,12 +24,9 @@ def is_jit_function(thing: Any) -> bool:
 
 def reduce_jit_function(kernel: Any) -> tuple[Any, ...]:
     """Without its locks and its compiled binaries."""
-    module: Any = sys.modules.get(kernel.__module__)
-    if (
-        kernel.__module__.startswith(("triton.", "torch."))
-        and getattr(module, kernel.__name__, None) is kernel
-    ):
-        return getattr, (module, kernel.__name__)
+    module, name = sys.modules.get(kernel.__module__), kernel.__name__
+    if kernel.__module__.startswith(("triton.", "torch.")) and getattr(module, name, None) is kernel:
+        return getattr, (module, name)
     options = {name: getattr(kernel, name) for name in _JIT_OPTIONS if hasattr(kernel, name)}
     return _jit, (kernel.fn, dict(kernel.fn.__annotations__), options)
 

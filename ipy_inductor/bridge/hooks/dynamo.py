@@ -39,6 +39,7 @@ def _compile_frame(recorder: Recorder, original: Original, /, *args: Any, **kwar
             recorder.traced = True
             activity.compile_id = str(kwargs.get("compile_id", "?"))
             activity.call_site = call_site()
+            activity.function = (args[0].co_filename, args[0].co_firstlineno, args[0].co_name)
             recorder.enter_stage("trace")
         return observed(recorder, lambda: original(*args, **kwargs))
 

@@ -28,6 +28,7 @@ _MODULES = (
     "torch._inductor.codegen.triton",
     "torch._inductor.fx_passes.mkldnn_fusion",
     "torch._inductor.select_algorithm",
+    "torch.utils.cpp_extension",
 )
 _KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(float* out) { out[0] = 1; }\n'
 

@@ -1,0 +1,1 @@
+"""Speed and memory, in real kernels. `make bench` runs all of it."""

@@ -1,0 +1,35 @@
+"""Print the figures of docs/benchmarks.md as a table."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Iterable
+
+from . import compiling, overheads, paint, scaling
+from .modes import Row
+
+
+def main() -> None:
+    sections: dict[str, Callable[[], Iterable[Row]]] = {
+        "load": lambda: overheads.loading(arguments.rounds),
+        "first": lambda: compiling.first(arguments.rounds),
+        "later": lambda: compiling.later(arguments.rounds, arguments.models),
+        "run": lambda: overheads.running(arguments.rounds),
+        "fail": lambda: overheads.failing(arguments.rounds),
+        "memory": lambda: overheads.memory(500),
+        "scale": scaling.scaling,
+        "paint": lambda: [(name, f"{value:.3g}") for name, value in paint.measure().items()],
+    }
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    parser.add_argument("--models", nargs="+", choices=compiling.MODELS, default=list(compiling.MODELS))
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    print("| Measure | Result |\n|---|---|")
+    for name in arguments.only:
+        for measure, result in sections[name]():
+            print(f"| {measure} | {result} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

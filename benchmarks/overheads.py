@@ -1,0 +1,86 @@
+"""What the extension costs apart from compiling."""
+
+from __future__ import annotations
+
+import collections
+import statistics
+import time
+from collections.abc import Iterator
+
+import psutil
+
+from tests.support.kernel import Kernel
+
+from .compiling import SMALL
+from .modes import Row, Session, alternating, compared, folder, session
+
+_PAIR = ("plain", "ours")
+_CALLS = 20_000
+_IN_A_PASS = """
+import os, time
+def do(graph):
+    {}
+with torch._inductor.config.patch(post_grad_custom_post_pass=do):
+    torch.compile(lambda x: x.sin())(torch.ones(8))
+"""
+
+
+def loading(rounds: int) -> Iterator[Row]:
+    samples = []
+    for _ in range(rounds):
+        with Kernel() as kernel:
+            samples.append(Session(kernel, "plain").time("%load_ext ipy_inductor"))
+            if kernel.evaluate("'torch' in __import__('sys').modules"):
+                raise RuntimeError("%load_ext imported torch")
+    yield "%load_ext", f"{statistics.median(samples):.3f} s"
+
+
+def running(rounds: int) -> Iterator[Row]:
+    calls: dict[str, list[float]] = collections.defaultdict(list)
+    cells: dict[str, list[float]] = collections.defaultdict(list)
+    with folder() as cache, session("plain", cache) as plain, session("ours", cache) as ours:
+        kernels = {"plain": plain, "ours": ours}
+        for kernel in kernels.values():
+            kernel.time("import time\nfast, x = torch.compile(lambda x: x.sin() + 1), torch.ones(8)\nfast(x);")
+        loop = f"start = time.perf_counter()\nfor _ in range({_CALLS}): fast(x)\ntook = time.perf_counter() - start"
+        for mode in alternating(5 * rounds, _PAIR):
+            kernels[mode].time(loop)
+            calls[mode].append(kernels[mode].kernel.evaluate("took") / _CALLS)
+        ours.run("%inductor_compile on")
+        for mode in alternating(50 * rounds, _PAIR):
+            cells[mode].append(Session(kernels[mode].kernel, "plain").time("y = 1"))
+    yield "A call of compiled code, in a captured cell", compared(calls, lambda value: f"{value * 1e6:.1f} us")
+    yield "The cell `y = 1`, under `%inductor_compile on`", compared(cells, lambda value: f"{value * 1e3:.1f} ms")
+
+
+def failing(rounds: int) -> Iterator[Row]:
+    extra, to_screen = [], []
+    with folder() as cache, session("ours", cache) as ours:
+        ours.time(SMALL)
+        for _ in range(2 * rounds):
+            usual = ours.time(SMALL, "--fresh")
+            ours.kernel.run("%%inductor_compile" + _IN_A_PASS.format("os.abort()"))
+            extra.append(ours.time(SMALL, "--fresh") - usual)
+            result = ours.kernel.run("%%inductor_compile" + _IN_A_PASS.format("raise ValueError(time.time())"))
+            to_screen.append(time.time() - float(result.of("error")[0]["evalue"].rpartition(" ")[2]))
+            ours.time(SMALL, "--fresh")
+        supervisor = psutil.Process(ours.kernel.pid).children()[0]
+        idle = sum(process.memory_full_info().pss for process in (supervisor, *supervisor.children(recursive=True)))
+    yield "Extra wait for the compile after a crash", f"{statistics.median(extra):.2f} s"
+    yield "From a failure to the report at the front end", f"{statistics.median(to_screen):.2f} s"
+    yield "Idle supervisor and worker, proportional set size", f"{idle / 1e6:.0f} MB"
+
+
+def memory(cells: int) -> Iterator[Row]:
+    """Each cell wraps a new function, whose graph then comes from the disk cache."""
+    used = {}
+    with folder() as cache:
+        with session("plain", cache) as kernel:
+            kernel.time(SMALL)
+        for mode in _PAIR:
+            with session(mode, cache) as kernel:
+                for number in range(cells):
+                    kernel.time(f"# {number}\n{SMALL}")
+                kernel.run("import gc; gc.collect()")
+                used[mode] = psutil.Process(kernel.kernel.pid).memory_info().rss / 1e6
+    yield f"Kernel memory after {cells} cells", f"plain {used['plain']:.0f} MB, ours {used['ours'] - used['plain']:+.0f} MB"

@@ -1,0 +1,104 @@
+"""Jobs for a pool of workers that know nothing of torch."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+import warnings
+
+import psutil
+
+from ipy_inductor.worker import link
+
+WAYS = {
+    "segfault": lambda: ctypes.string_at(0),
+    "abort": os.abort,
+    "exit": lambda: os._exit(3),
+    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+}
+
+
+def die(way):
+    WAYS[way]()
+
+
+class DiesOnLoad:
+    def __init__(self, way):
+        self.way = way
+
+    def __reduce__(self):
+        return die, (self.way,)
+
+
+class DiesOnDump(DiesOnLoad):
+    def __reduce__(self):
+        die(self.way)
+
+
+def preload(scratch):
+    if os.environ.get("PRELOAD_FAILS"):
+        raise ImportError("no such luck")
+
+
+def warm_up():
+    pass
+
+
+def pid(_):
+    return os.getpid()
+
+
+def echo(value):
+    return value
+
+
+def oom_score(_):
+    with open("/proc/self/oom_score_adj") as file:
+        return int(file.read())
+
+
+def start_child():
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    link.emit("child", child.pid)
+
+
+def die_at(argument):
+    way, moment = argument
+    logging.getLogger("job").warning("before dying")
+    os.write(2, b"unfinished line")
+    if moment == "result":
+        return DiesOnDump(way)
+    if moment == "with a child":
+        start_child()
+    if moment == "with a fork holding the socket" and not os.fork():
+        time.sleep(600)
+    if moment == "half a message":
+        link._state.channel._socket.sendall(b"\0\0\0")
+    die(way)
+
+
+def hang(how):
+    start_child()
+    if how == "holding the GIL":
+        ctypes.PyDLL(None).sleep(600)
+    while True:
+        if how == "flooding":
+            os.write(1, b"x" * 100 + b"\n")
+        time.sleep(0.001)
+
+
+def kill_supervisor(_):
+    start_child()
+    psutil.Process().parent().kill()
+    time.sleep(600)
+
+
+def chatter(_):
+    os.write(1, b"one\n")
+    logging.getLogger("any.logger").warning("two")
+    subprocess.run([sys.executable, "-c", "import sys; print('three', file=sys.stderr)"], check=True)
+    warnings.warn("four", stacklevel=1)
+    ctypes.CDLL(None).puts(b"five")
