@@ -32,7 +32,10 @@ MODELS = {
 
 
 def first(rounds: int) -> Iterator[Row]:
-    samples: dict[str, dict[str, list[float]]] = {"empty": collections.defaultdict(list), "warm": collections.defaultdict(list)}
+    samples: dict[str, dict[str, list[float]]] = {
+        "empty": collections.defaultdict(list),
+        "warm": collections.defaultdict(list),
+    }
     for mode in alternating(rounds):
         with folder() as cache:
             for by_mode in samples.values():
@@ -59,4 +62,7 @@ def later(rounds: int, names: list[str]) -> Iterator[Row]:
                         kernel.run("import ipy_inductor")
                         in_trials[name].append(kernel.kernel.evaluate(spans))
     for name in names:
-        yield f"Later compile, {name}", f"{compared(samples[name])}; of ours, trials {statistics.median(in_trials[name]):.2f} s"
+        yield (
+            f"Later compile, {name}",
+            f"{compared(samples[name])}; of ours, trials {statistics.median(in_trials[name]):.2f} s",
+        )

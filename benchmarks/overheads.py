@@ -41,7 +41,9 @@ def running(rounds: int) -> Iterator[Row]:
     with folder() as cache, session("plain", cache) as plain, session("ours", cache) as ours:
         kernels = {"plain": plain, "ours": ours}
         for kernel in kernels.values():
-            kernel.time("import time\nfast, x = torch.compile(lambda x: x.sin() + 1), torch.ones(8)\nfast(x);")
+            kernel.time(
+                "import time\nfast, x = torch.compile(lambda x: x.sin() + 1), torch.ones(8)\nfast(x);"
+            )
         loop = f"start = time.perf_counter()\nfor _ in range({_CALLS}): fast(x)\ntook = time.perf_counter() - start"
         for mode in alternating(5 * rounds, _PAIR):
             kernels[mode].time(loop)
@@ -49,8 +51,14 @@ def running(rounds: int) -> Iterator[Row]:
         ours.run("%inductor_compile on")
         for mode in alternating(50 * rounds, _PAIR):
             cells[mode].append(Session(kernels[mode].kernel, "plain").time("y = 1"))
-    yield "A call of compiled code, in a captured cell", compared(calls, lambda value: f"{value * 1e6:.1f} us")
-    yield "The cell `y = 1`, under `%inductor_compile on`", compared(cells, lambda value: f"{value * 1e3:.1f} ms")
+    yield (
+        "A call of compiled code, in a captured cell",
+        compared(calls, lambda value: f"{value * 1e6:.1f} us"),
+    )
+    yield (
+        "The cell `y = 1`, under `%inductor_compile on`",
+        compared(cells, lambda value: f"{value * 1e3:.1f} ms"),
+    )
 
 
 def failing(rounds: int) -> Iterator[Row]:
@@ -61,11 +69,15 @@ def failing(rounds: int) -> Iterator[Row]:
             usual = ours.time(SMALL, "--fresh")
             ours.kernel.run("%%inductor_compile" + _IN_A_PASS.format("os.abort()"))
             extra.append(ours.time(SMALL, "--fresh") - usual)
-            result = ours.kernel.run("%%inductor_compile" + _IN_A_PASS.format("raise ValueError(time.time())"))
+            result = ours.kernel.run(
+                "%%inductor_compile" + _IN_A_PASS.format("raise ValueError(time.time())")
+            )
             to_screen.append(time.time() - float(result.of("error")[0]["evalue"].rpartition(" ")[2]))
             ours.time(SMALL, "--fresh")
         supervisor = psutil.Process(ours.kernel.pid).children()[0]
-        idle = sum(process.memory_full_info().pss for process in (supervisor, *supervisor.children(recursive=True)))
+        idle = sum(
+            process.memory_full_info().pss for process in (supervisor, *supervisor.children(recursive=True))
+        )
     yield "Extra wait for the compile after a crash", f"{statistics.median(extra):.2f} s"
     yield "From a failure to the report at the front end", f"{statistics.median(to_screen):.2f} s"
     yield "Idle supervisor and worker, proportional set size", f"{idle / 1e6:.0f} MB"
@@ -83,4 +95,7 @@ def memory(cells: int) -> Iterator[Row]:
                     kernel.time(f"# {number}\n{SMALL}")
                 kernel.run("import gc; gc.collect()")
                 used[mode] = psutil.Process(kernel.kernel.pid).memory_info().rss / 1e6
-    yield f"Kernel memory after {cells} cells", f"plain {used['plain']:.0f} MB, ours {used['ours'] - used['plain']:+.0f} MB"
+    yield (
+        f"Kernel memory after {cells} cells",
+        f"plain {used['plain']:.0f} MB, ours {used['ours'] - used['plain']:+.0f} MB",
+    )

@@ -42,5 +42,7 @@ def scaling() -> Iterator[Row]:
                 for count in (base, 10 * base):
                     seconds = ours.time(code.format(n=count), "--fresh")
                     grown, size = ours.kernel.evaluate(_PEAK) - before, ours.kernel.evaluate(_SIZE)
-                    results.append(f"{count}: {seconds:.1f} s, peak memory {grown:+.0f} MB, report {size:.1f} MB")
+                    results.append(
+                        f"{count}: {seconds:.1f} s, peak memory {grown:+.0f} MB, report {size:.1f} MB"
+                    )
             yield f"Scaling in {name}", "; ".join(results)

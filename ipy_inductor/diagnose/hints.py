@@ -117,6 +117,11 @@ RULES = (
         r"^TritonMissing|No module named 'triton'",
     ),
     Rule(
+        "Triton is installed but found no device that it can drive. Check that this process sees a GPU; on the CPU, "
+        'leave `torch._inductor.config.cpu_backend` at "cpp".',
+        r"0 active drivers",
+    ),
+    Rule(
         "Inductor has no lowering for this operator, and implicit fallbacks are off. Set "
         "`torch._inductor.config.implicit_fallbacks = True`, or call `torch._inductor.lowering.make_fallback` on it.",
         r"^MissingOperatorWith",

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 _MAX_TEXT = 10_000
 _PROGRESS_INTERVAL = 0.25
+# The kernel has nothing else to do in these, since a worker has the graph.
+_WAITING_STAGES = ("lowering", "run")
 _PROGRESS_STYLE = (
     "border-left:3px solid #3b7ddd;padding:2px 12px;font-size:13px;"
     "white-space:nowrap;overflow:hidden;text-overflow:ellipsis"
@@ -60,10 +62,16 @@ class View:
         self._throttle = Throttle(self._draw_progress, _PROGRESS_INTERVAL, self._lock)
         self._shown = self._closed = self._terminal_line = False
 
-    def progress(self, progress: Progress) -> None:
+    def progress(self, progress: Progress | None) -> None:
+        """None blanks the line: the cell goes on, with nothing to compile for now."""
         with self._lock:
-            if not self._closed:
-                self._throttle.submit(progress)
+            if self._closed:
+                return
+            self._throttle.submit(progress_line(progress) if progress else "")
+            if progress and progress["stage"] in _WAITING_STAGES and in_notebook():
+                # These are slow the first time, and better done during the wait than after a failure.
+                self._inspector_class()
+                load_lexers()
 
     def show(self, record: Record) -> None:
         with self._lock:
@@ -83,16 +91,14 @@ class View:
             self._erase_progress()
             self._close_inspector()
 
-    def _draw_progress(self, progress: Progress) -> None:
-        line = progress_line(progress)
-        if self._inspector is not None and self._inspector.running:
+    def _draw_progress(self, line: str) -> None:
+        if not line:
+            self._line.blank()
+        elif self._inspector is not None and self._inspector.running:
             self._inspector.progress = line
         elif in_notebook():
             html = f'<div class="ipy-inductor-progress" style="{_PROGRESS_STYLE}">{escape(line)}</div>'
             self._line.write({"text/plain": line, "text/html": html})
-            # These are slow the first time, and better done during the wait than after a failure.
-            self._inspector_class()
-            load_lexers()
         elif self._shown and sys.stderr.isatty():
             # Only for searches: while a cell runs, its own prints would land in the middle of the line.
             self._terminal_line = True

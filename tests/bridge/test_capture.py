@@ -113,13 +113,15 @@ def f(x, name):
     print("break")
     return x.cumsum(0) * len(name)
 fast = torch.compile(f)
-fast(torch.ones(8), "a"), fast(torch.ones(8), "bb")
+fast(torch.ones(8), "a"), fast(torch.ones(8), "bb"), fast(torch.ones(8).double(), "bb")
 """
     record, _ = cases.captured(source)
     assert [("print" in one["reason"], one["location"]["line"]) for one in record["graph_breaks"]] == [
         (True, 3)
     ]
-    assert [("name" in one["reason"], one["location"]["line"]) for one in record["recompiles"]] == [(True, 4)]
+    by_name, *others = record["recompiles"]
+    assert ("name ==" in by_name["reason"], by_name["location"]["line"]) == (True, 4)
+    assert any("dtype" in one["reason"] and one["location"] for one in others)
     assert (record["status"], record["graphs"][0]["fallbacks"]) == ("ok", ["aten.cumsum.default"])
 
 

@@ -1,10 +1,13 @@
 """Each hint, from the real failure where this machine can make one."""
 
+import importlib.util
 import shutil
 import sysconfig
 
 import pytest
+import torch
 from support import cases
+from support.kernel import Kernel
 
 from ipy_inductor.diagnose.evidence import Evidence, Raised
 from ipy_inductor.diagnose.failure import diagnose
@@ -17,6 +20,7 @@ def do(graph):
 with config.patch(post_grad_custom_post_pass=do):
     torch.compile(lambda x: x.sin())(x)
 """
+WITH_TRITON = "torch.compile(lambda x: x.sin(), options={'cpu_backend': 'triton'})(x)"
 NO_LOWERING = """
 @torch.library.custom_op("hints::unknown", mutates_args=())
 def unknown(x: torch.Tensor) -> torch.Tensor:
@@ -100,6 +104,23 @@ def test_missing_python_headers(tmp_path):
     failure = failure_of(f"torch.compile(lambda x: x.sin(), options={options})(x)")
     assert "Python.h" in failure["headline"]
     assert ["python3-dev" in hint for hint in failure["hints"]] == [True]
+
+
+def test_a_missing_triton(tmp_path):
+    hidden = tmp_path / "site-packages"
+    hidden.mkdir()
+    (hidden / "triton.py").write_text("raise ModuleNotFoundError(\"No module named 'triton'\")")
+    with Kernel(env={"PYTHONPATH": str(hidden)}) as kernel:
+        kernel.run("%load_ext ipy_inductor").check()
+        kernel.run(f"%%inductor_compile\n{PRELUDE}{WITH_TRITON}")
+        assert "needs Triton" in kernel.report()["failures"][0]["hints"][0]
+
+
+@pytest.mark.skipif(
+    torch.cuda.is_available() or not importlib.util.find_spec("triton"), reason="needs triton and no GPU"
+)
+def test_a_triton_with_no_device():
+    assert "found no device" in failure_of(WITH_TRITON)["hints"][0]
 
 
 def test_torchs_own_hints_and_links_are_kept():

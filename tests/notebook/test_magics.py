@@ -85,6 +85,7 @@ def test_a_failure_is_one_short_error_of_torchs_type_with_one_report(kernel):
     assert len((result.traceback + result.stream("stdout") + result.stream("stderr")).splitlines()) <= 5
     assert ["the pass gave up" in text for text in result.shown] == [True]
     assert kernel.report()["sources"][f"In[{result.count}]"] == (MAGIC + FAILS).rstrip()
+    assert kernel.report()["cell"] == f"In[{result.count}]"
     assert "noisy_pass" in kernel.run("%tb").traceback
 
 

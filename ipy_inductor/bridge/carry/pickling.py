@@ -9,7 +9,6 @@ import io
 import itertools
 import marshal
 import pickle
-import sys
 import threading
 import types
 import weakref
@@ -42,13 +41,14 @@ _shared: tuple[int, dict[int, tuple[str, str, Any]]] = (0, {})
 def _inductors_globals() -> dict[int, tuple[str, str, Any]]:
     """Tables and sentinels that both processes have. A pass that mentions one means the worker's."""
     global _shared
-    if _shared[0] != len(sys.modules):
+    modules = functions.inductors_modules()
+    if _shared[0] != len(modules):
         found: dict[int, tuple[str, str, Any]] = {}
-        for name, module in functions.inductors_modules():
+        for name, module in modules:
             for attribute, value in list(vars(module).items()):
                 if not (attribute.startswith("__") or issubclass(type(value), _HAS_OWN_REDUCER)):
                     found.setdefault(id(value), (name, attribute, value))
-        _shared = (len(sys.modules), found)
+        _shared = (len(modules), found)
     return _shared[1]
 
 

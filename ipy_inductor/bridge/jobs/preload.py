@@ -37,6 +37,7 @@ def preload(scratch: str) -> None:
     for module in _MODULES:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
+    codecache.torch_key()  # hashes torch's source
     Baseline.of_this_process()
     probes.scratch = scratch
     Patches(*probes.PATCHES, builds.PATCH).acquire()
