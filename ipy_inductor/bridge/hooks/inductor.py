@@ -52,12 +52,16 @@ def _compile_fx_inner(recorder: Recorder, original: Original, /, *args: Any, **o
         graph = _new_graph(recorder, activity, _role(options), options.get("graph_id"))
         with recorder.working_on(graph):
             try:
-                return observed(recorder, lambda: original(*args, **options))
+                compiled = observed(recorder, lambda: original(*args, **options))
             except Exception as error:
                 inner = vars(error).get("inner_exception")
                 if isinstance(inner, InductorCompileError):
                     raise inner from None
                 raise
+        # Only now: with dynamic shapes, a backward that fails is compiled again at its first use.
+        if graph.role == "backward":
+            awaiting_backward.pop(options.get("graph_id"), None)
+        return compiled
 
 
 def _role(options: dict[str, Any]) -> str:
@@ -76,7 +80,7 @@ def _new_graph(recorder: Recorder, activity: Activity, role: str, pair: Any) -> 
         if len(awaiting_backward) > _BACKWARDS_KEPT:
             awaiting_backward.popitem(last=False)
     elif role == "backward":
-        activity = awaiting_backward.pop(pair, activity)
+        activity = awaiting_backward.get(pair, activity)
     compile_id = activity.compile_id
     if compile_id == "?":
         compile_id = str(
