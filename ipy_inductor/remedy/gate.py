@@ -40,7 +40,8 @@ def guarded(recorder: Recorder, program: Program, compiled: Callable[..., Any]) 
     if graph is None:  # Inductor was given nothing to compile
         return compiled
     gate = Gate(compiled)
-    gate.compiled = compiled
+    # Dynamo reads the name at each call.
+    vars(gate).update(compiled=compiled, __name__=getattr(compiled, "__name__", "forward"))
     gate.lead_to(_Checker(gate, recorder, graph, program).call)
     return gate
 

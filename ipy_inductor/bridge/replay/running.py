@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ipy_inductor.bridge.carry.process import ProcessState
-
 from . import arithmetic, inputs
 from .compare import Judge, Results, Tolerance
 
@@ -58,7 +56,7 @@ class Call:
         }
         tangents = [_tangent(*pair) for pair in outputs.items()]
         # As users are told to, with autocast only around the forward.
-        with torch.autocast("cpu", enabled=False), torch._C._DisableAutocast():
+        with torch._C._DisableAutocast():
             found = torch.autograd.grad(
                 list(outputs.values()), list(leaves.values()), tangents, allow_unused=True
             )
@@ -84,19 +82,20 @@ def judge_for(eager: Results, tolerance: Tolerance, run: Callable[[bool], Result
     )
 
 
-def modes_restored() -> contextlib.AbstractContextManager[None]:
-    """A graph that ends inside a `with` block leaves grad mode or autocast changed."""
-    return _restoring(ProcessState.take())
-
-
 @contextlib.contextmanager
-def _restoring(state: ProcessState) -> Iterator[None]:
+def modes_restored() -> Iterator[None]:
+    """A graph that ends inside a `with` block leaves grad mode or autocast changed."""
+    autocast = {
+        kind: (torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")
+    }
     try:
-        yield
+        with torch.set_grad_enabled(torch.is_grad_enabled()):
+            yield
     finally:
         torch.clear_autocast_cache()
-        with state.applied():
-            pass
+        for kind, (enabled, dtype) in autocast.items():
+            torch.set_autocast_enabled(kind, enabled)
+            torch.set_autocast_dtype(kind, dtype)
 
 
 def random_state() -> list[bytes]:
