@@ -12,6 +12,7 @@ from torch._dynamo.utils import counters
 from torch._inductor import config
 
 import ipy_inductor
+from ipy_inductor import places
 from ipy_inductor.bridge import attribution, features, hooks, recorder
 from ipy_inductor.bridge.bounded import Bounded
 from ipy_inductor.bridge.carry import config as carried_config
@@ -123,6 +124,19 @@ fast(torch.ones(8), "a"), fast(torch.ones(8), "bb"), fast(torch.ones(8).double()
     assert ("name ==" in by_name["reason"], by_name["location"]["line"]) == (True, 4)
     assert any("dtype" in one["reason"] and one["location"] for one in others)
     assert (record["status"], record["graphs"][0]["fallbacks"]) == ("ok", ["aten.cumsum.default"])
+
+
+def test_dynamo_never_traces_our_hooks():
+    @torch.compile(backend="eager")
+    def step(x):
+        logging.getLogger("torch.mine").warning("value %s", x)
+        return x + 1
+
+    with ipy_inductor.capture() as report:
+        step(X)
+    traced = [code().co_filename for code in torch._dynamo.convert_frame.input_codes.seen if code()]
+    assert [file for file in traced if places.is_ours(file)] == []
+    assert len(report.to_dict()["logs"]) == 1
 
 
 @pytest.mark.parametrize("handled", ["caught", "suppressed"])

@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 from ipy_inductor.bridge.patching import Patch, Patches
@@ -62,6 +63,8 @@ def noting_first_call(recorder: Recorder) -> Iterator[None]:
                 callback = callback._torchdynamo_orig_backend
             name = getattr(callback, "compiler_name", None) or getattr(callback, "__name__", "unknown")
             recorder.backend = name if chosen else "eager, by torch.compiler.set_stance"
+            with recorder.shield("Hiding our hooks from Dynamo"):
+                _never_trace(sys._getframe(1).f_code)
             stack.close()
         return chosen
 
@@ -70,6 +73,13 @@ def noting_first_call(recorder: Recorder) -> Iterator[None]:
             Patches(Patch("torch._dynamo.eval_frame", "_callback_from_stance", called, "")).applied()
         )
         yield
+
+
+def _never_trace(wrapper: CodeType) -> None:
+    """After a graph break, a log call leads Dynamo into our hooks, which all start in this code."""
+    frames = sys.modules["torch._C"]._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(wrapper, frames._FrameExecStrategy(skip, skip))
 
 
 _MODULE = "torch._dynamo.convert_frame"
