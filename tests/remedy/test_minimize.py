@@ -36,6 +36,7 @@ def test_the_script_is_smaller_and_fails_in_the_same_way(name, error, dropped, r
     assert error in run_fresh(script).stderr
 
 
+@pytest.mark.slow
 @cases.needs_bug("backward_avg_pool_short_kernel")
 def test_a_fault_in_the_backward_of_a_model_with_dynamic_shapes(report_of):
     script = minimized(
