@@ -10,7 +10,7 @@ from ipy_inductor import places
 from ipy_inductor.diagnose import remarks, stages
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
-from ipy_inductor.report.record import new_failure
+from ipy_inductor.report.record import Failure, new_failure
 
 from . import environment, fresh, incidents, trace, triton_ir
 from .hooks.running import compiled_earlier
@@ -68,8 +68,17 @@ def conclude(recorder: Recorder, error: BaseException | None, cell: str | None =
             warning["file"], warning["line"] = place["file"], place["line"]
     record["cell"] = sources.add(cell) if cell else None
     record["sources"] = sources.texts()
+    _drop_repeats(record["failures"])
     record["status"] = "failed" if record["failures"] else "ok"
     return ranked[0] if ranked else None
+
+
+def _drop_repeats(failures: list[Failure]) -> None:
+    """With dynamic shapes torch tries a backward early, hides its failure, and fails again at its first use."""
+    first = failures[0] if failures and failures[0]["handled"] is None else None
+    if first:
+        same = (first["headline"], first["locations"][:1])
+        failures[1:] = [one for one in failures[1:] if (one["headline"], one["locations"][:1]) != same]
 
 
 def _find_stopper(recorder: Recorder, error: BaseException) -> None:

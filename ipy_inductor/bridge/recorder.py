@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import logging
 import sys
@@ -153,6 +154,12 @@ class Recorder:
             graph = GraphRun(new_graph(next(one for one in names if one not in taken)), role)
             self.graphs.append(graph)
         return graph
+
+    def own_copy(self, graph: GraphRun) -> GraphRun:
+        """The graph itself or, if an earlier capture compiled it, a copy: that one's report is finished."""
+        if graph in self.graphs:
+            return graph
+        return dataclasses.replace(graph, entry={**copy.deepcopy(graph.entry), "spans": [], "status": "ok"})
 
     def adopt(self, graph: GraphRun) -> None:
         """List a graph that an earlier capture compiled."""

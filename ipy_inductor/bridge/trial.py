@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
-import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -67,10 +65,7 @@ class Guard:
 
     def attempt(self, recorder: Recorder, inputs: list[Any]) -> None:
         """Raises if the kernel must not run the graph on these inputs."""
-        graph = self._graph
-        if graph not in recorder.graphs:  # the report of the capture that compiled it is finished
-            graph = self._graph = dataclasses.replace(graph, entry=copy.deepcopy(graph.entry))
-            graph.entry["spans"], graph.entry["status"] = [], "ok"
+        graph = self._graph = recorder.own_copy(self._graph)
         with recorder.working_on(graph):
             try:
                 error = self._run(recorder, inputs)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -64,11 +62,8 @@ class _Checker:
         return result
 
     def _check(self, recorder: Recorder) -> None:
-        graph = self._graph
-        if graph not in recorder.graphs:  # the report of the capture that compiled it is finished
-            graph = dataclasses.replace(graph, entry=copy.deepcopy(graph.entry))
-            graph.entry["spans"], graph.entry["status"] = [], "ok"
-            recorder.adopt(graph)
+        graph = recorder.own_copy(self._graph)
+        recorder.adopt(graph)
 
         def show(progress: Progress) -> None:
             if recorder.interrupted:

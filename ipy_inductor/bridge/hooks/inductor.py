@@ -65,13 +65,9 @@ def _compile_fx_inner(recorder: Recorder, original: Original, /, *args: Any, **o
 
 
 def _role(options: dict[str, Any]) -> str:
-    return (
-        "backward"
-        if options.get("is_backward")
-        else "inference"
-        if options.get("is_inference")
-        else "forward"
-    )
+    if options.get("is_backward"):
+        return "backward"
+    return "inference" if options.get("is_inference") else "forward"
 
 
 def _new_graph(recorder: Recorder, activity: Activity, role: str, pair: Any) -> GraphRun:
