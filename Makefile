@@ -6,7 +6,7 @@ VENV ?= .venv
 JOBS ?= 2
 
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 # Triton for the tests that run it without a GPU. Torch's CUDA builds bring their own.
 TRITON := $(if $(filter 2.13.%,$(TORCH)),"triton==3.7.1; sys_platform == 'linux'")
 

@@ -19,7 +19,8 @@ MODELS = {
         "torch.compile(model)(x).mean().backward()",
     ),
     "distilgpt2": (
-        "import transformers\nmodel = transformers.AutoModelForCausalLM.from_pretrained('distilbert/distilgpt2').train()\n"
+        "import transformers\n"
+        "model = transformers.AutoModelForCausalLM.from_pretrained('distilbert/distilgpt2').train()\n"
         "x = torch.randint(50257, (2, 32))",
         "torch.compile(model)(x, labels=x, use_cache=False).loss.backward()",
     ),

@@ -52,7 +52,7 @@ def restore_line_map(graph: GraphRun) -> None:
             events[-1].append((kind, data))
 
     function = "ipy_inductor.bridge.jobs.regenerate:regenerate"
-    payload = (program.module, graph.role)
+    payload = (program.captured, graph.role)
     remote.run(
         remote.Request(
             function, program.state, payload, "the graph", uses_gpu=program.uses_gpu, timeout=_SECONDS

@@ -16,10 +16,7 @@ _MAX_ITEMS = 5
 
 def render_text(record: Record) -> str:
     failure = summary.first_failure(record)
-    if failure:
-        lines = _failure(record, failure)
-    else:
-        lines = [f"{MARKS[summary.tone(record)]} {summary.overview(record)}"]
+    lines = _failure(record, failure) if failure else [_overview(record)]
     others = record["failures"][1:]
     lines += _list("Also failed", "failure", [one_line(other["headline"], 200) for other in others])
     lines += [f"  {line}" for check in summary.checks(record) for line in _wrap(check)]
@@ -37,6 +34,10 @@ def excerpt_lines(excerpt: summary.Excerpt) -> list[str]:
         if focused and excerpt["note"]:
             lines.append(f"    {'':{width}}   error: {excerpt['note']}")
     return lines
+
+
+def _overview(record: Record) -> str:
+    return f"{MARKS[summary.tone(record)]} {summary.overview(record)}"
 
 
 def _failure(record: Record, failure: Failure) -> list[str]:

@@ -136,6 +136,23 @@ def test_a_native_fault_is_traced_to_its_statement_in_code_from_plain_torchs_cac
     assert "integer division" in failure["hints"][0]
 
 
+def test_cached_code_with_symbolic_sizes_and_floats_gets_a_new_line_map():
+    case = cases.parse("""
+import torch
+def pick(table, index, scale):
+    table = table * scale
+    rows = table[index]  # <- culprit
+    return rows + 1
+torch.compile(pick, dynamic=True)(torch.ones(4), torch.tensor([1, 9]), 0.5)
+""")
+    for padding in (0, 3):
+        torch._dynamo.reset()
+        record, _ = cases.captured("\n" * padding + case.source)
+        first = record["failures"][0]["locations"][0]
+        assert (first["line"], first["guess"]) == (case.marked[0] + padding, False)
+    assert record["graphs"][0]["cached"]
+
+
 def test_an_exception_from_generated_code_is_the_kernels_own_and_has_its_line():
     case = cases.parse("""
 import torch

@@ -13,6 +13,7 @@ from torch._inductor import compile_fx, config
 from ipy_inductor.bridge import attribution
 from ipy_inductor.bridge.carry.pickling import Courier
 from ipy_inductor.bridge.patching import Patch
+from ipy_inductor.bridge.replay.inputs import settle_floats
 from ipy_inductor.worker import link
 
 from .frame import job
@@ -30,6 +31,7 @@ def regenerate(payload: tuple[torch.fx.GraphModule, str], courier: Courier) -> N
 
     Patch(compile_fx.__name__, "fx_codegen_and_compile", watched, "").apply()
     inputs = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
+    settle_floats(module, inputs)
     with (
         torch._guards.tracing(TracingContext(torch._guards.detect_fake_mode(inputs))),
         config.patch(fx_graph_cache=False, fx_graph_remote_cache=False),

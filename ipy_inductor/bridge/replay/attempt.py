@@ -148,8 +148,6 @@ def _reference(subject: Subject) -> tuple[Results, bool, bool]:
 
 
 def _compiled(subject: Subject) -> Callable[..., Any]:
-    # No Dynamo is here to trace again, and the kernel's has specialised the floats that it had to.
-    Patch("torch._dynamo.symbolic_convert", "TensorifyState.should_specialize", lambda *_: True, "").apply()
     mode, fakes = inputs.faked(subject.module, subject.values)
     module = graphs.copy_of(subject.module)  # the compiler rewrites it, and eager may yet run again
     with (

@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.carry.pickling import Courier
+from ipy_inductor.bridge.patching import Patch
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -99,9 +100,15 @@ def faked(module: torch.fx.GraphModule, values: Sequence[Any]) -> tuple[Any, lis
             fakes.append(example.detach().requires_grad_(value.requires_grad))
         else:  # the example itself shows what the graph did to it in place
             fakes.append(mode.from_tensor(value, static_shapes=True))
+    settle_floats(module, fakes)
+    return mode, fakes
+
+
+def settle_floats(module: torch.fx.GraphModule, fakes: Sequence[Any]) -> None:
+    """No Dynamo is here to trace again, and the kernel's has specialised the floats that it had to."""
+    Patch("torch._dynamo.symbolic_convert", "TensorifyState.should_specialize", lambda *_: True, "").apply()
     for position, number in _numbers_in_tensors(module).items():
         fakes[position].item_memo = number
-    return mode, fakes
 
 
 class _Computed(torch.autograd.Function):
