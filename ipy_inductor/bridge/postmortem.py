@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import re
 import shutil
@@ -12,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ipy_inductor.diagnose import generated
+from ipy_inductor.diagnose import generated, headlines
 from ipy_inductor.diagnose.evidence import Evidence
 from ipy_inductor.worker.outcomes import Died
 
@@ -30,8 +29,13 @@ def examine(graph: GraphRun, evidence: Evidence, request: remote.Request) -> Non
     )
     restore_line_map(graph)
     kernel = generated.running_kernel(evidence.chain[0].steps, graph.entry)
-    if kernel is None or kernel["language"] != "cpp" or evidence.signal == "SIGABRT":
-        return  # an abort names its own line
+    if kernel is None or kernel["language"] != "cpp":
+        return
+    if evidence.signal == "SIGABRT":
+        # A failed check names its own line, unless a second thread aborted before the first had printed it.
+        if not headlines.last_words(evidence.stderr):
+            evidence.stderr += _crash_again(request, serial=True)
+        return
     stacks = {origin.stack for _, origin in generated.origins_by_line(kernel, graph.lines).values()}
     if len(stacks) > 1 and sys.platform == "linux" and shutil.which("addr2line"):
         if line := _faulting_line(kernel["text"], request):
@@ -65,16 +69,22 @@ def restore_line_map(graph: GraphRun) -> None:
                 graph.take_event(*event)
 
 
-def _faulting_line(source: str, request: remote.Request) -> int | None:
-    """Crash again, with line tables in the kernel and a handler that prints the native stack."""
-    runnable = dataclasses.replace(request.payload, debug_source=source)
+def _crash_again(request: remote.Request, **changes: Any) -> str:
+    """What the worker printed as it died."""
+    runnable = dataclasses.replace(request.payload, **changes)
     try:
         remote.run(dataclasses.replace(request, payload=runnable, timeout=_SECONDS), lambda kind, data: None)
     except Died as death:
-        for library, offset in _NATIVE_FRAME.findall(death.last_words.stderr):
-            if library.endswith(".main.so"):
-                command = ["addr2line", "--inlines", "--exe", library, offset]
-                places = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-                with contextlib.suppress(IndexError):
-                    return int(re.findall(r"\.main\.cpp:(\d+)", places)[0])
+        return death.last_words.stderr
+    return ""
+
+
+def _faulting_line(source: str, request: remote.Request) -> int | None:
+    """With line tables in the kernel, and a handler that prints the native stack."""
+    for library, offset in _NATIVE_FRAME.findall(_crash_again(request, debug_source=source)):
+        if library.endswith(".main.so"):
+            command = ["addr2line", "--inlines", "--exe", library, offset]
+            places = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+            if line := re.search(r"\.main\.cpp:(\d+)", places):
+                return int(line[1])
     return None

@@ -14,6 +14,11 @@ from .evidence import Evidence
 _MAX_TORCH_HINTS = 3
 _TORCH_HINT = re.compile(r"^\s*Hint: (.+)", re.MULTILINE)
 _TORCH_LINK = re.compile(r"(?:please visit:|debugging help, see) (https://\S+)")
+_DATA_DEPENDENT = (
+    "A size or a number here depends on a tensor's values (a boolean mask, `nonzero`, `unique`, `item`), so it is "
+    "unknown while compiling. Keep the shape fixed with `torch.where`, state what you know with `torch._check`, "
+    "or drop `fullgraph=True`."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,10 +95,13 @@ RULES = (
         r"Data-dependent (branching|jump)",
     ),
     Rule(
-        "A size or a number here depends on a tensor's values (a boolean mask, `nonzero`, `unique`, `item`), so it is "
-        "unknown while compiling. Keep the shape fixed with `torch.where`, state what you know with `torch._check`, "
-        "or drop `fullgraph=True`.",
+        _DATA_DEPENDENT,
         r"GuardOnDataDependentSymNode|data-dependent expression|Dynamic shape operator",
+    ),
+    Rule(
+        _DATA_DEPENDENT,
+        r"Cannot convert symbols to int",
+        lambda evidence, failure: re.search(r"\bu\d+\b", str(failure["operator"])) is not None,
     ),
     Rule(
         "The function was compiled again for each new value until the limit was reached; the recompiles list the "

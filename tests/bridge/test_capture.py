@@ -239,7 +239,6 @@ def test_an_internal_that_has_moved_costs_one_feature(position, monkeypatch):
     "target",
     [
         "torch._C._dispatch_get_all_op_names",
-        "torch._C._set_conj",
         "torch._inductor.output_code.CompiledFxGraphConstants",
         "ipy_inductor.bridge.trace.as_text",
         "ipy_inductor.bridge.provenance.origin_of",

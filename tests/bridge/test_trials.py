@@ -10,7 +10,7 @@ import torch
 from support import cases
 
 import ipy_inductor
-from ipy_inductor.bridge import devices
+from ipy_inductor.bridge import devices, incidents
 from ipy_inductor.bridge.carry.pickling import Packer, Unpacker
 from ipy_inductor.bridge.trial import Guard
 
@@ -134,6 +134,20 @@ def test_a_native_fault_is_traced_to_its_statement_in_code_from_plain_torchs_cac
         False,
     )
     assert "integer division" in failure["hints"][0]
+
+
+def test_an_abort_that_cut_its_own_message_short_is_run_again_on_one_thread(monkeypatch):
+    add_last_words = incidents.add_last_words
+
+    def lose_the_race(evidence, words):
+        add_last_words(evidence, words)
+        evidence.stderr = "terminate called recursively\n"
+
+    monkeypatch.setattr(incidents, "add_last_words", lose_the_race)
+    case, threads = cases.load("crash_sigabrt_bad_token"), torch.get_num_threads()
+    record, _ = cases.captured(case.source)
+    torch.set_num_threads(threads)
+    cases.assert_as_expected("crash_sigabrt_bad_token", record["failures"][0], case.marked)
 
 
 def test_cached_code_with_symbolic_sizes_and_floats_gets_a_new_line_map():

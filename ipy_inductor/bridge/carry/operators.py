@@ -151,7 +151,8 @@ def _implement(op: torch._ops.OpOverload, parts: dict[str, Any]) -> None:
     if name in _owners:
         if parts["runnable"]:
             raise Uncarried(f"the custom operator {name} can only run in the kernel")
-        _owners[name].impl(op, _no_kernel, "CompositeExplicitAutograd")
+        if not has_kernel(name, "CompositeExplicitAutograd"):
+            _owners[name].impl(op, _no_kernel, "CompositeExplicitAutograd")
 
 
 def _no_kernel(*args: Any, **kwargs: Any) -> Any:

@@ -33,6 +33,7 @@ class Runnable:
     rng_state: torch.Tensor
     threads: int
     debug_source: str | None = None  # the C++ kernel to rebuild with line tables
+    serial: bool = False  # run OpenMP's parallel regions on one thread
 
 
 @job
@@ -40,6 +41,9 @@ def run_graph(runnable: Runnable, courier: Courier) -> list[exceptions.Packed] |
     if runnable.debug_source is not None:
         link.retire()
         _prepare_post_mortem(runnable.debug_source)
+    if runnable.serial:
+        link.retire()
+        ctypes.CDLL(torch._C.__file__).omp_set_max_active_levels(0)
     path = codecache.get_path(runnable.key, "py")[2]
     if not os.path.exists(path):
         codecache.write_atomic(path, runnable.source, make_dirs=True)
