@@ -15,6 +15,8 @@ export async function insertCell(element, code, side) {
   const cell = element.closest(".jp-Notebook .jp-Cell");
   const notebook = cell?.closest(".jp-Notebook");
   if (!cell || !notebook || !cell.classList.contains("jp-mod-active")) return false;
+  // The static copy is drawn anew just after a search ends, which is when this is likely to be clicked.
+  if (!(await eventually(() => cell.querySelector(".ipy-inductor-static") !== null))) return false;
   const known = new Set(notebook.querySelectorAll(".jp-Cell"));
   run(cell, `notebook:insert-cell-${side}`);
   // Writing goes to the active cell, so make sure that it is the new one and not one of the user's.
@@ -50,7 +52,7 @@ function run(cell, command, args = {}) {
 
 /** @param {() => boolean} condition */
 async function eventually(condition) {
-  for (let attempt = 0; attempt < 40; attempt++) {
+  for (let attempt = 0; attempt < 200; attempt++) {
     if (condition()) return true;
     await new Promise((resolve) => setTimeout(resolve, 50));
   }

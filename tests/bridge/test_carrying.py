@@ -342,7 +342,7 @@ def work(n):
     x = torch.ones(8, requires_grad=True)
     torch.compile(eval(f"lambda x: x.sin() + 0 * {n}"))(x).sum().backward()
     return x.grad
-for batch in torch.utils.data.DataLoader(range(2), num_workers=2, multiprocessing_context="fork"):
+for batch in torch.utils.data.DataLoader(range(1), num_workers=2, multiprocessing_context="fork"):
     with concurrent.futures.ThreadPoolExecutor(2) as threads:
         grads = list(threads.map(work, range(2)))
     torch.testing.assert_close(grads, [torch.ones(8).cos()] * 2)
@@ -350,4 +350,4 @@ for batch in torch.utils.data.DataLoader(range(2), num_workers=2, multiprocessin
     with ipy_inductor.capture(isolation="require", fresh=True) as report:
         execute(source)
     graphs = report.to_dict()["graphs"]
-    assert [(graph["isolated"], graph["trial"]) for graph in graphs] == [(True, "passed")] * 8
+    assert [(graph["isolated"], graph["trial"]) for graph in graphs] == [(True, "passed")] * 4

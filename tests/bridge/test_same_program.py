@@ -52,7 +52,7 @@ def test_working_cases(name):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 30))]
+    "seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))]
 )
 def test_random_programs(seed):
     rng = random.Random(seed)

@@ -109,10 +109,11 @@ def test_from_a_live_report_to_a_fix_and_to_the_next_day(page, server, open_note
     expect(widget.get_by_role("alert")).to_have_text("Interrupted.")
 
     button(widget, "Find a workaround").click()
+    expect(page.locator(".ipy-inductor-static")).to_contain_text("Narrower vectors")
     button(widget, "Put in a new cell").click()
-    expect(widget.locator(".toast")).to_contain_text("Added a cell above")
+    expect(notebook.cell("ran_workaround")).to_be_attached()
     button(widget, "Rerun with --isolation off").click()
-    expect(widget.locator(".toast")).to_contain_text("Added a cell below")
+    expect(notebook.cell("--isolation off")).to_be_attached()
     workaround, shown, rerun, untouched = notebook.save().cells
     assert workaround.source == "import torch\nif True:\n    ran_workaround = (1,)"
     assert rerun.source.startswith("%%inductor_compile --fresh --isolation off\ndef bits")

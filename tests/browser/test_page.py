@@ -75,8 +75,9 @@ def test_the_panes_open_on_the_error_and_follow_the_pointer(page, show):
 def test_a_pane_stays_where_it_was_scrolled_when_the_pointer_leaves(page, show):
     show(samples.build_failure(), "Generated code")
     region(page, "FX graph").get_by_text("aten.abs").click()
+    expect(region(page, "Generated code").get_by_text("filler_101")).to_be_in_viewport()
     region(page, "Generated code").get_by_text("filler_101").hover()
-    page.mouse.wheel(0, 20_000)
+    region(page, "Generated code").evaluate("pane => { pane.scrollTop = pane.scrollHeight; }")
     region(page, "Generated code").get_by_text("filler_400").hover()
     page.locator(".headline").hover()
     expect(marked(page, "FX graph")).to_contain_text("aten.abs")

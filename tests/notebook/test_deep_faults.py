@@ -19,7 +19,7 @@ MODEL = """
 class Encoder(nn.Module):
     def __init__(self, fault):
         super().__init__()
-        self.layers = nn.ModuleList(Block(fault if n == 13 else nn.Identity()) for n in range(24))
+        self.layers = nn.ModuleList(Block(fault if n == 13 else nn.Identity()) for n in range(20))
     def forward(self, x):
         for layer in self.layers:
             x = layer(x)

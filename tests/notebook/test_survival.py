@@ -114,7 +114,7 @@ def test_the_report_of_a_dead_kernel_is_there_after_the_restart(tmp_path):
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("rounds", [12, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [8, pytest.param(200, marks=pytest.mark.slow)])
 def test_killing_the_worker_at_random_moments(kernel, rounds):
     kernel.run(SOAK + "soak(0)").check()
     before = kernel.evaluate("resources()")

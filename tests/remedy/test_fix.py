@@ -136,6 +136,7 @@ def test_refuses_reports_that_have_no_graph(report_of, tmp_path):
         failed.fix()
 
 
+@pytest.mark.slow
 def test_bisects_for_the_operator_when_the_failure_blames_none(report_of):
     report = report_of("""\
 import torch

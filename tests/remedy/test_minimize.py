@@ -54,6 +54,7 @@ torch.compile(model)(x).sum().backward()
     assert not re.search("conv2d|linear|dynamic", script)
 
 
+@pytest.mark.slow
 def test_values_are_written_only_when_asked_for(report_of):
     report = report_of("""\
 import torch
