@@ -28,13 +28,14 @@ def examine(graph: GraphRun, evidence: Evidence, request: remote.Request) -> Non
         isinstance(value, torch.Tensor) and value._is_zerotensor() for value in request.payload.inputs
     )
     restore_line_map(graph)
-    kernel = generated.running_kernel(evidence.chain[0].steps, graph.entry)
-    if kernel is None or kernel["language"] != "cpp":
-        return
     if evidence.signal == "SIGABRT":
         # A failed check names its own line, unless a second thread aborted before the first had printed it.
-        if not headlines.last_words(evidence.stderr):
+        # That can cut the stack dump short too.
+        if not (request.uses_gpu or headlines.last_words(evidence.stderr)):
             evidence.stderr += _crash_again(request, serial=True)
+        return
+    kernel = generated.running_kernel(evidence.chain[0].steps, graph.entry)
+    if kernel is None or kernel["language"] != "cpp":
         return
     stacks = {origin.stack for _, origin in generated.origins_by_line(kernel, graph.lines).values()}
     if len(stacks) > 1 and sys.platform == "linux" and shutil.which("addr2line"):

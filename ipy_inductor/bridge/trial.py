@@ -11,6 +11,7 @@ import torch
 
 from ipy_inductor.diagnose import generated
 from ipy_inductor.diagnose.evidence import Evidence
+from ipy_inductor.report.record import new_graph
 from ipy_inductor.worker import exceptions
 from ipy_inductor.worker.outcomes import Died, Interrupted, Stopped, Unavailable
 
@@ -50,17 +51,23 @@ class Guard:
         self._callable = compiled.current_callable
         self._constants = constants
         self._state = State.take_for_running()
-        self._has_crashed = False
+        self._has_crashed = self._retired = False
 
     def install(self) -> None:
         self._compiled.current_callable = self
 
     def __call__(self, inputs: list[Any]) -> Any:
+        if self._retired:
+            return self._callable(inputs)
         with self._open_recorder(self._options) as recorder:
             if recorder:
                 self.attempt(recorder, inputs)
         if not (recorder and self._has_crashed) and self._compiled.current_callable is self:
             self._compiled.current_callable = self._callable
+            if self._options.trial != "always":
+                # Torch's wrappers keep a reference to the guard, which must not keep the report's data alive.
+                self._retired = True
+                self._graph = GraphRun(new_graph(self._graph.entry["id"]), self._graph.role)
         return self._callable(inputs)
 
     def attempt(self, recorder: Recorder, inputs: list[Any]) -> None:
