@@ -5,6 +5,10 @@ IPYTHON ?= ipython
 VENV ?= .venv
 JOBS ?= 2
 
+# Modules are compiled at their first import, not at install. Without the result on disk, every process of the
+# tests would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
 # Triton for the tests that run it without a GPU. Torch's CUDA builds bring their own.

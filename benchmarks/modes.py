@@ -54,8 +54,10 @@ def alternating(rounds: int, modes: Sequence[str] = MODES) -> Iterator[str]:
 
 
 def compared(samples: dict[str, list[float]], show: Callable[[float], str] = "{:.2f} s".format) -> str:
-    medians = {mode: statistics.median(values) for mode, values in samples.items()}
-    return ", ".join(
-        f"{mode} {show(value)}" + ("" if mode == "plain" else f" ({value / medians['plain']:.2f}x)")
-        for mode, value in medians.items()
-    )
+    """Each mode's median, its range, and its ratio to plain torch's."""
+    parts = []
+    for mode, values in samples.items():
+        median = statistics.median(values)
+        ratio = "" if mode == "plain" else f", {median / statistics.median(samples['plain']):.2f}x"
+        parts.append(f"{mode} {show(median)} ({show(min(values))} to {show(max(values))}){ratio}")
+    return "; ".join(parts)

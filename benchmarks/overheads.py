@@ -16,9 +16,11 @@ from .modes import Row, Session, alternating, compared, folder, session
 
 _PAIR = ("plain", "ours")
 _CALLS = 20_000
+_CELLS = {"The cell `y = 1`": "y = 1", "A cell of eager calls": f"for _ in range({_CALLS}): x.sin() + 1"}
 _IN_A_PASS = """
 import os, time
 def do(graph):
+    print(time.time())
     {}
 with torch._inductor.config.patch(post_grad_custom_post_pass=do):
     torch.compile(lambda x: x.sin())(torch.ones(8))
@@ -37,7 +39,7 @@ def loading(rounds: int) -> Iterator[Row]:
 
 def running(rounds: int) -> Iterator[Row]:
     calls: dict[str, list[float]] = collections.defaultdict(list)
-    cells: dict[str, list[float]] = collections.defaultdict(list)
+    cells: dict[str, dict[str, list[float]]] = {name: collections.defaultdict(list) for name in _CELLS}
     with folder() as cache, session("plain", cache) as plain, session("ours", cache) as ours:
         kernels = {"plain": plain, "ours": ours}
         for kernel in kernels.values():
@@ -49,38 +51,45 @@ def running(rounds: int) -> Iterator[Row]:
             kernels[mode].time(loop)
             calls[mode].append(kernels[mode].kernel.evaluate("took") / _CALLS)
         ours.run("%inductor_compile on")
-        for mode in alternating(50 * rounds, _PAIR):
-            cells[mode].append(Session(kernels[mode].kernel, "plain").time("y = 1"))
+        for name, code in _CELLS.items():
+            for mode in alternating(50 * rounds, _PAIR):
+                cells[name][mode].append(Session(kernels[mode].kernel, "plain").time(code))
     yield (
         "A call of compiled code, in a captured cell",
         compared(calls, lambda value: f"{value * 1e6:.1f} us"),
     )
-    yield (
-        "The cell `y = 1`, under `%inductor_compile on`",
-        compared(cells, lambda value: f"{value * 1e3:.1f} ms"),
-    )
+    for name, samples in cells.items():
+        yield (
+            f"{name}, under `%inductor_compile on`",
+            compared(samples, lambda value: f"{value * 1e3:.1f} ms"),
+        )
 
 
 def failing(rounds: int) -> Iterator[Row]:
-    extra, to_screen = [], []
+    extra: list[float] = []
+    to_screen: dict[str, list[float]] = collections.defaultdict(list)
     with folder() as cache, session("ours", cache) as ours:
         ours.time(SMALL)
         for _ in range(2 * rounds):
             usual = ours.time(SMALL, "--fresh")
-            ours.kernel.run("%%inductor_compile" + _IN_A_PASS.format("os.abort()"))
+            to_screen["a crash"].append(_time_to_report(ours, "os.abort()"))
             extra.append(ours.time(SMALL, "--fresh") - usual)
-            result = ours.kernel.run(
-                "%%inductor_compile" + _IN_A_PASS.format("raise ValueError(time.time())")
-            )
-            to_screen.append(time.time() - float(result.of("error")[0]["evalue"].rpartition(" ")[2]))
+            to_screen["an exception"].append(_time_to_report(ours, "raise ValueError"))
             ours.time(SMALL, "--fresh")
         supervisor = psutil.Process(ours.kernel.pid).children()[0]
         idle = sum(
             process.memory_full_info().pss for process in (supervisor, *supervisor.children(recursive=True))
         )
     yield "Extra wait for the compile after a crash", f"{statistics.median(extra):.2f} s"
-    yield "From a failure to the report at the front end", f"{statistics.median(to_screen):.2f} s"
+    for cause, seconds in to_screen.items():
+        spread = f"{statistics.median(seconds):.2f} s, at most {max(seconds):.2f} s"
+        yield f"From {cause} to the end of the cell, report included", spread
     yield "Idle supervisor and worker, proportional set size", f"{idle / 1e6:.0f} MB"
+
+
+def _time_to_report(ours: Session, statement: str) -> float:
+    result = ours.kernel.run("%%inductor_compile" + _IN_A_PASS.format(statement))
+    return time.time() - float(result.stream("stdout"))
 
 
 def memory(cells: int) -> Iterator[Row]:

@@ -1,12 +1,7 @@
-"""How fast the inspector paints and scrolls a report with 200 graphs, 50,000 lines and 100,000 log records.
-
-Run with `python benchmarks/paint.py`. Needs Chromium: on PATH, named by $CHROMIUM, or Playwright's own.
-"""
+"""How fast the inspector paints and scrolls a report with 200 graphs, 50,000 lines and 100,000 log records."""
 
 from __future__ import annotations
 
-import os
-import shutil
 import statistics
 import tempfile
 import time
@@ -18,6 +13,7 @@ from ipy_inductor.render import payload
 from ipy_inductor.render.export import save
 from ipy_inductor.render.view import mime_bundle
 from ipy_inductor.report.record import Artifact, Link, Log, Record, Span, new_failure, new_graph, new_record
+from tests.browser.harness import launch
 
 # Resolves, in milliseconds since navigation, after the frame in which the inspector first appears.
 _FIRST_PAINT = """
@@ -87,10 +83,7 @@ def measure() -> dict[str, float]:
 
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         path = save(record, Path(folder) / "report.html")
-        executable = (
-            os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-        )
-        with playwright.chromium.launch(executable_path=executable) as browser:
+        with launch(playwright) as browser:
             page = browser.new_page(viewport={"width": 1300, "height": 1000})
             page.add_init_script(_FIRST_PAINT)
             page.goto(path.as_uri())
@@ -105,8 +98,3 @@ def measure() -> dict[str, float]:
 
 def _open(page: Page, section: str) -> float:
     return float(page.locator(".tabs button", has_text=section).evaluate(_OPEN)) / 1000
-
-
-if __name__ == "__main__":
-    for name, seconds in measure().items():
-        print(f"{name:24} {seconds * 1000:7.0f} ms")

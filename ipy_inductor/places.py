@@ -22,6 +22,10 @@ class Source(NamedTuple):
     lines: list[str]
     offset: int  # added to Python's line numbers to get the editor's
 
+    def statement(self, line: int) -> str:
+        """By the editor's number."""
+        return self.lines[line - 1].strip() if 0 < line <= len(self.lines) else ""
+
 
 def is_ours(path: str) -> bool:
     return path.startswith(_OURS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 # A worker that holds a CUDA context ends after this long without a job.
 LINGER_SECONDS = 15.0
@@ -21,6 +22,10 @@ _NO_ROOM = re.compile(
 )
 
 
+def any_gpu(device_types: Iterable[str]) -> bool:
+    return any(kind not in ("cpu", "meta") for kind in device_types)
+
+
 def is_device_error(message: str) -> bool:
     """Such an error ruins the CUDA context of the process that meets it."""
     return _DEVICE_ERROR.search(message) is not None
@@ -32,7 +37,7 @@ def is_bad_fork(message: str) -> bool:
 
 def is_workers_own(message: str) -> bool:
     """The worker's second context, or its share of memory, failed. The kernel may well not."""
-    return is_bad_fork(message) or _NO_ROOM.search(message) is not None
+    return _NO_ROOM.search(message) is not None or is_bad_fork(message)
 
 
 def why_no_room(input_bytes: int, free_bytes: int) -> str | None:

@@ -20,7 +20,7 @@ from ipy_inductor.worker import exceptions
 from ipy_inductor.worker.outcomes import Interrupted, Stopped, Unavailable
 
 from . import attribution, devices, incidents, remote
-from .carry import Uncarried, changes, config, graphs, shapes, tallies
+from .carry import Uncarried, changes, config, graphs, operators, shapes, tallies
 from .carry.state import State
 from .graph_run import GraphRun
 from .jobs.compile import Context, Outcome, Task
@@ -43,6 +43,7 @@ def compile_graph(recorder: Recorder, graph: GraphRun, in_kernel: Callable[[], A
         else:
             return _accept(recorder, task, outcome)
     graph.stay_in_kernel(recorder.options, reason)
+    pool.settle()  # the kernel may need the memory of a worker that is ending
     return _in_kernel(recorder, graph, in_kernel)
 
 
@@ -62,9 +63,7 @@ def _in_kernel(recorder: Recorder, graph: GraphRun, compile_here: Callable[[], A
 def _in_worker(recorder: Recorder, task: Task) -> Outcome:
     nodes = graphs.all_nodes(task.module)
     values = [node.meta.get("val") for node in nodes]
-    uses_gpu = any(
-        isinstance(value, torch.Tensor) and value.device.type not in ("cpu", "meta") for value in values
-    )
+    uses_gpu = devices.any_gpu(value.device.type for value in values if isinstance(value, torch.Tensor))
     if reason := _why_not(task, nodes, uses_gpu):
         raise Uncarried(reason)
     state = State.take()
@@ -83,16 +82,12 @@ def _in_worker(recorder: Recorder, task: Task) -> Outcome:
     if outcome.packed_error:
         outcome.error = exceptions.unpack(outcome.packed_error, courier.unpack)
         if reason := _transports_fault(outcome.error):
-            if devices.is_bad_fork(reason) and pool.fork:
-                pool.fork = False
-                return _in_worker(recorder, task)
             raise Uncarried(reason)
     changes.apply(courier.originals, outcome.changes)
     return outcome
 
 
 def _why_not(task: Task, nodes: list[Any], uses_gpu: bool) -> str | None:
-    namespaces = {getattr(node.target, "namespace", None) for node in nodes}
     names = {getattr(node.target, "__name__", None) for node in nodes}
     if V.aot_compilation:
         return "AOTInductor builds its library from the real weights, which stay in the kernel"
@@ -103,7 +98,7 @@ def _why_not(task: Task, nodes: list[Any], uses_gpu: bool) -> str | None:
     tunes = inductor_config.max_autotune or inductor_config.max_autotune_gemm
     if tunes and any(buffer.is_mkldnn for buffer in _attributes(task.module, nodes)):
         return "autotuning runs kernels on packed weights, which cannot be copied faithfully"
-    if any("c10d" in name or name == "symm_mem" for name in map(str, namespaces)):
+    if any(operators.is_collective(node.target) for node in nodes):
         return "collectives need the kernel's process group"
     if {"with_effects", "invoke_subgraph"} <= names:
         return "the effects of a nested compile region are known only in the kernel"

@@ -13,7 +13,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from ipy_inductor.diagnose.evidence import Origin
 
-from . import provenance
+from . import devices, provenance
 from .carry.state import State
 from .carry.tensors import storage_bytes
 
@@ -31,7 +31,7 @@ class Program:
     @classmethod
     def take(cls, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Program:
         tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
-        uses_gpu = any(tensor.device.type not in ("cpu", "meta") for tensor in tensors)
+        uses_gpu = devices.any_gpu(tensor.device.type for tensor in tensors)
         return cls(module, _copy_of(module), State.take(), uses_gpu, _refer_to(inputs), tensors)
 
     def use(self, inputs: Sequence[Any]) -> None:

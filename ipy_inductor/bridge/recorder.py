@@ -78,7 +78,7 @@ class Recorder:
         self.remarks: list[tuple[str, str, Place | None]] = []  # name in the trace, payload, function
         self.backend: str | None = None  # of the first compiled function that was called
         self.traced = False
-        self.guards: dict[int, Any] = {}  # for --trial always, by the id of the compiled graph
+        self.trials: dict[int, Any] = {}  # for --trial always, by the id of the compiled graph
         self.config: dict[str, str] = {}
         self.interrupted = False
         self._activities: dict[int, Activity] = {}

@@ -12,7 +12,7 @@ import torch
 
 from ipy_inductor.diagnose.evidence import Evidence
 from ipy_inductor.errors import CompileCrash, CompileTimeout
-from ipy_inductor.worker.outcomes import Died, Interrupted, Stopped
+from ipy_inductor.worker.outcomes import Died, Interrupted, Stopped, Unavailable
 from ipy_inductor.worker.worker_handle import Job
 
 from . import deadline, devices, incidents, logs, trace
@@ -40,15 +40,24 @@ class Request:
 
 def run(request: Request, on_event: Callable[[str, Any], Any]) -> tuple[Any, Courier]:
     """The job's result, and the courier for parcels in it. Raises Uncarried and the worker's outcomes."""
+    try:
+        return _run(request, on_event)
+    except Unavailable as error:
+        # Something that the supervisor imported has started CUDA, so none of its forks can use it.
+        if not (pool.fork and devices.is_bad_fork(str(error))):
+            raise
+    pool.fork = False
+    return _run(request, on_event)
+
+
+def _run(request: Request, on_event: Callable[[str, Any], Any]) -> tuple[Any, Courier]:
     key = (request.state.process.key(), request.uses_gpu)
     with deadline.paused():
         baseline = _workers_baseline(key, on_event)
         packer = Packer(baseline.operators, runnable=request.runnable)
         request.state.pack(packer, baseline)
-        packer.add(
-            torch.cuda.current_device() if request.uses_gpu and torch.cuda.is_initialized() else None,
-            "the device",
-        )
+        uses_cuda = request.uses_gpu and torch.cuda.is_initialized()
+        packer.add(torch.cuda.current_device() if uses_cuda else None, "the device")
         packer.add(request.payload, request.what)
         courier = Courier(list(packer.originals.values()))
         packer.add(courier.originals, request.what)
@@ -57,9 +66,8 @@ def run(request: Request, on_event: Callable[[str, Any], Any]) -> tuple[Any, Cou
             return _answer(courier, data) if kind == "question" else on_event(kind, data)
 
         job = Job(request.function, (packer.parcel(), request.uses_gpu), listen, request.timeout)
-        return courier.unpack(
-            pool.run(job, key, devices.LINGER_SECONDS if request.uses_gpu else None)
-        ), courier
+        parcel = pool.run(job, key, devices.LINGER_SECONDS if request.uses_gpu else None)
+        return courier.unpack(parcel), courier
 
 
 def _workers_baseline(key: Any, on_event: Callable[[str, Any], Any]) -> Baseline:

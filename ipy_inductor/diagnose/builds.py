@@ -6,7 +6,7 @@ import dataclasses
 import re
 
 from ipy_inductor import places
-from ipy_inductor.report.record import Artifact, Diagnostic
+from ipy_inductor.report.record import Artifact, Diagnostic, artifacts_of
 
 from . import compilers, generated
 from .evidence import Evidence, Origin, Place, Suspect
@@ -37,9 +37,7 @@ def examine(evidence: Evidence) -> Build:
                 _mark(diagnostic, generated.kernel_of_file(place[0], evidence.graph), place[1])
     else:
         build.diagnostics = _triton_front_end(evidence) or _triton_back_end(evidence)
-    artifacts = (
-        {artifact["name"]: artifact for artifact in evidence.graph["artifacts"]} if evidence.graph else {}
-    )
+    artifacts = artifacts_of(evidence.graph)
     for diagnostic in build.diagnostics:
         artifact, line = artifacts.get(diagnostic["artifact"] or ""), diagnostic["artifact_line"]
         if artifact and line and artifact["language"] == "ptx":
@@ -105,8 +103,7 @@ def _triton_front_end(evidence: Evidence) -> list[Diagnostic]:
 def _triton_back_end(evidence: Evidence) -> list[Diagnostic]:
     found = compilers.parse_backend("\n".join([evidence.root().message, evidence.stderr]))
     kernel = _named_kernel(evidence)
-    artifacts = evidence.graph["artifacts"] if evidence.graph else []
-    ptx = next((one for one in artifacts if kernel and one["name"] == f"{kernel['name']}.ptx"), None)
+    ptx = artifacts_of(evidence.graph).get(f"{kernel['name']}.ptx") if kernel else None
     for diagnostic in found:
         is_ptx = diagnostic["file"].endswith(".ptx")
         _mark(
@@ -119,18 +116,14 @@ def _triton_back_end(evidence: Evidence) -> list[Diagnostic]:
 
 def _triton_kernels(evidence: Evidence) -> list[Artifact]:
     """The one that is known to have failed first."""
-    kernels = (
-        [one for one in evidence.graph["artifacts"] if one["language"] == "triton"] if evidence.graph else []
-    )
+    kernels = [one for one in artifacts_of(evidence.graph).values() if one["language"] == "triton"]
     named = _named_kernel(evidence)
     return sorted(kernels, key=lambda kernel: kernel is not named)
 
 
 def _named_kernel(evidence: Evidence) -> Artifact | None:
     """Inductor's pool names the kernel. Without the pool, the wrapper stopped at its definition."""
-    artifacts = (
-        {artifact["name"]: artifact for artifact in evidence.graph["artifacts"]} if evidence.graph else {}
-    )
+    artifacts = artifacts_of(evidence.graph)
     names = [name for raised in evidence.chain for name in _KERNEL_NAME.findall(raised.message)]
     steps = (step for raised in evidence.chain for step in raised.steps)
     for step in steps:

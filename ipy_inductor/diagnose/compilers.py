@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 
-from ipy_inductor import places
+from ipy_inductor import places, plain
 from ipy_inductor.report.record import Diagnostic
 
 _MAX_NOTES = 6
 _MAX_LINE = 2000
-_ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _LOCATED = re.compile(
     r"(?P<file>(?:[A-Za-z]:)?[^\s:][^:]*):(?P<line>\d{1,9}):(?:(?P<column>\d{1,9}):)?(?P<rest>.*)"
 )
@@ -35,7 +34,7 @@ def parse_cpp(output: str) -> tuple[list[Diagnostic], int]:
     folded = 0
     current: Diagnostic | None = None
     context: list[str] = []  # "required from here": gcc prints these before the error
-    for line in _ANSI.sub("", output).split("\n"):
+    for line in plain.clean(output).split("\n"):
         line = line[:_MAX_LINE].rstrip()
         match = _LOCATED.fullmatch(line) or _TOOL.fullmatch(line)
         if not match or re.search(r"\s(/|[A-Z]:\\)", match["file"]):  # "In file included from /usr/..."
@@ -91,7 +90,7 @@ def parse_triton(message: str) -> tuple[Diagnostic, str] | None:
 def parse_backend(output: str) -> list[Diagnostic]:
     """What ptxas and Triton's MLIR passes print."""
     found = []
-    for line in _ANSI.sub("", output).split("\n"):
+    for line in plain.clean(output).split("\n"):
         if match := _PTXAS.match(line[:_MAX_LINE].strip()) or _MLIR.search(line[:_MAX_LINE]):
             fields = match.groupdict()
             severity = "warning" if fields.get("severity") == "warning" else "error"

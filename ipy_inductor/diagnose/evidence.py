@@ -43,9 +43,8 @@ class NodeRow(NamedTuple):
 @dataclasses.dataclass
 class LineMap:
     nodes: dict[str, NodeRow] = dataclasses.field(default_factory=dict)
-    statements: dict[str, list[tuple[str, str]]] = dataclasses.field(
-        default_factory=dict
-    )  # kernel -> text, node
+    # kernel -> text, node
+    statements: dict[str, list[tuple[str, str]]] = dataclasses.field(default_factory=dict)
     captured: dict[str, Origin] = dataclasses.field(default_factory=dict)  # Dynamo's nodes, for cached code
 
     def clear(self) -> None:

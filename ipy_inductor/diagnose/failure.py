@@ -7,7 +7,7 @@ import itertools
 import re
 
 from ipy_inductor import places
-from ipy_inductor.report.record import Artifact, Failure, Location, Operator, Stage, new_failure
+from ipy_inductor.report.record import Artifact, Failure, Location, Operator, Stage, artifacts_of, new_failure
 
 from . import builds, generated, headlines, hints, locations, stages, tracebacks
 from .evidence import Evidence, Origin, Suspect
@@ -72,11 +72,10 @@ def _running(evidence: Evidence) -> tuple[Artifact | None, list[Suspect]]:
     if kernel:
         line = evidence.statement[1] if evidence.statement else line
         return kernel, builds.suspects_at(evidence, kernel, line) or _by_name(evidence, kernel)
-    for artifact in evidence.graph["artifacts"] if evidence.graph else ():
-        if artifact["role"] == "wrapper":
-            origins = generated.origins_by_line(artifact, evidence.lines)
-            if found := origins.get(generated.wrapper_line(steps) or 0):
-                return None, [Suspect(*found, guess=False)]
+    if wrapper := artifacts_of(evidence.graph).get("wrapper"):
+        origins = generated.origins_by_line(wrapper, evidence.lines)
+        if found := origins.get(generated.wrapper_line(steps) or 0):
+            return None, [Suspect(*found, guess=False)]
     return None, []
 
 

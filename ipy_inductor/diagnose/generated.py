@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ipy_inductor import places
-from ipy_inductor.report.record import Artifact, Graph
+from ipy_inductor.report.record import Artifact, Graph, artifacts_of
 
 from .evidence import LineMap, Origin, Step
 
@@ -80,7 +80,7 @@ def origins_by_line(artifact: Artifact, lines: LineMap) -> Origins:
 def running_kernel(steps: Sequence[Step], graph: Graph | None) -> Artifact | None:
     """The kernel that the wrapper was calling."""
     line = wrapper_line(steps)
-    artifacts = {artifact["name"]: artifact for artifact in graph["artifacts"]} if graph else {}
+    artifacts = artifacts_of(graph)
     if line is None or "wrapper" not in artifacts:
         return None
     source = "".join(artifacts["wrapper"]["text"].split("\n")[line - 1 : line])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from ipy_inductor import places
+from ipy_inductor import places, plain
 from ipy_inductor.report.record import Diagnostic, Stage
 
 from .evidence import Evidence, Raised
@@ -29,7 +29,6 @@ DURING: dict[Stage, str] = {
     "build": "the build",
     "run": "a run of the compiled code",
 }
-_ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _FAKE_CALL = re.compile(r"call_\w+ (.*?)\(\*\(.*: got (\w+)\((['\"])(.*)\3\)", re.DOTALL)
 _EXPLAINED = re.compile(r"\A(.+)\n\s+Explanation: (.*)")
 _NATIVE_PLACE = re.compile(r"(?:kernel, )?\S+\.(?:cpp|py):\d+[,:] ")
@@ -53,7 +52,7 @@ def headline(evidence: Evidence, stage: Stage, subject: str | None, errors: list
         how = evidence.death or "the worker died"
         return shorten(f"{how[0].upper()}{how[1:]} {where}{f': {said}' if said else ''}")
     root = evidence.root()
-    cause = errors[0]["message"].replace("\u2018", "'").replace("\u2019", "'") if errors else cause_of(root)
+    cause = plain.straight_quotes(errors[0]["message"]) if errors else cause_of(root)
     if said := last_words(evidence.stderr) if stage == "run" else None:
         cause = f"{said} ({cause})"
     kind = root.type
@@ -66,7 +65,7 @@ def headline(evidence: Evidence, stage: Stage, subject: str | None, errors: list
 
 
 def cause_of(raised: Raised) -> str:
-    message = _ANSI.sub("", raised.message).strip()
+    message = plain.clean(raised.message).strip()
     if explained := _EXPLAINED.match(message):
         return f"{explained[1].rstrip('.')}. {explained[2]}"
     if raised.type.endswith("CompileError"):
@@ -85,8 +84,7 @@ def last_words(stderr: str) -> str | None:
 
 
 def shorten(text: str) -> str:
-    text = " ".join(_ANSI.sub("", text[: 10 * MAX_LENGTH]).split())
-    return text if len(text) <= MAX_LENGTH else f"{text[: MAX_LENGTH - 1]}…"
+    return plain.one_line(text[: 10 * MAX_LENGTH], MAX_LENGTH)
 
 
 def _statement(raised: Raised) -> str:

@@ -40,7 +40,6 @@ class Sources:
         file = self.read(path)
         self.add(path)
         line += file.offset
-        source = file.lines[line - 1].strip() if 0 < line <= len(file.lines) else ""
         # Dynamo continues after a graph break in a function of its own making.
         function = (
             function.removeprefix("torch_dynamo_resume_in_").partition("_at_")[0]
@@ -48,7 +47,12 @@ class Sources:
             else function
         )
         return Location(
-            file=file.name, line=line, source=source, function=function, module=module, guess=guess
+            file=file.name,
+            line=line,
+            source=file.statement(line),
+            function=function,
+            module=module,
+            guess=guess,
         )
 
     def best(self, origin: Origin) -> Location | None:

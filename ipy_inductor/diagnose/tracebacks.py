@@ -68,7 +68,7 @@ def frame_in(file: places.Source, step: Step, raised: str | None) -> Frame:
         file=file.name,
         line=line,
         function=step.function,
-        source=file.lines[line - 1].strip() if 0 < line <= len(file.lines) else "",
+        source=file.statement(line),
         process=step.process,
         library=not places.is_user(step.file),
         context=[text[:400] for text in file.lines[start - 1 : line + _CONTEXT_LINES]],

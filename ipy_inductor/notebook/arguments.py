@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import inspect
 import os
 import re
@@ -61,6 +62,7 @@ COMPILE.add_argument("--rtol", type=float, help="relative tolerance for --check"
 COMPILE.add_argument("--atol", type=float, help="absolute tolerance for --check")
 
 
+@functools.lru_cache(maxsize=1)  # `%inductor_compile on` asks for every cell
 def parse_options(line: str, defaults: Options) -> Options:
     # TORCH_LOGS has a syntax for quietening, "-dynamo", which argparse would take for an option.
     line = re.sub(r"(^|\s)--logs\s+(?=-\w)", r"\1--logs=", line)

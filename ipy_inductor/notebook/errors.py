@@ -9,17 +9,22 @@ from ipy_inductor.session.capture import SUMMARY
 
 from .cells import Cells
 
+_RENDERER = "_render_traceback_"
+
 
 class ShortErrors:
     def __init__(self, cells: Cells) -> None:
         self._cells, self._shell = cells, cells.shell
         self._replaced = vars(self._shell).get("showtraceback")
         self._original = self._shell.showtraceback
+        self._shortened: list[BaseException] = []
 
     def attach(self) -> None:
         vars(self._shell)["showtraceback"] = self
+        self._shell.events.register("post_execute", self._restore)
 
     def detach(self) -> None:
+        self._shell.events.unregister("post_execute", self._restore)
         if vars(self._shell).get("showtraceback") is self:
             del vars(self._shell)["showtraceback"]
             if self._replaced:
@@ -44,3 +49,11 @@ class ShortErrors:
         shell._showtraceback(kind, summary["headline"], lines)
         if shell.call_pdb:
             shell.debugger(force=True)
+        # IPython 9 formats the traceback again for its history, which takes a second with torch's files.
+        if not hasattr(error, _RENDERER):
+            vars(error)[_RENDERER] = lines.copy
+            self._shortened.append(error)
+
+    def _restore(self) -> None:
+        while self._shortened:
+            vars(self._shortened.pop()).pop(_RENDERER, None)

@@ -11,26 +11,29 @@ import zlib
 from ipy_inductor.render.outputs import in_notebook
 from ipy_inductor.render.view import View
 from ipy_inductor.report.record import Previous, Record
-from ipy_inductor.session.report import Report
+from ipy_inductor.session.report import GONE, Report
 
 # Beyond this many, the oldest widgets give way to their static copies.
 _MAX_LIVE = 50
 
 
-class _ReportView(View):
-    """Chooses its buttons when it is shown: it is opened before the capture has found anything."""
+class ReportView(View):
+    """Holds its report weakly: the widget has a packed copy, which is far smaller."""
 
     def __init__(self, report: Report, widgets: bool) -> None:
         super().__init__({}, widgets)
-        self._report, self.record = weakref.ref(report), report._record
+        self.report = weakref.ref(report)
 
     def show(self, record: Record) -> None:
-        if (report := self._report()) and not self._closed:
-            self._actions = {name: functools.partial(self._act, report, name) for name in _actions(report)}
+        # Only now: a view is opened before its capture has found anything.
+        if (report := self.report()) and not self._closed:
+            self._actions = {name: functools.partial(self._act, name) for name in _actions(report)}
         super().show(record)
 
-    def _act(self, report: Report, name: str) -> None:
+    def _act(self, name: str) -> None:
         """Progress goes to the view whose button was pressed."""
+        if (report := self.report()) is None:
+            raise ValueError(f"there is no graph to work on: {GONE}")
         newest, report._on_progress = report._on_progress, self.progress
         try:
             getattr(report, name)()
@@ -48,23 +51,23 @@ def _actions(report: Report) -> tuple[str, ...]:
 class Views:
     def __init__(self) -> None:
         self.widgets = True
-        self._live: collections.OrderedDict[str, list[View]] = collections.OrderedDict()
+        self._live: collections.OrderedDict[str, list[ReportView]] = collections.OrderedDict()
         self._code: collections.OrderedDict[str, bytes] = collections.OrderedDict()
 
-    def open(self, report: Report) -> View:
+    def open(self, report: Report) -> ReportView:
         """A view that follows `report`, and shows nothing yet."""
-        view = _ReportView(report, self.widgets)
+        view = ReportView(report, self.widgets)
         report._on_progress, report._on_change = view.progress, functools.partial(self._update, view)
         return view
 
-    def _update(self, newest: _ReportView, record: Record) -> None:
+    def _update(self, newest: ReportView, record: Record) -> None:
         # A terminal cannot rewrite what it has printed.
         others = [view for views in self._live.values() for view in views] if in_notebook() else []
         for view in dict.fromkeys([newest, *others]):
-            if isinstance(view, _ReportView) and view.record is record:
+            if view.report() is newest.report():
                 view.show(record)
 
-    def keep(self, view: View, cell: str) -> None:
+    def keep(self, view: ReportView, cell: str) -> None:
         self._live.setdefault(cell, []).append(view)
         while len(self._live) > _MAX_LIVE:
             self.close(next(iter(self._live)))

@@ -13,6 +13,7 @@ from ipy_inductor.bridge.replay.client import Replayer
 from ipy_inductor.bridge.replay.compare import Tolerance
 from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.diagnose.evidence import Suspect
+from ipy_inductor.plain import count
 from ipy_inductor.report.record import Attempt, Failure, Progress, Workaround
 from ipy_inductor.worker.outcomes import Unavailable
 
@@ -48,8 +49,7 @@ def fix(
 
 
 def _attempts(failure: Failure) -> str:
-    count = len(failure["attempts"])
-    return f"{count} attempt{'s' * (count != 1)}"
+    return count(len(failure["attempts"]), "attempt")
 
 
 class _Search:
@@ -125,7 +125,7 @@ class _Search:
         return "random inputs (the real ones are gone)" if self._replayer.made_up else "your inputs"
 
     def _cost(self, change: Change, outcome: Outcome) -> str:
-        kernels = f"{outcome.kernels} generated kernel{'s' * (outcome.kernels != 1)}"
+        kernels = count(outcome.kernels, "generated kernel")
         return " ".join(
             [
                 f"{change.cost}, in all that this process compiles from then on.",

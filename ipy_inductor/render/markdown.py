@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from ipy_inductor.plain import clean, cut_middle
 from ipy_inductor.render import summary
-from ipy_inductor.render.plain import clean, cut_middle
 from ipy_inductor.render.text import excerpt_lines
 from ipy_inductor.report.record import Failure, Record
 from ipy_inductor.report.redact import redact

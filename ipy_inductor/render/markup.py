@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from html import escape
 
+from ipy_inductor.plain import clean, cut_middle, one_line
 from ipy_inductor.render.highlight import Line, highlight
-from ipy_inductor.render.plain import clean, cut_middle, one_line
 from ipy_inductor.render.summary import Excerpt
 
 _TONES = {"failed": "#e5484d", "warning": "#bf8700", "ok": "#2da44e", "passed": "#2da44e"}

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
+from ipy_inductor.plain import clean
 from ipy_inductor.render import summary
 from ipy_inductor.render.abridge import abridge
 from ipy_inductor.render.highlight import BLOCK_LINES, Line, blocks, highlight
-from ipy_inductor.render.plain import clean
 from ipy_inductor.report.record import Record
 from ipy_inductor.report.strings import map_strings
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 import json
 from html import escape
 
+from ipy_inductor.plain import count, more, one_line
 from ipy_inductor.render import markup, summary
-from ipy_inductor.render.plain import count, more, one_line
 from ipy_inductor.render.text import MARKS
 from ipy_inductor.report.record import Failure, Graph, Record
 

@@ -6,7 +6,7 @@ import re
 import textwrap
 from typing import Literal, TypedDict
 
-from ipy_inductor.render.plain import clean, count, first, one_line, shorten
+from ipy_inductor.plain import clean, count, first, one_line, shorten
 from ipy_inductor.report.record import (
     STAGES,
     Artifact,
@@ -17,6 +17,7 @@ from ipy_inductor.report.record import (
     Progress,
     Record,
     Stage,
+    artifacts_of,
 )
 
 StageState = Literal["passed", "failed", "pending"]
@@ -149,8 +150,7 @@ def failed_graph(record: Record, failure: Failure) -> Graph | None:
 
 def error_site(record: Record, failure: Failure) -> tuple[Diagnostic, Artifact, int] | None:
     """The first compiler error that points into generated code, with that code and the line."""
-    graph = failed_graph(record, failure)
-    artifacts = {artifact["name"]: artifact for artifact in graph["artifacts"]} if graph else {}
+    artifacts = artifacts_of(failed_graph(record, failure))
     for diagnostic in failure["diagnostics"]:
         name, line = diagnostic["artifact"], diagnostic["artifact_line"]
         if diagnostic["severity"] == "error" and name in artifacts and line is not None:

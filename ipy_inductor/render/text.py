@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import textwrap
 
+from ipy_inductor.plain import clean, cut_middle, first, more, one_line
 from ipy_inductor.render import summary
-from ipy_inductor.render.plain import clean, cut_middle, first, more, one_line
 from ipy_inductor.report.record import Failure, Record
 
 MARKS = {"failed": "✗", "warning": "!", "ok": "✓", "idle": "○", "passed": "✓", "pending": ""}

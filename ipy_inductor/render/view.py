@@ -13,9 +13,9 @@ from collections.abc import Callable, Mapping
 from html import escape
 from typing import TYPE_CHECKING
 
+from ipy_inductor.plain import cut_middle
 from ipy_inductor.render.highlight import load_lexers
 from ipy_inductor.render.outputs import Output, in_notebook
-from ipy_inductor.render.plain import cut_middle
 from ipy_inductor.render.static import render_html
 from ipy_inductor.render.summary import progress_line
 from ipy_inductor.render.text import render_text
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 _MAX_TEXT = 10_000
 _PROGRESS_INTERVAL = 0.25
-# The kernel has nothing else to do in these, since a worker has the graph.
-_WAITING_STAGES = ("lowering", "run")
+# In most of these the kernel has nothing else to do, since a worker has the graph.
+_WAITING_STAGES = ("pass", "lowering", "run")
 _PROGRESS_STYLE = (
     "border-left:3px solid #3b7ddd;padding:2px 12px;font-size:13px;"
     "white-space:nowrap;overflow:hidden;text-overflow:ellipsis"

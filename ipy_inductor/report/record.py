@@ -264,6 +264,11 @@ def new_graph(graph_id: str) -> Graph:
     )
 
 
+def artifacts_of(graph: Graph | None) -> dict[str, Artifact]:
+    """By name."""
+    return {artifact["name"]: artifact for artifact in graph["artifacts"]} if graph else {}
+
+
 def new_failure(stage: Stage, kind: Kind, headline: str) -> Failure:
     return Failure(
         stage=stage,

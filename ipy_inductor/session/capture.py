@@ -71,7 +71,7 @@ class Capture(Observer):
                 self._journal.close()
             # Exceptions hold frames, and frames hold the user's tensors.
             recorder.incidents.clear()
-            recorder.guards.clear()
+            recorder.trials.clear()
 
     @property
     def is_empty(self) -> bool:
@@ -90,7 +90,7 @@ class Capture(Observer):
             self._compiling = True
             _drop_programs()
             if self.recorder.options.isolation != "off":
-                warm()
+                warm(wanted=True)
         if self._journal and self._compiling:
             self._journal.write(kind, data)
 
@@ -155,10 +155,10 @@ def explain_last_exception() -> bool:
     return True
 
 
-def warm() -> None:
+def warm(*, wanted: bool = False) -> None:
     # The first job says why, if it cannot start.
     with contextlib.suppress(Unavailable):
-        pool.warm()
+        pool.warm(wanted=wanted)
 
 
 def reset() -> None:

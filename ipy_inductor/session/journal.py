@@ -34,7 +34,6 @@ class Journal:
     def __init__(self, notebook: str, header: Any) -> None:
         self._notebook, self._header = notebook, header
         self._pid = os.getpid()
-        self._path = folder() / f"{self._pid}-{time.time_ns()}.jsonl"
         self._file: IO[str] | None = None
         self._stack: IO[str] | None = None
         self._closed = self._had_faulthandler = False
@@ -56,15 +55,16 @@ class Journal:
                 faulthandler.disable()
                 if self._had_faulthandler and sys.__stderr__:
                     faulthandler.enable(sys.__stderr__)
-            for file in filter(None, (self._file, self._stack)):
+            for file in filter(None, (self._stack, self._file)):
                 file.close()
-            _remove(self._path)
+                _remove(Path(file.name))
 
     def _open(self) -> IO[str]:
         self._closed = True  # unless all goes well, so that a read-only home costs one notice
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._file = open(self._path, "x", encoding="utf-8", opener=_private)  # noqa: SIM115
-        self._stack = open(self._path.with_suffix(".stack"), "x", encoding="utf-8", opener=_private)  # noqa: SIM115
+        path = str(folder() / f"{self._pid}-{time.time_ns()}")
+        self._file = open(f"{path}.jsonl", "x", encoding="utf-8", opener=_private)  # noqa: SIM115
+        self._stack = open(f"{path}.stack", "x", encoding="utf-8", opener=_private)  # noqa: SIM115
         self._had_faulthandler = faulthandler.is_enabled()
         faulthandler.enable(self._stack)
         owner = {"notebook": self._notebook, "pid": self._pid, "started": psutil.Process().create_time()}

@@ -9,9 +9,7 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import psutil
-
-from . import system
+from . import system, yielding
 from .outcomes import Died, Interrupted, LastWords, Unavailable
 from .supervisor_handle import Supervisor
 from .worker_handle import Job, Worker
@@ -32,6 +30,7 @@ class Pool:
         self._key: Hashable = None
         self._idle: Worker | None = None
         self._busy: set[Worker] = set()
+        self._replacing: set[threading.Thread] = set()
         self._users = 0
         self._timers: list[threading.Timer] = []
         atexit.register(self.shut_down)
@@ -49,11 +48,13 @@ class Pool:
                 self._cancel_timers()
                 self._schedule_release(None)
 
-    def warm(self) -> None:
-        """Start the supervisor and the warm-up, without waiting for either."""
+    def warm(self, *, wanted: bool = False) -> None:
+        """Start the supervisor and the warm-up, without waiting for either. If `wanted`, a job is coming."""
         with self._lock:
             running = self._supervisor
             supervisor = self._current_supervisor()
+            if wanted:
+                yielding.want(supervisor.scratch)
             if supervisor is running:
                 return
             self._schedule_release(None)
@@ -97,11 +98,10 @@ class Pool:
             f"supervisor pid {supervisor.process.pid}, {workers} ({'fork' if supervisor.fork else 'spawn'})"
         )
 
-    def processes(self) -> list[psutil.Process]:
-        if not (self._supervisor and self._supervisor.alive):
-            return []
-        supervisor = psutil.Process(self._supervisor.process.pid)
-        return [supervisor, *supervisor.children(recursive=True)]
+    def settle(self) -> None:
+        """Wait until the workers that are done with have ended."""
+        for thread in list(self._replacing):
+            thread.join()
 
     def shut_down(self) -> None:
         with self._lock:
@@ -127,8 +127,10 @@ class Pool:
         return supervisor
 
     def _lease(self, job: Job, key: Hashable) -> tuple[Worker, bool]:
+        self.settle()
         with self._lock:
             supervisor = self._current_supervisor()
+            yielding.want(supervisor.scratch)
             if self._idle and not (self._idle.alive and self._idle.key in (None, (key,))):
                 self._release_worker()
             worker, self._idle = self._idle, None
@@ -148,8 +150,25 @@ class Pool:
             self._busy.discard(worker)
             if worker.reusable:
                 self._keep(worker)
-            elif worker.supervisor.alive:
-                self._keep_one_ready(worker.supervisor)
+            else:
+                self._replace(worker)
+
+    def _replace(self, worker: Worker) -> None:
+        """In the background, since a failure's report should not wait for a large process to end."""
+
+        def replace() -> None:
+            try:
+                worker.end()
+                if worker.supervisor.alive:
+                    self._keep_one_ready(worker.supervisor)
+            finally:
+                with self._lock:
+                    self._replacing.remove(thread)
+
+        thread = threading.Thread(target=replace, daemon=True, name="ipy_inductor replacement")
+        with self._lock:
+            thread.start()
+            self._replacing.add(thread)
 
     def _keep_one_ready(self, supervisor: Supervisor) -> None:
         if self._idle is None and not self._busy:
@@ -193,4 +212,4 @@ class Pool:
             if handle:
                 handle.disconnect()
         self._supervisor = self._idle = None
-        self._busy, self._timers = set(), []
+        self._busy, self._replacing, self._timers = set(), set(), []

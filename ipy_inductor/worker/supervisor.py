@@ -17,7 +17,7 @@ from typing import NoReturn
 
 import psutil
 
-from . import serve, system
+from . import serve, system, yielding
 from .channel import Channel
 
 
@@ -64,14 +64,14 @@ class _Supervisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._children: dict[int, subprocess.Popen[bytes] | None] = {}
-        self._throwaways: set[int] = set()
+        self._errands: dict[int, yielding.Errand] = {}
 
     def run(self) -> NoReturn:
         try:
             self._kernel = psutil.Process(self._settings.kernel_pid)
             self._channel = Channel.connect(self._settings.address)
             if self._settings.fork:
-                with self._watching_kernel():
+                with self._watching_kernel(), yielding.between_imports(self._settings.scratch):
                     pkgutil.resolve_name(self._settings.preload)(self._settings.scratch)
                 # A collection in a worker would touch, and so copy, every page that it shares with us.
                 gc.freeze()
@@ -113,8 +113,8 @@ class _Supervisor:
                 number, request, arguments = self._channel.recv()
                 handler = self._start if request == "start" else self._end
                 self._channel.send((number, handler(*arguments)))
-            for pid in [pid for pid in self._throwaways if not system.is_alive(psutil.Process(pid))]:
-                self._throwaways.remove(pid)
+            for pid in [pid for pid, errand in self._errands.items() if errand.is_over()]:
+                del self._errands[pid]
                 self._end(pid)
 
     def _start(self, address: str, folder: str, task: str | None) -> int:
@@ -129,7 +129,7 @@ class _Supervisor:
             os.setsid()
             _child(settings)
         if task:
-            self._throwaways.add(pid)
+            self._errands[pid] = yielding.Errand(pid, settings.scratch)
         self._children[pid] = process
         return pid
 

@@ -70,6 +70,13 @@ def become_expendable() -> None:
 
 def yield_cpu() -> None:
     psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS if sys.platform == "win32" else 19)  # type: ignore[attr-defined,unused-ignore]
+    # Desktop Linux shares the CPU between sessions first, and this process leads one.
+    with contextlib.suppress(OSError), open("/proc/self/autogroup", "r+") as file:
+        file.write("19")
+
+
+def usable_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
 
 
 def signal_name(returncode: int | None) -> str | None:

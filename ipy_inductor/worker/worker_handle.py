@@ -61,7 +61,7 @@ class Worker:
         return not self._ended and self.supervisor.alive and system.is_alive(self._process)
 
     def run(self, job: Job) -> Any:
-        """The job's result. Anything else ends this worker."""
+        """The job's result. After anything else, this worker is not `reusable`."""
         self.accepted = self.reusable = False
         self._samples.clear()
         self._tails["stderr"].recent = ""
@@ -71,9 +71,6 @@ class Worker:
             raise Interrupted(self._halt(job)) from None
         except EOFError:
             raise self._death(job) from None
-        finally:
-            if not self.reusable:
-                self.end()
 
     def end(self) -> None:
         self._kill()

@@ -325,10 +325,21 @@ def test_the_backend_isolates_one_function_and_its_backward():
     assert ipy_inductor.last_report().to_dict()["failures"][0]["signal"] == "SIGABRT"
 
 
-def test_spawned_workers_compile_too():
-    forks, pool.fork = pool.fork, False
+def test_workers_are_spawned_once_a_fork_could_not_use_cuda():
+    def arrive():
+        if "supervisor" in sys.argv:
+            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
+        return lambda graph: None
+
+    class StartsCuda:
+        def __call__(self, graph): ...
+
+        def __reduce__(self):
+            return arrive, ()
+
+    forks = pool.fork
     try:
-        torch.testing.assert_close(compiled()[0], X.sin())
+        torch.testing.assert_close(compiled(post_pass=StartsCuda())[0], X.sin())
         assert "spawn" in pool.describe()
     finally:
         pool.fork = forks

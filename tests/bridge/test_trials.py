@@ -12,7 +12,7 @@ from support import cases
 import ipy_inductor
 from ipy_inductor.bridge import devices, incidents
 from ipy_inductor.bridge.carry.pickling import Packer, Unpacker
-from ipy_inductor.bridge.trial import Guard
+from ipy_inductor.bridge.trial import Trial
 
 DIVIDE = cases.parse("""
 import torch
@@ -70,6 +70,10 @@ def test_a_clean_trial_touches_nothing_and_leaves_nothing():
     def step(x):
         return x.add_(1) + torch.rand(8)
 
+    def trials():
+        return {id(one) for one in gc.get_objects() if type(one) is Trial}
+
+    before = trials()
     with ipy_inductor.capture() as report:
         fast, x = torch.compile(step), torch.zeros(8)
         torch.manual_seed(0)
@@ -79,11 +83,7 @@ def test_a_clean_trial_touches_nothing_and_leaves_nothing():
         del x
         gc.collect()
         assert reference() is None
-        assert not [
-            guard
-            for guard in gc.get_objects()
-            if type(guard) is Guard and guard._graph.entry in report._record["graphs"]
-        ]
+        assert trials() <= before
     torch.manual_seed(0)
     assert torch.equal(fast(torch.zeros(8)), ours)
     assert torch.equal(torch.get_rng_state(), state)

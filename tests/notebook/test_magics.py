@@ -86,7 +86,8 @@ def test_a_failure_is_one_short_error_of_torchs_type_with_one_report(kernel):
     assert ["the pass gave up" in text for text in result.shown] == [True]
     assert kernel.report()["sources"][f"In[{result.count}]"] == (MAGIC + FAILS).rstrip()
     assert kernel.report()["cell"] == f"In[{result.count}]"
-    assert "noisy_pass" in kernel.run("%tb").traceback
+    assert 'raise ValueError("the pass gave up")' in kernel.run("%tb").traceback
+    assert "compile_fx" in kernel.run("%tb").traceback
 
 
 def test_debug_lands_in_the_raising_frame_and_has_its_locals_without_isolation(kernel):
@@ -198,6 +199,13 @@ def test_running_a_cell_again_closes_its_widget_and_keeps_its_code_for_the_diff(
     again = kernel.run(MAGIC + COMPILES.replace("sin", "cos"), "c")
     assert opened["comm_id"] in [one["comm_id"] for one in again.of("comm_close")]
     assert any("sin" in previous["text"] for previous in kernel.report()["previous"])
+
+
+def test_a_widget_does_not_keep_an_old_report_alive(kernel):
+    kernel.run(MAGIC + COMPILES, "old").check()
+    kernel.run("import gc, weakref, ipy_inductor\nold = weakref.ref(ipy_inductor.last_report())").check()
+    assert kernel.run(MAGIC + COMPILES, "new").check().of("comm_close") == []
+    assert kernel.evaluate("(gc.collect(), old())[1] is None")
 
 
 def test_loading_imports_no_torch_and_unloading_undoes_everything():

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from render import samples
 
+from ipy_inductor.plain import clean
 from ipy_inductor.render import payload
 from ipy_inductor.render.export import FORMATS
 from ipy_inductor.render.highlight import highlight
-from ipy_inductor.render.plain import clean
 from ipy_inductor.render.static import render_html
 from ipy_inductor.render.text import render_text
 from ipy_inductor.render.view import mime_bundle

@@ -44,7 +44,8 @@ def preload(scratch):
 
 
 def warm_up():
-    pass
+    if os.environ.get("WARM_UP_STARVES"):
+        time.sleep(600)
 
 
 def pid(_):

@@ -12,6 +12,7 @@ from support import jobs
 from support.processes import eventually, gone
 
 from ipy_inductor.diagnose.stacks import parse_traceback
+from ipy_inductor.worker import yielding
 from ipy_inductor.worker.channel import Channel, Listener
 from ipy_inductor.worker.outcomes import Died, Interrupted, TimedOut, Unavailable
 from ipy_inductor.worker.pool import Pool
@@ -168,6 +169,37 @@ def test_idle_processes_are_released_and_come_back():
     assert eventually(lambda: pool.scratch is None)
     assert run(pool, "pid") != worker
     pool.shut_down()
+
+
+def test_the_warm_up_has_the_lowest_priority_and_ends_if_a_job_could_be_waiting_for_it():
+    pool = new_pool(CAN_FORK, WARM_UP_STARVES="1")
+    pool.warm()
+    supervisor = psutil.Process(pool._supervisor.process.pid)
+
+    def warming():
+        return [child.pid for child in supervisor.children() if child.nice() > supervisor.nice()]
+
+    assert eventually(warming)
+    (errand,) = warming()
+    assert psutil.Process(run(pool, "pid")).nice() == supervisor.nice()
+    assert gone(errand)
+    pool.shut_down()
+
+
+@pytest.mark.parametrize(
+    ("load", "wanted", "pauses"), [(100, False, True), (100, True, False), (0, False, False)]
+)
+def test_loading_pauses_while_the_cpus_are_busy_and_no_job_waits(load, wanted, pauses, monkeypatch, tmp_path):
+    waits = []
+    monkeypatch.setattr(yielding, "_WORK_SECONDS", -1)
+    monkeypatch.setattr(
+        psutil, "cpu_percent", lambda wait, percpu: waits.append(wait) or [load] * os.cpu_count()
+    )
+    if wanted:
+        yielding.want(tmp_path)
+    with yielding.between_imports(tmp_path), pytest.raises(ModuleNotFoundError):
+        __import__("no_such_module")
+    assert any(waits) == pauses
 
 
 def test_a_peer_without_the_token_is_turned_away():

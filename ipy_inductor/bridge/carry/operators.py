@@ -89,6 +89,11 @@ def reduce_namespace(namespace: Any) -> tuple[Any, ...]:
     return (_all_operators, ()) if namespace is torch.ops else (getattr, (torch.ops, namespace.name))
 
 
+def is_collective(target: Any) -> bool:
+    namespace = str(getattr(target, "namespace", ""))
+    return "c10d" in namespace or namespace == "symm_mem"
+
+
 def has_effects(op: torch._ops.OpOverload) -> bool:
     """It says so, or it neither returns nor changes anything and so can only be called for an effect."""
     return effects._get_effect(op) is not None or not (op._schema.returns or op._schema.is_mutable)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch._inductor import decomposition, lowering
@@ -99,17 +99,15 @@ def _is_placeholder(name: _Name, value: Any) -> bool:
 def _passes() -> Iterator[tuple[Any, PatternMatcherPass]]:
     for module in filter(None, map(sys.modules.get, _PATTERN_MODULES)):
         for name, value in vars(module).items():
-            members = (
-                value
-                if type(value) is dict
-                else dict(enumerate(value))
-                if type(value) is list
-                else {None: value}
-            )
-            if not name.startswith("__"):
-                for key, member in members.items():
-                    if type(member) is PatternMatcherPass:
-                        yield (module.__name__, name, key), member
+            for key, member in () if name.startswith("__") else _members(value):
+                if type(member) is PatternMatcherPass:
+                    yield (module.__name__, name, key), member
+
+
+def _members(value: Any) -> Iterable[tuple[Any, Any]]:
+    if type(value) is dict:
+        return value.items()
+    return enumerate(value) if type(value) is list else [(None, value)]
 
 
 _printed: dict[tuple[int, int], tuple[Any, tuple[str, str]]] = {}

@@ -58,11 +58,8 @@ class State:
 
     def is_customised(self) -> bool:
         """Whether code of the user's takes part in compiling."""
-        lowerings = (
-            [value for table in self.tables.entries.values() for value in table.values()]
-            if self.tables
-            else []
-        )
+        tables = self.tables.entries.values() if self.tables else ()
+        lowerings = (value for table in tables for value in table.values())
         hooks = [
             value for (_, key), value in self.config.items() if "custom" in key and not config.is_plain(value)
         ]

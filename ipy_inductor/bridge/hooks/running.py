@@ -7,6 +7,7 @@ from typing import Any
 
 from ipy_inductor.bridge import triton_ir
 from ipy_inductor.bridge.graph_run import GraphRun, line_maps
+from ipy_inductor.bridge.guard import Guard
 from ipy_inductor.bridge.patching import Patch, Patches
 from ipy_inductor.bridge.recorder import Recorder
 from ipy_inductor.report.record import new_graph
@@ -22,39 +23,38 @@ def first_call(recorder: Recorder, graph: GraphRun, compiled: Any, constants: An
         if graph.program and graph.role != "forward":
             graph.program.unpin()
         return
-    from ipy_inductor.bridge.trial import Guard
+    from ipy_inductor.bridge.trial import Trial
 
-    guard = Guard(compiled, constants.unwrap(compiled), graph, options, recorder.observer.recorder_for)
-    guard.install()
+    trial = Trial(compiled, constants.unwrap(compiled), graph, options)
+    Guard.install(trial, recorder.observer.recorder_for)
     if options.trial == "always":
-        recorder.guards[id(compiled)] = guard
+        recorder.trials[id(compiled)] = trial
 
 
 @hook
 def _every_call(recorder: Recorder, original: Original, compiled: Any, inputs: Any) -> Any:
-    guard = None
-    if recorder.options.trial == "always":
+    trial = None
+    if recorder.options.trial == "always" and not isinstance(compiled.current_callable, Guard):
         with recorder.shield("--trial always"):
-            guard = _guard_for(recorder, compiled)
-    if guard:
-        guard.attempt(recorder, inputs)
+            trial = _trial_for(recorder, compiled)
+    if trial:
+        try:
+            trial.attempt(recorder, inputs)
+        finally:
+            if trial.has_crashed:
+                Guard.install(trial, recorder.observer.recorder_for)
     return original(compiled, inputs)
 
 
-def _guard_for(recorder: Recorder, compiled: Any) -> Any:
-    """None if the graph's callable is a guard already."""
-    from ipy_inductor.bridge.trial import Guard
+def _trial_for(recorder: Recorder, compiled: Any) -> Any:
+    from ipy_inductor.bridge.trial import Trial
 
-    if isinstance(compiled.current_callable, Guard):
-        return None
-    if id(compiled) not in recorder.guards:
+    if id(compiled) not in recorder.trials:
         frozen = {name: getattr(_module(compiled), name) for name in compiled.frozen_param_names}
         graph = compiled_earlier(compiled.cache_key, compiled.source_code)
         constants = {**(compiled.constants or {}), **frozen}
-        recorder.guards[id(compiled)] = Guard(
-            compiled, constants, graph, recorder.options, recorder.observer.recorder_for
-        )
-    return recorder.guards[id(compiled)]
+        recorder.trials[id(compiled)] = Trial(compiled, constants, graph, recorder.options)
+    return recorder.trials[id(compiled)]
 
 
 def compiled_earlier(key: str, code: str) -> GraphRun:

@@ -16,6 +16,7 @@ from ipy_inductor.bridge.carry import triton_kernels
 from ipy_inductor.bridge.carry.pickling import Courier
 from ipy_inductor.bridge.jobs.frame import job
 from ipy_inductor.bridge.patching import Patch
+from ipy_inductor.plain import count
 from ipy_inductor.worker import link
 
 from . import graphs, inputs, running, survey
@@ -172,4 +173,4 @@ def _list_operators(subject: Subject) -> None:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number > 1)}" if number else ""
+    return count(number, noun) if number else ""

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ipy_inductor.bridge import provenance, remote
-from ipy_inductor.bridge.carry import Uncarried, graphs, operators, triton_kernels
+from ipy_inductor.bridge import copies, provenance, remote
+from ipy_inductor.bridge.carry import graphs, triton_kernels
 from ipy_inductor.bridge.carry.state import State
-from ipy_inductor.bridge.carry.tensors import storage_bytes
 from ipy_inductor.bridge.program import Program
-from ipy_inductor.bridge.trial import outside_modes
 from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.worker.outcomes import Stopped
 
@@ -35,8 +33,8 @@ class Replayer:
     def __init__(self, program: Program, max_bytes: int, waiting: Callable[[], None]) -> None:
         self.program, self._waiting = program, waiting
         values = program.inputs()
-        with outside_modes():
-            _refuse_unless_repeatable(program.captured, values, max_bytes)
+        with copies.outside_modes():
+            copies.refuse_unless_repeatable(_overloads_in(program.captured), values, max_bytes)
             computed = [
                 n for n, value in enumerate(values) if isinstance(value, torch.Tensor) and value.grad_fn
             ]
@@ -87,25 +85,14 @@ class Replayer:
             uses_gpu=self.program.uses_gpu,
             timeout=timeout,
         )
-        with outside_modes():
+        with copies.outside_modes():
             return remote.run(request, listen)[0]
 
 
-def _refuse_unless_repeatable(module: torch.fx.GraphModule, values: list[Any], max_bytes: int) -> None:
+def _overloads_in(module: torch.fx.GraphModule) -> Iterator[torch._ops.OpOverload]:
     for node in graphs.all_nodes(module):
-        op = getattr(node.target, "_opoverload", None) if node.op == "call_function" else None
-        op = op or node.target
+        op = getattr(node.target, "_opoverload", node.target)  # a `custom_op` has one
         if isinstance(op, torch._ops.OpOverloadPacket):
             op = getattr(op, op.overloads()[0])
-        if not isinstance(op, torch._ops.OpOverload) or op.namespace in ("aten", "prims"):
-            continue
-        if "c10d" in op.namespace or op.namespace == "symm_mem":
-            raise Uncarried("the graph takes part in collectives")
-        if operators.has_effects(op):
-            raise Uncarried(f"the operator {op.name()} has effects")
-    if any(isinstance(value, torch._subclasses.FakeTensor) for value in values):
-        raise Uncarried("its inputs are fake tensors")
-    if (size := storage_bytes(values)) > max_bytes:
-        raise Uncarried(
-            f"its inputs take {size:,} bytes, and InductorMagics.max_trial_bytes is {max_bytes:,}"
-        )
+        if isinstance(op, torch._ops.OpOverload):
+            yield op

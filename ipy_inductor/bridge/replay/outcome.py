@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from ipy_inductor.diagnose import headlines
 from ipy_inductor.diagnose.evidence import Origin, Raised
+from ipy_inductor.plain import straight_quotes
 from ipy_inductor.worker.outcomes import Died, Stopped
 
 # "eager" is the reference run; "forward" and "backward" each compile and run.
@@ -50,7 +51,7 @@ class Symptom:
 
 def blur(text: str) -> str:
     """Without the numbers and paths that change when a graph shrinks."""
-    return _PARTICULARS.sub("#", text.replace("\u2018", "'").replace("\u2019", "'"))
+    return _PARTICULARS.sub("#", straight_quotes(text))
 
 
 class Use(NamedTuple):

@@ -10,6 +10,7 @@ import torch
 from torch._inductor import decomposition, lowering
 
 from ipy_inductor.bridge import provenance
+from ipy_inductor.bridge.carry.graphs import all_nodes
 
 from .arithmetic import EveryOperator
 from .outcome import Use
@@ -61,11 +62,9 @@ class _Watching(EveryOperator):
 
 def uses_in(module: torch.fx.GraphModule, backward: bool) -> list[Use]:
     """Of a graph that is about to be lowered."""
-    graphs = [part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
     return [
         Use(str(node.target), provenance.origin_of(node), backward)
-        for graph in graphs
-        for node in graph.nodes
+        for node in all_nodes(module)
         if _can_fall_back(node.target)
     ]
 

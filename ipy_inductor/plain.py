@@ -22,6 +22,11 @@ def clean(text: str) -> str:
     return text if text.isprintable() else encodable(_TERMINAL_CODES.sub("", text))
 
 
+def straight_quotes(text: str) -> str:
+    """gcc's depend on the locale."""
+    return text.replace("\u2018", "'").replace("\u2019", "'")
+
+
 def one_line(text: str, limit: int) -> str:
     return shorten(" ".join(clean(text).split()), limit)
 
