@@ -154,6 +154,13 @@ def test_hidden_failures_are_reported(handled):
     assert (failure["handled"], failure["stage"]) == (handled, "pass")
 
 
+def test_tracing_again_to_specialise_a_float_is_no_failure():
+    with ipy_inductor.capture(fresh=True) as report:
+        fast = torch.compile(lambda x, slope: torch.nn.functional.leaky_relu(x, slope), dynamic=True)
+        torch.testing.assert_close(fast(-X, 0.5), -X / 2)
+    assert (report.to_dict()["status"], len(report.to_dict()["graphs"])) == ("ok", 1)
+
+
 def test_a_pass_in_the_kernel_is_captured_and_timed_out():
     source = """import torch, logging
 def spin(graph):

@@ -81,6 +81,11 @@ torch.compile(model)(tokens, labels=tokens, use_cache=False)
     assert any("76 gradients" in check for check in checks(report))
 
 
+def test_a_graph_under_vmap_is_checked(report_of):
+    source = "import torch\ntorch.compile(torch.vmap(lambda x: x.sin()))(torch.randn(2, 4))"
+    assert_all_match(report_of(source, check=True))
+
+
 def test_random_graphs_are_compared_without_their_randomness_and_leave_the_seed_alone(report_of):
     source = "import torch\ntorch.manual_seed(0)\nx = torch.ones(64)\n"
     source += "torch.compile(lambda x: torch.nn.functional.dropout(x) + torch.rand_like(x))(x)"

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import os
-import signal
 import socket
 import sys
 
@@ -103,7 +102,7 @@ def test_an_interrupt_does_the_same(pool):
     def interrupt(kind, data):
         if kind == "child":
             started.append(data)
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
 
     with pytest.raises(Interrupted) as caught:
         pool.run(Job("support.jobs:hang", "sleeping", interrupt))
