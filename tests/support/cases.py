@@ -24,7 +24,7 @@ WORKING = sorted(path.stem for path in (DATA / "cases" / "working").glob("*.py")
 TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
 # The first and the last release that were seen to have the fault, where that is not all of 2.11 to 2.16.
-FAULTY_RELEASES = {"lower_cummin_empty": ((2, 11), (2, 13))}
+FAULTY_RELEASES = {"lower_cummin_empty": ((2, 11), (2, 13)), "wrong_foreach_roll": ((2, 11), (2, 14))}
 
 
 @dataclasses.dataclass
