@@ -15,8 +15,8 @@ from .compiling import SMALL
 from .modes import Row, Session, alternating, compared, folder, session
 
 _PAIR = ("plain", "ours")
-_CALLS = 20_000
-_CELLS = {"The cell `y = 1`": "y = 1", "A cell of eager calls": f"for _ in range({_CALLS}): x.sin() + 1"}
+_CALLS = 2000
+_CELLS = {"The cell `y = 1`": "y = 1", "A cell of eager calls": "for _ in range(10_000): x.sin() + 1"}
 _IN_A_PASS = """
 import os, time
 def do(graph):
@@ -47,7 +47,7 @@ def running(rounds: int) -> Iterator[Row]:
                 "import time\nfast, x = torch.compile(lambda x: x.sin() + 1), torch.ones(8)\nfast(x);"
             )
         loop = f"start = time.perf_counter()\nfor _ in range({_CALLS}): fast(x)\ntook = time.perf_counter() - start"
-        for mode in alternating(5 * rounds, _PAIR):
+        for mode in alternating(50 * rounds, _PAIR):
             kernels[mode].time(loop)
             calls[mode].append(kernels[mode].kernel.evaluate("took") / _CALLS)
         ours.run("%inductor_compile on")

@@ -135,13 +135,14 @@ class Recorder:
             self.tick()
         self.tell("stage", (stage, process, activity.graph and activity.graph.entry["id"]))
 
-    def tick(self) -> None:
+    def tick(self, *, idle: bool = False) -> None:
         if (activity := self.activity) and activity.stage:
             name = activity.graph.entry["id"] if activity.graph else activity.compile_id
+            progress = Progress(
+                activity=name, stage=activity.stage, seconds=self.now(), message=self._latest, idle=idle
+            )
             with self.shield("Showing progress"):
-                self.observer.progress(
-                    Progress(activity=name, stage=activity.stage, seconds=self.now(), message=self._latest)
-                )
+                self.observer.progress(progress)
 
     def tell(self, kind: str, data: Any) -> None:
         with self.shield("The journal"):

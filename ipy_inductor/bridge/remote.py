@@ -113,7 +113,7 @@ def _file_event(recorder: Recorder, kind: str, data: Any, echo: bool) -> None:
         getattr(sys, data[0]).write(data[1])
     elif kind != "tick":
         take_event(recorder, "worker", kind, data)
-    recorder.tick()
+    recorder.tick(idle=kind == "tick")
 
 
 def take_event(recorder: Recorder, process: str, kind: str, data: Any) -> None:

@@ -21,7 +21,6 @@ from ipy_inductor.bridge.options import ISOLATIONS, TRIALS, Options
 from ipy_inductor.bridge.workers import pool
 from ipy_inductor.session import capture, journal
 from ipy_inductor.session.report import Report
-from ipy_inductor.session.status import status
 from ipy_inductor.worker.system import CAN_FORK
 
 from .arguments import COMPILE, Parser, parse_options
@@ -128,6 +127,8 @@ class InductorMagics(Magics):
         elif command == "off":
             self._cells.every_cell = None
         elif command == "status":
+            from ipy_inductor.session.status import status
+
             print(status(self._cells.every_cell is not None, self.widgets))
         else:
             pool.shut_down()

@@ -38,7 +38,7 @@ class Clock:
         if self.elapsed >= self.budget:
             raise OutOfTime
         self._on_progress(
-            Progress(activity=self._activity, stage=None, seconds=self.elapsed, message=self.doing)
+            Progress(activity=self._activity, stage=None, seconds=self.elapsed, message=self.doing, idle=True)
         )
 
 

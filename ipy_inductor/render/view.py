@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 _MAX_TEXT = 10_000
 _PROGRESS_INTERVAL = 0.25
-# In most of these the kernel has nothing else to do, since a worker has the graph.
-_WAITING_STAGES = ("pass", "lowering", "run")
 _PROGRESS_STYLE = (
     "border-left:3px solid #3b7ddd;padding:2px 12px;font-size:13px;"
     "white-space:nowrap;overflow:hidden;text-overflow:ellipsis"
@@ -68,7 +66,7 @@ class View:
             if self._closed:
                 return
             self._throttle.submit(progress_line(progress) if progress else "")
-            if progress and progress["stage"] in _WAITING_STAGES and in_notebook():
+            if progress and progress["idle"] and in_notebook():
                 # These are slow the first time, and better done during the wait than after a failure.
                 self._inspector_class()
                 load_lexers()

@@ -220,6 +220,7 @@ class Progress(TypedDict):
     stage: Stage | None
     seconds: float
     message: str
+    idle: bool  # the kernel has nothing to do but wait for a worker
 
 
 def new_record() -> Record:

@@ -10,7 +10,6 @@ from typing import Any
 
 from ipy_inductor.bridge import hooks
 from ipy_inductor.bridge import recorder as recorders
-from ipy_inductor.bridge.conclude import conclude
 from ipy_inductor.bridge.hooks.inductor import awaiting_backward
 from ipy_inductor.bridge.options import Options
 from ipy_inductor.bridge.recorder import Observer, Recorder
@@ -60,6 +59,8 @@ class Capture(Observer):
         self._attached.close()
         try:
             with recorder.shield("Writing the report"):
+                from ipy_inductor.bridge.conclude import conclude  # `%load_ext` does without the diagnosis
+
                 first = conclude(recorder, error, cell)
                 self._keep_programs(first.program if first else None)
                 if recorder.options.check and recorder.backend and self.is_empty and not recorder.traced:

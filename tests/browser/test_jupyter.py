@@ -26,7 +26,7 @@ def fix():
 
 def minimize():
     while True:
-        view.progress(dict(activity="minimize", stage=None, seconds=1, message="3 operators left"))
+        view.progress(dict(activity="minimize", stage=None, seconds=1, message="3 operators left", idle=True))
         time.sleep(0.05)
 
 view = View({"fix": fix, "minimize": minimize})

@@ -20,7 +20,7 @@ import gc, sys, time, weakref
 sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 from render import samples
 from ipy_inductor.render.view import View
-step = dict(activity="0/0 forward", stage="lowering", seconds=1.0, message="<b>latest</b>")
+step = dict(activity="0/0 forward", stage="lowering", seconds=1.0, message="<b>latest</b>", idle=True)
 """
 CELLS = {
     "no_widgets_installed": """
@@ -118,7 +118,7 @@ def test_of_a_burst_of_progress_only_the_first_and_the_last_are_drawn():
 
 def test_a_terminal_gets_only_the_text(capsys):
     view = View({})
-    view.progress({"activity": "0/0", "stage": "aot", "seconds": 0, "message": ""})
+    view.progress({"activity": "0/0", "stage": "aot", "seconds": 0, "message": "", "idle": False})
     view.show(samples.success())
     assert capsys.readouterr() == ("✓ Compiled 1 graph in 1.4 s · in a worker\n", "")
 
