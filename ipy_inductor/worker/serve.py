@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import pkgutil
 import signal
@@ -14,6 +15,7 @@ from . import link, streams, system
 from .channel import Channel
 
 STACK_FILE = "stack"
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 def detach(folder: str) -> None:
@@ -40,11 +42,14 @@ def serve(address: str, folder: str) -> None:
     channel = Channel.connect(address)
     link.attach(channel, folder)
     streams.forward()
+    # A compiler keeps most of what it makes, so collecting is best left until the job is over.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     while True:
         try:
             _run(*channel.recv())
         except EOFError:
             return
+        gc.collect(1)
 
 
 def _run(function: str, argument: object) -> None:
