@@ -23,7 +23,8 @@ def minimized(report, **options):
     [
         pytest.param(*row, marks=cases.needs_bug(row[0]), id=row[0])
         for row in [
-            ("lower_pool_after_mask", "GuardOnDataDependentSymNode", "* 10"),
+            # The second is torch 2.11's error.
+            ("lower_pool_after_mask", "GuardOnDataDependentSymNode|Cannot convert symbols to int", "* 10"),
             ("cpp_frexp_double", "CppCompileError", "abs"),
             ("internal_float8_where", "Promotion for Float8", "~"),
         ]
@@ -33,7 +34,7 @@ def test_the_script_is_smaller_and_fails_in_the_same_way(name, error, dropped, r
     script = minimized(report_of(cases.load(name).source))
     assert dropped not in script
     assert "torch.tensor(" not in script
-    assert error in run_fresh(script).stderr
+    assert re.search(error, run_fresh(script).stderr)
 
 
 @pytest.mark.slow
