@@ -42,7 +42,7 @@ class Patch:
 
         if hasattr(function, "cache_clear"):
             vars(wrapper)["cache_clear"] = function.cache_clear
-        vars(wrapper)[_ORIGINAL] = (wrapper, found)
+        vars(wrapper)[_ORIGINAL] = (id(wrapper), found)
         replacement = descriptor(wrapper) if descriptor else wrapper
         setattr(owner, attribute, replacement)
 
@@ -59,14 +59,10 @@ def original(value: Any) -> Any:
     """What one of our wrappers stands for; anything else as it is."""
     while True:
         function = value.__func__ if type(value) in (classmethod, staticmethod) else value
-        wrapper, found = (
-            vars(function).get(_ORIGINAL, (None, None))
-            if type(function) is types.FunctionType
-            else (None, None)
-        )
-        if wrapper is None or wrapper is not function:  # `functools.wraps` copies the mark
+        mark = vars(function).get(_ORIGINAL) if type(function) is types.FunctionType else None
+        if mark is None or mark[0] != id(function):  # `functools.wraps` copies the mark
             return value
-        value = found
+        value = mark[1]
 
 
 class Patches(importlib.abc.MetaPathFinder):

@@ -19,7 +19,6 @@ from ipy_inductor import places
 from ipy_inductor.bridge.options import Options
 from ipy_inductor.session import capture
 from ipy_inductor.session.journal import Journal
-from ipy_inductor.worker.system import return_free_memory
 
 from .arguments import parse_options
 from .views import Views
@@ -61,8 +60,6 @@ class CellRun:
                 f"ipy_inductor could not show its report: {type(trouble).__name__}: {trouble}",
                 file=sys.stderr,
             )
-        # The large texts of earlier reports leave gaps between what torch keeps of each compile.
-        return_free_memory()
 
     def _cell_file(self) -> str | None:
         numbers = getattr(self._cells.shell.compile, "_filename_map", {})

@@ -73,6 +73,8 @@ class Capture(Observer):
             # Exceptions hold frames, and frames hold the user's tensors.
             recorder.incidents.clear()
             recorder.trials.clear()
+            # In a cycle, the record would wait for a full collection, which is rare once torch is loaded.
+            recorder.observer, self._journal = Observer(), None
 
     @property
     def is_empty(self) -> bool:

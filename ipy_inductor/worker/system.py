@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import os
 import signal
 import subprocess
@@ -74,17 +73,6 @@ def yield_cpu() -> None:
     # Desktop Linux shares the CPU between sessions first, and this process leads one.
     with contextlib.suppress(OSError), open("/proc/self/autogroup", "r+") as file:
         file.write("19")
-
-
-def return_free_memory() -> None:
-    """glibc keeps the gaps between blocks that are in use, unless it is asked."""
-    if trim := _malloc_trim():
-        trim(0)
-
-
-@functools.cache
-def _malloc_trim() -> Any:
-    return getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 def usable_cpus() -> set[int]:

@@ -201,11 +201,13 @@ def test_running_a_cell_again_closes_its_widget_and_keeps_its_code_for_the_diff(
     assert any("sin" in previous["text"] for previous in kernel.report()["previous"])
 
 
-def test_a_widget_does_not_keep_an_old_report_alive(kernel):
+def test_an_old_report_is_freed_at_once_though_its_widget_lives(kernel):
+    kernel.run("import gc, weakref, ipy_inductor\ngc.disable()").check()
     kernel.run(MAGIC + COMPILES, "old").check()
-    kernel.run("import gc, weakref, ipy_inductor\nold = weakref.ref(ipy_inductor.last_report())").check()
-    assert kernel.run(MAGIC + COMPILES, "new").check().of("comm_close") == []
-    assert kernel.evaluate("(gc.collect(), old())[1] is None")
+    # A dict cannot be referred to weakly, so the record is given something that can.
+    kernel.run("old = weakref.ref(ipy_inductor.last_report()._record.setdefault('tracer', set()))").check()
+    closed = kernel.run(MAGIC + COMPILES, "new").check().of("comm_close")
+    assert (closed, kernel.evaluate("[old() is None, gc.enable()][0]")) == ([], True)
 
 
 def test_loading_imports_no_torch_and_unloading_undoes_everything():
