@@ -37,7 +37,7 @@ def is_bad_fork(message: str) -> bool:
 
 def is_workers_own(message: str) -> bool:
     """The worker's second context, or its share of memory, failed. The kernel may well not."""
-    return _NO_ROOM.search(message) is not None or is_bad_fork(message)
+    return is_bad_fork(message) or _NO_ROOM.search(message) is not None
 
 
 def why_no_room(input_bytes: int, free_bytes: int) -> str | None:

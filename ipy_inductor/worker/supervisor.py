@@ -42,13 +42,18 @@ def main(role: str, settings: Settings) -> NoReturn:
     _Supervisor(settings).run()
 
 
+def _preload(settings: Settings) -> None:
+    with yielding.between_imports(settings.scratch):
+        pkgutil.resolve_name(settings.preload)(settings.scratch)
+
+
 def _child(settings: Settings) -> NoReturn:
     try:
         serve.detach(settings.folder)
         if settings.task:
             system.yield_cpu()
         if not settings.fork:
-            pkgutil.resolve_name(settings.preload)(settings.scratch)
+            _preload(settings)
         if settings.task:
             serve.keep_temporary_files_in(settings.folder)
             pkgutil.resolve_name(settings.task)()
@@ -71,8 +76,8 @@ class _Supervisor:
             self._kernel = psutil.Process(self._settings.kernel_pid)
             self._channel = Channel.connect(self._settings.address)
             if self._settings.fork:
-                with self._watching_kernel(), yielding.between_imports(self._settings.scratch):
-                    pkgutil.resolve_name(self._settings.preload)(self._settings.scratch)
+                with self._watching_kernel():
+                    _preload(self._settings)
                 # A collection in a worker would touch, and so copy, every page that it shares with us.
                 gc.freeze()
             self._answer_requests()
