@@ -11,7 +11,7 @@ import zlib
 from ipy_inductor.render.outputs import in_notebook
 from ipy_inductor.render.view import View
 from ipy_inductor.report.record import Previous, Record
-from ipy_inductor.session.report import GONE, Report
+from ipy_inductor.session.report import NOTHING_TO_WORK_ON, Report
 
 # Beyond this many, the oldest widgets give way to their static copies.
 _MAX_LIVE = 50
@@ -33,7 +33,7 @@ class ReportView(View):
     def _act(self, name: str) -> None:
         """Progress goes to the view whose button was pressed."""
         if (report := self.report()) is None:
-            raise ValueError(f"there is no graph to work on: {GONE}")
+            raise ValueError(NOTHING_TO_WORK_ON)
         newest, report._on_progress = report._on_progress, self.progress
         try:
             getattr(report, name)()

@@ -55,9 +55,10 @@ class Journal:
                 faulthandler.disable()
                 if self._had_faulthandler and sys.__stderr__:
                     faulthandler.enable(sys.__stderr__)
-            for file in filter(None, (self._stack, self._file)):
+            for file in filter(None, (self._file, self._stack)):
                 file.close()
-                _remove(Path(file.name))
+            if self._file:
+                _remove(Path(self._file.name))
 
     def _open(self) -> IO[str]:
         self._closed = True  # unless all goes well, so that a read-only home costs one notice

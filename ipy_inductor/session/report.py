@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from ipy_inductor.bridge.program import Program
 
 _NO_GRAPH = "Inductor compiled no graph"
-GONE = (
+_GONE = (
     "graphs are kept only for a captured cell, until the next compile, and never in a file. "
     "Run the cell again with %%inductor_compile --fresh"
 )
+NOTHING_TO_WORK_ON = f"there is no graph to work on: {_GONE}"
 
 
 class Report:
@@ -87,7 +88,7 @@ class Report:
         """
         options = dataclasses.replace(self._options(), rtol=rtol, atol=atol)
         if not self._programs:
-            raise ValueError(f"there is nothing to check: {GONE if self._record['graphs'] else _NO_GRAPH}")
+            raise ValueError(f"there is nothing to check: {_GONE if self._record['graphs'] else _NO_GRAPH}")
         from ipy_inductor.remedy.check import check_afterwards
 
         with self._changing():
@@ -105,7 +106,7 @@ class Report:
         if failure["stage"] == "trace":
             raise ValueError("Dynamo failed before it had captured a graph, so there is none to work on")
         if self._failed_program is None:
-            raise ValueError(f"there is no graph to work on: {GONE}")
+            raise ValueError(NOTHING_TO_WORK_ON)
         return failure, self._failed_program
 
     def _options(self) -> Options:
