@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import workers
+from . import shared_pool
 from .patching import Patch
 
 _TOOLCHAIN_VARIABLES = ("PATH", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
@@ -20,7 +20,7 @@ scratch: str | None = None  # the supervisor's folder, in its own processes
 
 
 def _remembered(question: Any, answer: Callable[[], Any], valid: Callable[[Any], bool]) -> Any:
-    folder = scratch or workers.pool.scratch
+    folder = scratch or shared_pool.pool.scratch
     if folder is None:
         return answer()
     compiler = sys.modules["torch._inductor.config"].cpp.cxx

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 from ipy_inductor.report.record import Artifact, Diagnostic, artifacts_of
 
 from . import compilers, generated
@@ -71,8 +71,8 @@ def _in_users_kernel(kernel: Artifact, line: int) -> Place | None:
     if kernel["language"] != "triton" or start is None:
         return None
     wanted = lines[start:]
-    for path in places.user_files()[::-1]:
-        theirs = [text.strip() for text in places.compiled_lines(path)]
+    for path in user_code.user_files()[::-1]:
+        theirs = [text.strip() for text in user_code.compiled_lines(path)]
         for index, text in enumerate(theirs):
             if text == wanted[0] and theirs[index : index + len(wanted)] == wanted:
                 return path, index + len(wanted), wanted[0][4:].partition("(")[0]
@@ -127,10 +127,10 @@ def _named_kernel(evidence: Evidence) -> Artifact | None:
     names = [name for raised in evidence.chain for name in _KERNEL_NAME.findall(raised.message)]
     steps = (step for raised in evidence.chain for step in raised.steps)
     for step in steps:
-        if step.function == "<module>" and places.generated_key(step.file):
+        if step.function == "<module>" and user_code.generated_key(step.file):
             names += [
                 line.partition(" = ")[0]
-                for line in places.compiled_lines(step.file)[step.line - 1 : step.line]
+                for line in user_code.compiled_lines(step.file)[step.line - 1 : step.line]
             ]
     kernels = [one for one in artifacts.values() if one["role"] == "kernel"]
     named = [kernel for name in names for kernel in kernels if kernel["name"] in (name, f"{name}_0")]

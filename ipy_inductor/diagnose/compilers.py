@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ipy_inductor import places, plain
+from ipy_inductor import plain, user_code
 from ipy_inductor.report.record import Diagnostic
 
 _MAX_NOTES = 6
@@ -42,10 +42,10 @@ def parse_cpp(output: str) -> tuple[list[Diagnostic], int]:
         place = match.groupdict()
         severity, message = _severity(match["rest"], located="line" in place)
         if severity is None:
-            if places.generated_key(match["file"]) and "line" in place:
+            if user_code.generated_key(match["file"]) and "line" in place:
                 context.append(line)
         elif severity == "note":
-            if current and (len(current["notes"]) < _MAX_NOTES or places.generated_key(match["file"])):
+            if current and (len(current["notes"]) < _MAX_NOTES or user_code.generated_key(match["file"])):
                 current["notes"].append(line)
         else:
             current = _diagnostic(severity, match["file"], place.get("line"), place.get("column"), message)
@@ -54,7 +54,7 @@ def parse_cpp(output: str) -> tuple[list[Diagnostic], int]:
                 errors.append(current)
             elif severity == "unclear":
                 unclear.append(current)
-            elif places.generated_key(match["file"]):
+            elif user_code.generated_key(match["file"]):
                 warnings.append(current)
             else:
                 folded += 1
@@ -68,10 +68,10 @@ def parse_cpp(output: str) -> tuple[list[Diagnostic], int]:
 
 def generated_place(diagnostic: Diagnostic) -> tuple[str, int] | None:
     """Where it points in generated code. An error inside a header's template says so in a note."""
-    if diagnostic["line"] and places.generated_key(diagnostic["file"]):
+    if diagnostic["line"] and user_code.generated_key(diagnostic["file"]):
         return diagnostic["file"], diagnostic["line"]
     for match in filter(None, map(_LOCATED.fullmatch, diagnostic["notes"])):
-        if places.generated_key(match["file"]):
+        if user_code.generated_key(match["file"]):
             return match["file"], int(match["line"])
     return None
 

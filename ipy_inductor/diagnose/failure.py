@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import re
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 from ipy_inductor.report.record import Artifact, Failure, Location, Operator, Stage, artifacts_of, new_failure
 
 from . import builds, generated, headlines, hints, locations, stages, tracebacks
@@ -106,7 +106,7 @@ def _inner_user_steps(evidence: Evidence) -> list[tuple[str, int, str]]:
         step for step, _ in tracebacks.steps_of(dataclasses.replace(evidence, chain=evidence.up_to_root()))
     ]
     inside = itertools.dropwhile(lambda step: not stages.entered_by(step) and step.process == "kernel", steps)
-    return [step[:3] for step in inside if places.is_user(step.file)][::-1]
+    return [step[:3] for step in inside if user_code.is_user(step.file)][::-1]
 
 
 def _locations(evidence: Evidence, stage: Stage, suspects: list[Suspect], sources: Sources) -> list[Location]:
@@ -128,9 +128,9 @@ def _locations(evidence: Evidence, stage: Stage, suspects: list[Suspect], source
         suspects = [*suspects, Suspect(None, Origin(quoted, None, "", False), False)]
         suspects.sort(key=lambda suspect: suspect.guess)
     found += locations.from_suspects(suspects, sources)
-    outer = [step[:3] for step, _ in tracebacks.steps_of(evidence) if places.is_user(step.file)]
+    outer = [step[:3] for step, _ in tracebacks.steps_of(evidence) if user_code.is_user(step.file)]
     callers = (
-        [place for place in evidence.call_site.stack if places.is_user(place[0])]
+        [place for place in evidence.call_site.stack if user_code.is_user(place[0])]
         if evidence.call_site
         else outer
     )

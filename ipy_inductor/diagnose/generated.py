@@ -7,7 +7,7 @@ import collections
 import re
 from collections.abc import Iterator, Sequence
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 from ipy_inductor.report.record import Artifact, Graph, artifacts_of
 
 from .evidence import LineMap, Origin, Step
@@ -88,16 +88,16 @@ def running_kernel(steps: Sequence[Step], graph: Graph | None) -> Artifact | Non
 
 
 def wrapper_line(steps: Sequence[Step]) -> int | None:
-    calls = [step for step in steps if places.generated_key(step.file) and step.function != "<module>"]
+    calls = [step for step in steps if user_code.generated_key(step.file) and step.function != "<module>"]
     # Deeper frames in other generated files are the kernels' own.
     return [step for step in calls if step.file == calls[0].file][-1].line if calls else None
 
 
 def kernel_of_file(path: str, graph: Graph | None) -> Artifact | None:
     """The kernel that Inductor wrote to `path`, with bindings after it."""
-    if not (graph and places.generated_key(path)):
+    if not (graph and user_code.generated_key(path)):
         return None
-    text = "\n".join(places.source(path).lines) + "\n"
+    text = "\n".join(user_code.source(path).lines) + "\n"
     kernels = (artifact for artifact in graph["artifacts"] if artifact["role"] == "kernel")
     return next((kernel for kernel in kernels if text.startswith(kernel["text"].rstrip())), None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from ipy_inductor import places, plain
+from ipy_inductor import plain, user_code
 from ipy_inductor.report.record import Diagnostic, Stage
 
 from .evidence import Evidence, Raised
@@ -32,7 +32,7 @@ DURING: dict[Stage, str] = {
 _FAKE_CALL = re.compile(r"call_\w+ (.*?)\(\*\(.*: got (\w+)\((['\"])(.*)\3\)", re.DOTALL)
 _EXPLAINED = re.compile(r"\A(.+)\n\s+Explanation: (.*)")
 _NATIVE_PLACE = re.compile(r"(?:kernel, )?\S+\.(?:cpp|py):\d+[,:] ")
-_LAST_WORDS = re.compile(
+_ABORT_MESSAGE = re.compile(
     r"what\(\): +(.+)|Assertion [`'](.+)[`'] failed|^(?:free|malloc|double free|corrupted).*", re.MULTILINE
 )
 
@@ -47,13 +47,13 @@ def headline(evidence: Evidence, stage: Stage, subject: str | None, errors: list
     if evidence.kind == "timeout":
         return shorten(f"Timed out after {evidence.timeout or 0:g} s during {DURING[stage]}{about}")
     if evidence.kind == "crash":
-        said = last_words(evidence.stderr)
+        said = abort_message(evidence.stderr)
         where = f"in {subject}" if subject and stage == "run" else f"during {DURING[stage]}{about}"
         how = evidence.death or "the worker died"
         return shorten(f"{how[0].upper()}{how[1:]} {where}{f': {said}' if said else ''}")
     root = evidence.root()
     cause = plain.straight_quotes(errors[0]["message"]) if errors else cause_of(root)
-    if said := last_words(evidence.stderr) if stage == "run" else None:
+    if said := abort_message(evidence.stderr) if stage == "run" else None:
         cause = f"{said} ({cause})"
     kind = root.type
     if call := _FAKE_CALL.search(root.message):  # Dynamo's text for an operator that rejects its arguments
@@ -77,9 +77,9 @@ def cause_of(raised: Raised) -> str:
     return text or _statement(raised)
 
 
-def last_words(stderr: str) -> str | None:
+def abort_message(stderr: str) -> str | None:
     """What the C++ runtime, the allocator or a GPU's assert printed."""
-    match = _LAST_WORDS.search(stderr)
+    match = _ABORT_MESSAGE.search(stderr)
     return _NATIVE_PLACE.sub("", match[1] or match[2] or match[0]).strip() if match else None
 
 
@@ -92,7 +92,7 @@ def _statement(raised: Raised) -> str:
     if not raised.steps:
         return ""
     file, line, _, _ = raised.steps[-1]
-    lines = places.compiled_lines(file)
+    lines = user_code.compiled_lines(file)
     for start in range(line, max(0, line - 4), -1):
         for end in range(line, line + 12):
             try:

@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Callable
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 from ipy_inductor.report.record import Failure
 
 from .evidence import Evidence
@@ -46,7 +46,7 @@ def _is_torchs_bug(evidence: Evidence, failure: Failure) -> bool:
             and "not found" not in one["message"]
         )
     invariant = root.type in ("AssertionError", "KeyError", "IndexError", "AttributeError", "TypeError")
-    return invariant and bool(root.steps) and places.is_torch(root.steps[-1].file)
+    return invariant and bool(root.steps) and user_code.is_torch(root.steps[-1].file)
 
 
 # The first that matches is given: one right hint is worth more than several near ones.

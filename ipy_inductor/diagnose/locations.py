@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Sequence
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 from ipy_inductor.report.record import Location
 
 from .evidence import Origin, Place, Suspect
@@ -18,12 +18,12 @@ class Sources:
     """Makes locations, and remembers the files that they name."""
 
     def __init__(self) -> None:
-        self._files: dict[str, places.Source] = {}
+        self._files: dict[str, user_code.Source] = {}
         self._named: set[str] = set()
 
-    def read(self, path: str) -> places.Source:
+    def read(self, path: str) -> user_code.Source:
         if path not in self._files:
-            self._files[path] = places.source(path)
+            self._files[path] = user_code.source(path)
         return self._files[path]
 
     def add(self, path: str) -> str:
@@ -31,7 +31,7 @@ class Sources:
         return self.read(path).name
 
     def texts(self) -> dict[str, str]:
-        files = (self._files[path] for path in sorted(self._named) if places.is_user(path))
+        files = (self._files[path] for path in sorted(self._named) if user_code.is_user(path))
         texts = {file.name: "\n".join(file.lines) for file in files}
         return {name: text for name, text in texts.items() if len(text) <= _MAX_SOURCE_CHARS}
 
@@ -62,9 +62,9 @@ class Sources:
 
 def rank_stack(stack: Sequence[Place]) -> list[Place]:
     """The user's innermost frame, the library line that it led to, then the user's outer calls."""
-    users = [place for place in reversed(stack) if places.is_user(place[0])]
+    users = [place for place in reversed(stack) if user_code.is_user(place[0])]
     innermost = stack[-1] if stack else None
-    if innermost and innermost not in users and not places.is_ours(innermost[0]):
+    if innermost and innermost not in users and not user_code.is_ours(innermost[0]):
         users.insert(1, innermost)
     return users
 

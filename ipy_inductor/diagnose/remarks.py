@@ -6,7 +6,7 @@ import contextlib
 import json
 import re
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 from ipy_inductor.report.record import Location, Remark
 
 from .evidence import Origin
@@ -49,5 +49,5 @@ def _guard_location(reason: str, sources: Sources) -> Location | None:
     stack = parse_traceback(reason)
     if not stack:  # the comment on a guard shortens the path from the left
         for end, line, function in _GUARD_PLACE.findall(reason)[:1]:
-            stack = [(path, int(line), function) for path in places.user_files() if path.endswith(end)][:1]
+            stack = [(path, int(line), function) for path in user_code.user_files() if path.endswith(end)][:1]
     return sources.best(Origin(tuple(stack), None, "", False))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 from ipy_inductor.report.record import Stage
 
 from .evidence import Evidence, Step
@@ -55,7 +55,7 @@ def stage_of(evidence: Evidence) -> Stage:
 def is_about_compiling(evidence: Evidence) -> bool:
     """False for an error that the same code would raise without torch.compile."""
     outermost = evidence.chain[0]
-    from_dynamo = bool(outermost.steps) and places.is_torch(outermost.steps[-1].file)
+    from_dynamo = bool(outermost.steps) and user_code.is_torch(outermost.steps[-1].file)
     if outermost.type in _WRAPPERS or (from_dynamo and outermost.type in _TRACING_ERRORS):
         return True
     stage = _from_stack(evidence)

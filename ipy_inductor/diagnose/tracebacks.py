@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 from ipy_inductor.report.record import Frame
 
 from .evidence import Evidence, Step
@@ -22,7 +22,7 @@ def steps_of(evidence: Evidence) -> list[tuple[Step, str | None]]:
         known = {step for step, _ in found} if position else set()
         steps = raised.steps if position or found else from_the_cell(raised.steps)
         found += [(step, None) for step in itertools.dropwhile(known.__contains__, steps)]
-        found = [(step, note) for step, note in found if note or not places.is_ours(step.file)]
+        found = [(step, note) for step, note in found if note or not user_code.is_ours(step.file)]
         if found:
             first_line = raised.message.strip().partition("\n")[0][:_MAX_RAISED_CHARS]
             found[-1] = (found[-1][0], f"{raised.type}: {first_line}" if first_line else raised.type)
@@ -58,10 +58,10 @@ def from_the_cell(steps: list[Step]) -> list[Step]:
         index for index, step in enumerate(steps) if step.function == "run_code" and "IPython" in step.file
     ]
     steps = steps[shell[-1] + 1 :] if shell else steps
-    return list(itertools.dropwhile(lambda step: not places.is_user(step.file), steps)) or steps
+    return list(itertools.dropwhile(lambda step: not user_code.is_user(step.file), steps)) or steps
 
 
-def frame_in(file: places.Source, step: Step, raised: str | None) -> Frame:
+def frame_in(file: user_code.Source, step: Step, raised: str | None) -> Frame:
     line = step.line + file.offset
     start = max(1, line - _CONTEXT_LINES)
     return Frame(
@@ -70,7 +70,7 @@ def frame_in(file: places.Source, step: Step, raised: str | None) -> Frame:
         function=step.function,
         source=file.statement(line),
         process=step.process,
-        library=not places.is_user(step.file),
+        library=not user_code.is_user(step.file),
         context=[text[:400] for text in file.lines[start - 1 : line + _CONTEXT_LINES]],
         context_start=start,
         raised=raised,

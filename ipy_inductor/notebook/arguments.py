@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 
-from ipy_inductor.bridge import logs
-from ipy_inductor.bridge.options import ISOLATIONS, TRIALS, Options
+from ipy_inductor.bridge.recording import logs
+from ipy_inductor.options import OPTIONS, Options, flag_of
 
 
 class Parser(argparse.ArgumentParser):
@@ -46,20 +46,22 @@ class Parser(argparse.ArgumentParser):
         return magic
 
 
-COMPILE = Parser("%%inductor_compile")
-COMPILE.add_argument(
-    "--isolation",
-    choices=ISOLATIONS,
-    help="auto: compile in the kernel, with a reason, what cannot go to a worker; require: raise instead; "
-    "off: never use a worker, so that %%debug sees the compiler's locals",
-)
-COMPILE.add_argument("--timeout", type=float, metavar="SECONDS", help="stop a graph that takes longer")
-COMPILE.add_argument("--trial", choices=TRIALS, help="which calls of a compiled graph run in a worker first")
-COMPILE.add_argument("--logs", metavar="SPEC", help="TORCH_LOGS syntax, for this cell only, into the report")
-COMPILE.add_argument("--fresh", action="store_const", const=True, help="compile again, past all caches")
-COMPILE.add_argument("--check", action="store_const", const=True, help="compare each graph with eager")
-COMPILE.add_argument("--rtol", type=float, help="relative tolerance for --check")
-COMPILE.add_argument("--atol", type=float, help="absolute tolerance for --check")
+def _with_options(parser: Parser) -> Parser:
+    for name, option in OPTIONS.items():
+        if option.has_flag and option.kind is bool:
+            parser.add_argument(flag_of(name), action=argparse.BooleanOptionalAction, help=option.help)
+        elif option.has_flag:
+            parser.add_argument(
+                flag_of(name),
+                type=option.kind,
+                choices=option.choices or None,
+                metavar=option.metavar,
+                help=option.help,
+            )
+    return parser
+
+
+COMPILE = _with_options(Parser("%%inductor_compile"))
 
 
 @functools.lru_cache(maxsize=1)  # `%inductor_compile on` asks for every cell

@@ -15,8 +15,8 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 
-from ipy_inductor import places
-from ipy_inductor.bridge.options import Options
+from ipy_inductor import user_code
+from ipy_inductor.options import Options
 from ipy_inductor.session import capture
 from ipy_inductor.session.journal import Journal
 
@@ -68,7 +68,7 @@ class CellRun:
         )
 
     def _journal_header(self) -> dict[str, Any]:
-        cells = {path: places.source(path) for path in places.cell_sources()}
+        cells = {path: user_code.source(path) for path in user_code.cell_sources()}
         cell = cells.get(self._cell_file() or "")
         return {
             "cells": cells,

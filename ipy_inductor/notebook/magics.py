@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from typing import Any
 
@@ -17,8 +18,8 @@ from IPython.core.magic import (
     output_can_be_silenced,
 )
 
-from ipy_inductor.bridge.options import ISOLATIONS, TRIALS, Options
-from ipy_inductor.bridge.workers import pool
+from ipy_inductor.bridge.shared_pool import pool
+from ipy_inductor.options import OPTIONS, Option, Options, flag_of
 from ipy_inductor.session import capture, journal
 from ipy_inductor.session.report import Report
 from ipy_inductor.worker.system import CAN_FORK
@@ -34,24 +35,26 @@ REPORT.add_argument(
 REPORT.add_argument("--force", action="store_true", help="let --save replace a file")
 REPORT.add_argument("--load", metavar="FILE", help="open a report that was saved as .json")
 
-_OPTIONS = [field.name for field in dataclasses.fields(Options)]
+_TRAITS = {str: traitlets.Unicode, float: traitlets.Float, int: traitlets.Int, bool: traitlets.Bool}
+
+
+def _trait_for(name: str, option: Option) -> traitlets.BaseDescriptor:
+    default = getattr(Options, name)
+    kind = functools.partial(traitlets.Enum, option.choices) if option.choices else _TRAITS[option.kind]
+    words = (
+        f"Default of {flag_of(name)}: {option.help}." if option.has_flag else f"{option.help.capitalize()}."
+    )
+    trait: traitlets.BaseDescriptor = kind(default, allow_none=default is None, help=words).tag(config=True)
+    return trait
+
+
+_OptionTraits = type(
+    "_OptionTraits", (traitlets.HasTraits,), {name: _trait_for(name, one) for name, one in OPTIONS.items()}
+)
 
 
 @magics_class
-class InductorMagics(Magics):
-    isolation = traitlets.Enum(ISOLATIONS, Options.isolation, help="Default of --isolation.").tag(config=True)
-    timeout = traitlets.Float(None, allow_none=True, help="Default of --timeout, in seconds.").tag(
-        config=True
-    )
-    trial = traitlets.Enum(TRIALS, Options.trial, help="Default of --trial.").tag(config=True)
-    logs = traitlets.Unicode(None, allow_none=True, help="Default of --logs.").tag(config=True)
-    fresh = traitlets.Bool(False, help="Default of --fresh.").tag(config=True)
-    check = traitlets.Bool(False, help="Default of --check.").tag(config=True)
-    rtol = traitlets.Float(None, allow_none=True, help="Default of --rtol.").tag(config=True)
-    atol = traitlets.Float(None, allow_none=True, help="Default of --atol.").tag(config=True)
-    max_trial_bytes = traitlets.Int(
-        Options.max_trial_bytes, help="A graph with larger inputs runs without a trial."
-    ).tag(config=True)
+class InductorMagics(Magics, _OptionTraits):  # type: ignore[valid-type,misc]
     idle_timeout = traitlets.Float(
         900.0, min=0, help="Seconds without a job after which the worker's memory is released; 0 for never."
     ).tag(config=True)
@@ -69,7 +72,7 @@ class InductorMagics(Magics):
         super().__init__(shell=cells.shell)
         self._publish_settings()
 
-    @traitlets.validate(*_OPTIONS)
+    @traitlets.validate(*OPTIONS)
     def _check_option(self, proposal: Any) -> Any:
         try:
             dataclasses.replace(self._options(), **{proposal["trait"].name: proposal["value"]})
@@ -77,14 +80,14 @@ class InductorMagics(Magics):
             raise traitlets.TraitError(str(error)) from None
         return proposal["value"]
 
-    @traitlets.observe(*_OPTIONS, "idle_timeout", "start_method", "widgets")
+    @traitlets.observe(*OPTIONS, "idle_timeout", "start_method", "widgets")
     def _publish_settings(self, change: Any = None) -> None:
         capture.shared.defaults = self._options()
         self._cells.views.widgets = self.widgets
         pool.configure(fork=self.start_method == "fork", idle_seconds=self.idle_timeout)
 
     def _options(self) -> Options:
-        return Options(**{name: getattr(self, name) for name in _OPTIONS})
+        return Options(**{name: getattr(self, name) for name in OPTIONS})
 
     @no_var_expand
     @output_can_be_silenced

@@ -43,9 +43,9 @@ class ReportView(View):
 
 def _actions(report: Report) -> tuple[str, ...]:
     if report._record["failures"]:
-        return ("fix", "minimize") if report._failed_program else ()
+        return ("fix", "minimize") if report._failed_captured else ()
     # The widget offers the searches once a check has found a failure.
-    return ("check", "fix", "minimize") if report._programs else ()
+    return ("check", "fix", "minimize") if report._captured_graphs else ()
 
 
 class Views:

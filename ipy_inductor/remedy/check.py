@@ -7,25 +7,25 @@ import math
 from collections.abc import Callable
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.options import Options
-from ipy_inductor.bridge.program import Program
+from ipy_inductor.bridge.isolation.replayer import Replayer
+from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.replay.attempt import Variant
-from ipy_inductor.bridge.replay.client import Replayer
 from ipy_inductor.bridge.replay.compare import Tolerance
 from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.diagnose.evidence import Evidence, Raised, Suspect
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.errors import ResultMismatch
+from ipy_inductor.options import Options
 from ipy_inductor.report.record import Progress, Record
 from ipy_inductor.worker.outcomes import Stopped, Unavailable
 
-from . import verdict
+from . import versus_eager
 from .search import BUDGET, Clock
 
 
 @dataclasses.dataclass
-class Finding:
+class CheckResult:
     note: str  # for the graph's `check`
     compared: bool = True
     difference: str | None = None
@@ -44,65 +44,70 @@ class Finding:
 
 
 def examine(
-    program: Program,
+    captured: CapturedGraph,
     options: Options,
     on_progress: Callable[[Progress], None],
     known: list[Suspect] | None = None,
-) -> Finding:
+) -> CheckResult:
     """`known` is where this graph was found to differ before."""
     clock = Clock("check", math.inf, on_progress)
     clock.doing = "comparing with eager"
     # Reading the caches makes the worker test what they served to the kernel.
     variant = Variant(Tolerance(options.rtol, options.atol), read_caches=not options.fresh)
     try:
-        replayer = Replayer(program, options.max_trial_bytes, clock.tick)
-        outcome, variant = verdict.compare(replayer, variant, options.timeout)
+        replayer = Replayer(captured, options.max_trial_bytes, clock.tick)
+        outcome, variant = versus_eager.compare(replayer, variant, options.timeout)
     except (Uncarried, Unavailable) as reason:
-        return Finding(f"Not checked: {reason}.", compared=False)
-    finding = _finding(outcome)
-    if replayer.made_up and finding.compared:
-        finding.note += f" {replayer.made_up} of its inputs were gone, and were replaced by random values."
-    if finding.difference:
+        return CheckResult(f"Not checked: {reason}.", compared=False)
+    checked = _result_of(outcome)
+    if replayer.made_up and checked.compared:
+        checked.note += f" {replayer.made_up} of its inputs were gone, and were replaced by random values."
+    if checked.difference:
         clock.budget = clock.elapsed + BUDGET
-        finding.suspects = known or verdict.first_to_fail(
-            replayer, variant, options.timeout, clock, verdict.differs
+        checked.suspects = known or versus_eager.first_to_fail(
+            replayer, variant, options.timeout, clock, versus_eager.differs
         )
-    return finding
+    return checked
 
 
-def _finding(outcome: Outcome) -> Finding:
+def _result_of(outcome: Outcome) -> CheckResult:
     symptom, caveats = outcome.symptom, outcome.caveats
     if outcome.eager_error:
-        return Finding(
+        return CheckResult(
             f"Not checked: eager fails ({outcome.eager_error}).", compared=False, stop=outcome.stop
         )
-    if symptom and verdict.differs(outcome):
-        return Finding(f"Disagrees with eager: {symptom.text}.", difference=symptom.text)
+    if symptom and versus_eager.differs(outcome):
+        return CheckResult(f"Disagrees with eager: {symptom.text}.", difference=symptom.text)
     if symptom and outcome.phase != "backward":
-        return Finding(
+        return CheckResult(
             f"Not checked: it failed in the worker ({symptom.text}).", compared=False, stop=outcome.stop
         )
     if symptom:
         caveats = [f"Gradients were not compared: the backward failed ({symptom.text}).", *caveats]
-    return Finding(" ".join([f"Matches eager in {', '.join(outcome.compared) or 'its inputs'}.", *caveats]))
+    return CheckResult(
+        " ".join([f"Matches eager in {', '.join(outcome.compared) or 'its inputs'}.", *caveats])
+    )
 
 
 def check_afterwards(
-    record: Record, programs: list[Program], options: Options, on_progress: Callable[[Progress], None]
-) -> Program | None:
-    """Fill in a finished record. Returns the first program that differs, where the checking stops."""
-    for program in programs:
-        entries = [entry for entry in program.graphs if any(entry is listed for listed in record["graphs"])]
+    record: Record,
+    captured_graphs: list[CapturedGraph],
+    options: Options,
+    on_progress: Callable[[Progress], None],
+) -> CapturedGraph | None:
+    """Fill in a finished record. Returns the first graph that differs, where the checking stops."""
+    for captured in captured_graphs:
+        entries = [entry for entry in captured.graphs if any(entry is listed for listed in record["graphs"])]
         if not entries or any(entry["status"] == "failed" for entry in entries):
             continue
-        finding = examine(program, options, on_progress)
-        entries[0]["check"] = finding.note
-        if finding.difference:
-            raised = Raised(ResultMismatch.__name__, finding.headline, [], "raised")
+        checked = examine(captured, options, on_progress)
+        entries[0]["check"] = checked.note
+        if checked.difference:
+            raised = Raised(ResultMismatch.__name__, checked.headline, [], "raised")
             evidence, sources = Evidence("mismatch", "run", [raised], graph=entries[0]), Sources()
-            finding.amend(evidence)
+            checked.amend(evidence)
             record["failures"].insert(0, diagnose(evidence, sources))
             record["sources"] = {**sources.texts(), **record["sources"]}
             record["status"] = entries[0]["status"] = "failed"
-            return program
+            return captured
     return None

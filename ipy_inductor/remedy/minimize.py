@@ -6,18 +6,18 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.options import Options
-from ipy_inductor.bridge.program import Program
+from ipy_inductor.bridge.isolation.replayer import Replayer
+from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.replay import settings
 from ipy_inductor.bridge.replay.attempt import Variant
-from ipy_inductor.bridge.replay.client import Replayer
 from ipy_inductor.bridge.replay.compare import Tolerance
 from ipy_inductor.bridge.replay.outcome import Outcome, Symptom
+from ipy_inductor.options import Options
 from ipy_inductor.report.record import Failure, Progress
 from ipy_inductor.worker.outcomes import Stopped, Unavailable
 
-from . import search, standalone, verdict
-from .script import BACKWARD, DYNAMIC, GRADIENTS, Draft, Writer
+from . import search, verify_repro, versus_eager
+from .write_repro import BACKWARD, DYNAMIC, GRADIENTS, Draft, Writer
 
 _VERIFY_SECONDS = 30  # of the budget, kept for the fresh process
 _RADII = (0, 1, 2, 4, 8)
@@ -25,7 +25,7 @@ _RADII = (0, 1, 2, 4, 8)
 
 def minimize(
     failure: Failure,
-    program: Program,
+    captured: CapturedGraph,
     options: Options,
     budget: float,
     with_data: bool,
@@ -35,7 +35,7 @@ def minimize(
     clock = search.Clock("minimize", budget, on_progress)
     earlier, failure["repro"] = (failure["repro"], failure["repro_note"]), None
     try:
-        failure["repro_note"] = _minimize(failure, program, options, with_data, clock)
+        failure["repro_note"] = _minimize(failure, captured, options, with_data, clock)
     except (Uncarried, Unavailable, Stopped) as reason:
         failure["repro_note"] = f"No script could be made: {reason}."
     except search.OutOfTime:
@@ -56,23 +56,25 @@ def _unfinished(failure: Failure) -> str:
 
 
 def _minimize(
-    failure: Failure, program: Program, options: Options, with_data: bool, clock: search.Clock
+    failure: Failure, captured: CapturedGraph, options: Options, with_data: bool, clock: search.Clock
 ) -> str:
-    replayer = Replayer(program, options.max_trial_bytes, clock.tick)
-    patience = search.patience(failure, options.timeout, clock.budget)
+    replayer = Replayer(captured, options.max_trial_bytes, clock.tick)
+    attempt_timeout = search.attempt_timeout(failure, options.timeout, clock.budget)
     clock.doing = "reproducing the failure"
-    baseline, _ = verdict.compare(replayer, Variant(Tolerance(options.rtol, options.atol)), patience)
+    baseline, _ = versus_eager.compare(
+        replayer, Variant(Tolerance(options.rtol, options.atol)), attempt_timeout
+    )
     reason = search.why_not_reproduced(failure, baseline, replayer.made_up)
     if reason or not baseline.symptom:
         return f"{reason} So there is no script."
     writer = Writer(
         replayer.listing(with_data),
-        settings.as_statements(program.state),
-        settings.as_contexts(program.state),
-        _tolerance(options) if verdict.differs(baseline) else None,
+        settings.as_statements(captured.state),
+        settings.as_contexts(captured.state),
+        _tolerance(options) if versus_eager.differs(baseline) else None,
         eager_works=not baseline.eager_error,
     )
-    shrinker = _Shrinker(failure, replayer, writer, baseline.symptom, patience, clock)
+    shrinker = _Shrinker(failure, replayer, writer, baseline.symptom, attempt_timeout, clock)
     budget = clock.budget
     clock.budget -= min(_VERIFY_SECONDS, budget / 3)
     finished = False
@@ -85,10 +87,10 @@ def _minimize(
     clock.doing = "running the script in a fresh process"
     for draft in dict.fromkeys(shrinker.found[-1:] + shrinker.found[:1]):
         text = failure["repro"] = writer.write(draft)
-        if standalone.fails_with(baseline.symptom, text, patience, clock.tick):
+        if verify_repro.fails_with(baseline.symptom, text, attempt_timeout, clock.tick):
             return _success(writer, draft, baseline.symptom, finished, with_data and not replayer.made_up)
     failure["repro"] = None
-    return _why_none(writer, program, with_data)
+    return _why_none(writer, captured, with_data)
 
 
 def _tolerance(options: Options) -> str:
@@ -109,11 +111,11 @@ class _Shrinker:
         replayer: Replayer,
         writer: Writer,
         symptom: Symptom,
-        patience: float,
+        attempt_timeout: float,
         clock: search.Clock,
     ) -> None:
         self._failure, self._replayer, self._writer = failure, replayer, writer
-        self._symptom, self._patience, self._clock = symptom, patience, clock
+        self._symptom, self._attempt_timeout, self._clock = symptom, attempt_timeout, clock
         self._tried: dict[str, bool] = {}
         self.found: list[Draft] = []  # each smaller than the one before
 
@@ -148,7 +150,9 @@ class _Shrinker:
         if draft.names and text not in self._tried:
             best = f"; the smallest so far has {len(self.found[-1].names)}" if self.found else ""
             self._clock.doing = f"trying {len(draft.names)} operators{best}"
-            self._tried[text] = self._replayer.run_script(text, self._patience).symptom == self._symptom
+            self._tried[text] = (
+                self._replayer.run_script(text, self._attempt_timeout).symptom == self._symptom
+            )
         if self._tried.get(text):
             self.found.append(draft)
             self._failure["repro"] = text
@@ -167,10 +171,10 @@ def _success(writer: Writer, draft: Draft, symptom: Symptom, finished: bool, wit
     return f"{note} Its inputs are random."
 
 
-def _why_none(writer: Writer, program: Program, with_data: bool) -> str:
+def _why_none(writer: Writer, captured: CapturedGraph, with_data: bool) -> str:
     note = "The graph does not fail in the same way as a standalone script."
     if obstacle := next((line.obstacle for line in writer.listing if line.obstacle), None):
         return f"{note} A part of it had to be left out: {obstacle}."
-    if program.state.is_customised():
+    if captured.state.is_customised():
         return f"{note} Your own passes or lowerings take part in this compile, and a script has none."
     return note if with_data else f"{note} It may need your values: try `--with-data`."

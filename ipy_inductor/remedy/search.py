@@ -47,7 +47,7 @@ def check_budget(budget: float) -> None:
         raise ValueError(f"budget must be a number of seconds above 0, not {budget!r}")
 
 
-def patience(failure: Failure, timeout: float | None, budget: float) -> float:
+def attempt_timeout(failure: Failure, timeout: float | None, budget: float) -> float:
     """How long one attempt may take before it counts as a hang."""
     return timeout or (budget / 4 if failure["kind"] in ("timeout", "interrupt") else budget)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ipy_inductor.render import summary
 from ipy_inductor.report.record import Artifact, Graph, Record
+
+from . import summary
 
 CUT = "[… cut …]"
 

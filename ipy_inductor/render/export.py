@@ -9,12 +9,13 @@ from html import escape
 from pathlib import Path
 
 from ipy_inductor.plain import one_line
-from ipy_inductor.render import payload, summary
-from ipy_inductor.render.markdown import render_markdown
-from ipy_inductor.render.static import render_html
 from ipy_inductor.report.files import dumps, write_atomic
 from ipy_inductor.report.record import Record
 from ipy_inductor.report.redact import redact
+
+from . import payload, summary
+from .markdown import render_markdown
+from .static import render_html
 
 _PAGE = """\
 <!doctype html>

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 
 from ipy_inductor.plain import clean, cut_middle
-from ipy_inductor.render import summary
-from ipy_inductor.render.text import excerpt_lines
 from ipy_inductor.report.record import Failure, Record
 from ipy_inductor.report.redact import redact
+
+from . import summary
+from .text import excerpt_lines
 
 MAX_CHARACTERS = 65_536  # of an issue's body on GitHub
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from html import escape
 
 from ipy_inductor.plain import clean, cut_middle, one_line
-from ipy_inductor.render.highlight import Line, highlight
-from ipy_inductor.render.summary import Excerpt
+
+from .highlight import Line, highlight
+from .summary import Excerpt
 
 _TONES = {"failed": "#e5484d", "warning": "#bf8700", "ok": "#2da44e", "passed": "#2da44e"}
 _GREY = "#8b8b8b"

@@ -9,11 +9,12 @@ from importlib import resources
 from typing import Any
 
 from ipy_inductor.plain import clean
-from ipy_inductor.render import summary
-from ipy_inductor.render.abridge import abridge
-from ipy_inductor.render.highlight import BLOCK_LINES, Line, blocks, highlight
 from ipy_inductor.report.record import Record
 from ipy_inductor.report.strings import map_strings
+
+from . import summary
+from .abridge import abridge
+from .highlight import BLOCK_LINES, Line, blocks, highlight
 
 # A notebook that saves widget state stores this much, and a third more for base64.
 MAX_PREVIEW_BYTES = 64_000

@@ -10,9 +10,10 @@ import json
 from html import escape
 
 from ipy_inductor.plain import count, more, one_line
-from ipy_inductor.render import markup, summary
-from ipy_inductor.render.text import MARKS
 from ipy_inductor.report.record import Failure, Graph, Record
+
+from . import markup, summary
+from .text import MARKS
 
 MAX_BYTES = 80_000  # as stored in a notebook
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import textwrap
 
 from ipy_inductor.plain import clean, cut_middle, first, more, one_line
-from ipy_inductor.render import summary
 from ipy_inductor.report.record import Failure, Record
+
+from . import summary
 
 MARKS = {"failed": "✗", "warning": "!", "ok": "✓", "idle": "○", "passed": "✓", "pending": ""}
 

@@ -14,16 +14,17 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from ipy_inductor.plain import cut_middle
-from ipy_inductor.render.highlight import load_lexers
-from ipy_inductor.render.outputs import Output, in_notebook
-from ipy_inductor.render.static import render_html
-from ipy_inductor.render.summary import progress_line
-from ipy_inductor.render.text import render_text
-from ipy_inductor.render.throttle import Throttle
 from ipy_inductor.report.record import Progress, Record
 
+from .highlight import load_lexers
+from .outputs import Output, in_notebook
+from .static import render_html
+from .summary import progress_line
+from .text import render_text
+from .throttle import Throttle
+
 if TYPE_CHECKING:
-    from ipy_inductor.render.widget import Inspector
+    from .widget import Inspector
 
 _MAX_TEXT = 10_000
 _PROGRESS_INTERVAL = 0.25
@@ -126,7 +127,7 @@ class View:
     def _inspector_class(self) -> type[Inspector] | None:
         if self._widgets:
             try:
-                from ipy_inductor.render.widget import Inspector
+                from .widget import Inspector
             except Exception:  # missing, or of versions that do not work together
                 self._widgets = False
             else:

@@ -8,9 +8,9 @@ import uuid
 from pathlib import Path
 from typing import Any, cast
 
-from ipy_inductor.report.record import VERSION, Record
-from ipy_inductor.report.redact import redact
-from ipy_inductor.report.schema import ShapeError, validate
+from .record import VERSION, Record
+from .redact import redact
+from .schema import ShapeError, validate
 
 MAX_MEGABYTES = 256
 MAX_DEPTH = 32

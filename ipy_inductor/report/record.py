@@ -5,15 +5,23 @@ Line numbers start at 1. Times are seconds since the capture began. A `file` is 
 
 from __future__ import annotations
 
+import dataclasses
 import uuid
 from datetime import datetime, timezone
-from typing import Any, Literal, TypedDict, get_args
+from typing import Annotated, Any, Literal, TypedDict, get_args
 
 VERSION = 1
 
 Stage = Literal["trace", "aot", "pass", "lowering", "codegen", "build", "run"]
 Kind = Literal["exception", "crash", "timeout", "interrupt", "mismatch"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+@dataclasses.dataclass(frozen=True)
+class Added:
+    """Marks a key that an earlier release did not write. A file without it opens with `empty`, as JSON."""
+
+    empty: str
 
 
 class Location(TypedDict):
@@ -61,10 +69,22 @@ class Operator(TypedDict):
     arguments: list[str]
 
 
+class Edit(TypedDict):
+    """Replaces lines `start` to `end`, both included, of a cell or one of the user's files."""
+
+    file: str  # key of `sources`
+    start: int
+    end: int
+    text: str  # without a final line break
+
+
 class Workaround(TypedDict):
     title: str
-    code: str
+    code: str  # plain torch, to run before the cell; may be empty
     cost: str
+    edits: Annotated[list[Edit], Added("[]")]  # in order, and never overlapping
+    # What it was run on. Before there was this key, that was always one graph.
+    proof: Annotated[Literal["call", "part"], Added('"part"')]
 
 
 class Attempt(TypedDict):
@@ -191,6 +211,13 @@ class Environment(TypedDict):
     variables: dict[str, str]  # environment variables that bear on compiling
 
 
+class OwnFault(TypedDict):
+    """An exception in ipy_inductor itself, which cost one feature."""
+
+    feature: str
+    traceback: str
+
+
 class Record(TypedDict):
     version: int
     status: str  # "failed" if there is any failure, handled ones included; else "ok"
@@ -211,6 +238,7 @@ class Record(TypedDict):
     previous: list[Previous]
     environment: Environment
     trace: list[str]  # torch's structured trace, as tlparse reads it
+    own_faults: Annotated[list[OwnFault], Added("[]")]
 
 
 class Progress(TypedDict):
@@ -244,6 +272,7 @@ def new_record() -> Record:
         previous=[],
         environment=Environment(versions={}, config={}, variables={}),
         trace=[],
+        own_faults=[],
     )
 
 

@@ -7,8 +7,8 @@ import os
 import re
 from collections.abc import Callable
 
-from ipy_inductor.report.record import Record
-from ipy_inductor.report.strings import encodable, map_strings
+from .record import Record
+from .strings import encodable, map_strings
 
 _NAME = r"\w(?:[\w.@-]*\w)?"
 # A path starts after a non-word, after a compiler's -I or -L, or after an escaped line break in JSON text.

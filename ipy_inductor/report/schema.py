@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import json
 import types
 from collections.abc import Callable
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
-from ipy_inductor.report.record import Record
+from .record import Record
 
 _Check = Callable[[Any], None]
 
@@ -28,7 +29,7 @@ class ShapeError(Exception):
 
 
 def validate(data: object) -> None:
-    """Raise `ShapeError` unless `data` is a `Record`. Unknown keys are allowed."""
+    """Raise `ShapeError` unless `data` is a `Record`. Unknown keys are allowed, and added ones are filled in."""
     _checker(Record)(data)
 
 
@@ -36,7 +37,9 @@ def validate(data: object) -> None:
 def _checker(hint: Any) -> _Check:
     origin, arguments = get_origin(hint), get_args(hint)
     if is_typeddict(hint):
-        return _fields({key: _checker(value) for key, value in get_type_hints(hint).items()})
+        hints = get_type_hints(hint, include_extras=True)
+        added = {key: get_args(one)[1].empty for key, one in hints.items() if get_origin(one) is Annotated}
+        return _fields({key: _checker(value) for key, value in get_type_hints(hint).items()}, added)
     if origin is list:
         return _items(list, "a list", _checker(arguments[0]))
     if origin is dict:
@@ -57,14 +60,16 @@ def _scalar(expected: str, accepts: Callable[[Any], bool]) -> _Check:
     return check
 
 
-def _fields(fields: dict[str, _Check]) -> _Check:
+def _fields(fields: dict[str, _Check], added: dict[str, str]) -> _Check:
     def check(value: Any) -> None:
         if not isinstance(value, dict):
             raise ShapeError("should be an object")
         for key, check_field in fields.items():
             try:
                 if key not in value:
-                    raise ShapeError("is missing")
+                    if key not in added:
+                        raise ShapeError("is missing")
+                    value[key] = json.loads(added[key])
                 check_field(value[key])
             except ShapeError as error:
                 error.place = f".{key}{error.place}"

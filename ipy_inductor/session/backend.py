@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ipy_inductor.bridge.inductor_backend import compile_with_inductor
+from ipy_inductor.bridge.hooks.inductor_backend import compile_with_inductor
 
 from .capture import ambient, shared
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ipy_inductor.bridge import hooks
-from ipy_inductor.bridge import recorder as recorders
 from ipy_inductor.bridge.hooks.inductor import awaiting_backward
-from ipy_inductor.bridge.options import Options
-from ipy_inductor.bridge.recorder import Observer, Recorder
-from ipy_inductor.bridge.workers import pool
+from ipy_inductor.bridge.recording import recorder as recorders
+from ipy_inductor.bridge.recording.recorder import Observer, Recorder
+from ipy_inductor.bridge.shared_pool import pool
+from ipy_inductor.options import OPTIONS, Options
 from ipy_inductor.report.record import Failure, Progress
 from ipy_inductor.worker.outcomes import Unavailable
 
@@ -31,7 +31,7 @@ _NOTHING_CHECKED = "Nothing was checked: --check compares a graph when Inductor 
 class Shared:
     defaults: Options = dataclasses.field(default_factory=Options)  # `%config` sets them
     last: Report | None = None
-    with_programs: Report | None = None
+    with_graphs: Report | None = None
     unloads: int = 0
 
 
@@ -59,10 +59,10 @@ class Capture(Observer):
         self._attached.close()
         try:
             with recorder.shield("Writing the report"):
-                from ipy_inductor.bridge.conclude import conclude  # `%load_ext` does without the diagnosis
+                from .conclude import conclude
 
                 first = conclude(recorder, error, cell)
-                self._keep_programs(first.program if first else None)
+                self._keep_captured_graphs(first.captured if first else None)
                 if recorder.options.check and recorder.backend and self.is_empty and not recorder.traced:
                     recorder.notice(_NOTHING_CHECKED)
                 if error is not None and first and first.handled is None:
@@ -91,25 +91,30 @@ class Capture(Observer):
     def note(self, kind: str, data: Any) -> None:
         if kind == "stage" and data[0] not in (None, "run") and not self._compiling:
             self._compiling = True
-            _drop_programs()
+            _drop_captured_graphs()
             if self.recorder.options.isolation != "off":
                 warm(wanted=True)
         if self._journal and self._compiling:
             self._journal.write(kind, data)
 
-    def wrap_compiled(self, recorder: Recorder, program: Any, compiled: Any) -> Any:
+    def wrap_compiled(self, recorder: Recorder, captured: Any, compiled: Any) -> Any:
         if not recorder.options.check:
             return compiled
-        from ipy_inductor.remedy.gate import guarded
+        from ipy_inductor.remedy.check_on_call import guarded
 
-        return guarded(recorder, program, compiled)
+        return guarded(recorder, captured, compiled)
 
-    def _keep_programs(self, failed: Any) -> None:
-        programs = {id(graph.program): graph.program for graph in self.recorder.graphs if graph.program}
-        if programs or failed:
-            _drop_programs()
-            shared.with_programs = self.report
-            self.report._programs, self.report._failed_program = list(programs.values()), failed
+    def _keep_captured_graphs(self, failed: Any) -> None:
+        captured_graphs = {
+            id(graph.captured): graph.captured for graph in self.recorder.graphs if graph.captured
+        }
+        if captured_graphs or failed:
+            _drop_captured_graphs()
+            shared.with_graphs = self.report
+            self.report._captured_graphs, self.report._failed_captured = (
+                list(captured_graphs.values()),
+                failed,
+            )
         if failed:
             failed.pin(self.recorder.options.max_trial_bytes)
 
@@ -121,7 +126,7 @@ def capture(**options: Any) -> Iterator[Report]:
     The options are those of `%%inductor_compile`: `isolation`, `timeout`, `trial`, `logs`, `fresh`, `check`,
     `rtol` and `atol`. The report is filled in when the block ends.
     """
-    if unknown := options.keys() - {field.name for field in dataclasses.fields(Options)}:
+    if unknown := options.keys() - OPTIONS.keys():
         raise TypeError(f"capture() has no option {min(unknown)!r}")
     with _running(Capture(dataclasses.replace(shared.defaults, **options)), publish_empty=True) as running:
         yield running.report
@@ -168,7 +173,7 @@ def reset() -> None:
     """Let go of everything, and stand down the guards on compiled graphs."""
     shared.unloads += 1
     shared.defaults = Options()
-    _drop_programs()
+    _drop_captured_graphs()
     awaiting_backward.clear()
     pool.shut_down()
 
@@ -197,11 +202,11 @@ def _recorder_for(options: Options, unloads: int) -> contextlib.AbstractContextM
     return ambient(dataclasses.replace(options, logs=None, fresh=False, trial="first"), only_failures=True)
 
 
-def _drop_programs() -> None:
-    if report := shared.with_programs:
-        if report._failed_program:
-            report._failed_program.unpin()
-        report._programs, report._failed_program, shared.with_programs = [], None, None
+def _drop_captured_graphs() -> None:
+    if report := shared.with_graphs:
+        if report._failed_captured:
+            report._failed_captured.unpin()
+        report._captured_graphs, report._failed_captured, shared.with_graphs = [], None, None
 
 
 def _summary(failure: Failure) -> dict[str, Any]:

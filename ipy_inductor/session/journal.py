@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import psutil
 
-from ipy_inductor.diagnose.aftermath import record_from_journal
+from ipy_inductor.diagnose.from_journal import record_from_journal
 from ipy_inductor.report.record import Record
 
 _MAX_BYTES = 32 << 20

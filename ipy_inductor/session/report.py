@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipy_inductor.bridge.options import Options
+from ipy_inductor.options import Options
 from ipy_inductor.remedy.search import BUDGET, check_budget
 from ipy_inductor.report.record import Failure, Progress, Record
 
 if TYPE_CHECKING:
-    from ipy_inductor.bridge.program import Program
+    from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 
 _NO_GRAPH = "Inductor compiled no graph"
 _GONE = (
@@ -31,8 +31,8 @@ class Report:
     def __init__(self, record: Record) -> None:
         self._record = record
         # What fix() and minimize() work on; dropped at the next compile.
-        self._failed_program: Program | None = None
-        self._programs: list[Program] = []
+        self._failed_captured: CapturedGraph | None = None
+        self._captured_graphs: list[CapturedGraph] = []
         # Set while a view shows this report.
         self._on_progress: Callable[[Progress | None], None] = lambda progress: None
         self._on_change: Callable[[Record], None] = lambda record: None
@@ -61,11 +61,11 @@ class Report:
         no failed graph to work on.
         """
         check_budget(budget)
-        failure, program = self._failed()
+        failure, captured = self._failed()
         from ipy_inductor.remedy.fix import fix
 
         with self._changing():
-            fix(failure, program, self._options(), budget, self._on_progress)
+            fix(failure, captured, self._options(), budget, self._on_progress)
 
     def minimize(self, budget: float = BUDGET, with_data: bool = False) -> None:
         """Shrink the first failure to a standalone script, in at most `budget` seconds.
@@ -74,11 +74,11 @@ class Report:
         Raises ValueError if the report has no failed graph to work on.
         """
         check_budget(budget)
-        failure, program = self._failed()
+        failure, captured = self._failed()
         from ipy_inductor.remedy.minimize import minimize
 
         with self._changing():
-            minimize(failure, program, self._options(), budget, with_data, self._on_progress)
+            minimize(failure, captured, self._options(), budget, with_data, self._on_progress)
 
     def check(self, rtol: float | None = None, atol: float | None = None) -> None:
         """Compare the compiled graphs with eager, as `--check` would have.
@@ -87,30 +87,30 @@ class Report:
         report no longer has its graphs.
         """
         options = dataclasses.replace(self._options(), rtol=rtol, atol=atol)
-        if not self._programs:
+        if not self._captured_graphs:
             raise ValueError(f"there is nothing to check: {_GONE if self._record['graphs'] else _NO_GRAPH}")
         from ipy_inductor.remedy.check import check_afterwards
 
         with self._changing():
-            if program := check_afterwards(self._record, self._programs, options, self._on_progress):
-                if self._failed_program:
-                    self._failed_program.unpin()
-                program.pin(options.max_trial_bytes)
-                self._failed_program = program
+            if captured := check_afterwards(self._record, self._captured_graphs, options, self._on_progress):
+                if self._failed_captured:
+                    self._failed_captured.unpin()
+                captured.pin(options.max_trial_bytes)
+                self._failed_captured = captured
                 self._record["options"].update(rtol=rtol, atol=atol)  # the searches judge as this did
 
-    def _failed(self) -> tuple[Failure, Program]:
+    def _failed(self) -> tuple[Failure, CapturedGraph]:
         if not self._record["failures"]:
             raise ValueError("this report has no failure; --check looks for wrong results")
         failure = self._record["failures"][0]
         if failure["stage"] == "trace":
             raise ValueError("Dynamo failed before it had captured a graph, so there is none to work on")
-        if self._failed_program is None:
+        if self._failed_captured is None:
             raise ValueError(NOTHING_TO_WORK_ON)
-        return failure, self._failed_program
+        return failure, self._failed_captured
 
     def _options(self) -> Options:
-        recorded = self._record["options"] if self._programs or self._failed_program else {}
+        recorded = self._record["options"] if self._captured_graphs or self._failed_captured else {}
         return Options(**recorded)
 
     @contextlib.contextmanager

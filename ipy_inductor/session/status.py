@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from ipy_inductor.bridge import environment, features
-from ipy_inductor.bridge.workers import pool
+from ipy_inductor.bridge.hooks import features
+from ipy_inductor.bridge.recording import environment
+from ipy_inductor.bridge.shared_pool import pool
 
 
 def status(every_cell: bool, widgets: bool) -> str:

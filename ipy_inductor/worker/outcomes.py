@@ -9,7 +9,7 @@ RawFrame = tuple[str, int, str]  # file, line, function
 
 
 @dataclasses.dataclass
-class LastWords:
+class ExitEvidence:
     """What is known of a worker that is gone."""
 
     samples: list[tuple[list[RawFrame], Any]] = dataclasses.field(default_factory=list)  # oldest first
@@ -22,15 +22,17 @@ class Unavailable(Exception):
 
 
 class Stopped(Exception):
-    def __init__(self, message: str, last_words: LastWords) -> None:
+    def __init__(self, message: str, exit_evidence: ExitEvidence) -> None:
         super().__init__(message)
-        self.last_words = last_words
+        self.exit_evidence = exit_evidence
 
 
 class Died(Stopped):
-    def __init__(self, process: str, signal: str | None, code: int | None, last_words: LastWords) -> None:
+    def __init__(
+        self, process: str, signal: str | None, code: int | None, exit_evidence: ExitEvidence
+    ) -> None:
         how = f"was killed by {signal}" if signal else "died" if code is None else f"exited with code {code}"
-        super().__init__(f"the {process} {how}", last_words)
+        super().__init__(f"the {process} {how}", exit_evidence)
         self.signal = signal
 
 
@@ -39,6 +41,6 @@ class TimedOut(Stopped):
 
 
 class Interrupted(KeyboardInterrupt):
-    def __init__(self, last_words: LastWords) -> None:
+    def __init__(self, exit_evidence: ExitEvidence) -> None:
         super().__init__()
-        self.last_words = last_words
+        self.exit_evidence = exit_evidence

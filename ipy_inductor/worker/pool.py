@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from . import system, yielding
-from .outcomes import Died, Interrupted, LastWords, Unavailable
+from . import low_priority, system
+from .outcomes import Died, ExitEvidence, Interrupted, Unavailable
 from .supervisor_handle import Supervisor
 from .worker_handle import Job, Worker
 
@@ -54,7 +54,7 @@ class Pool:
             running = self._supervisor
             supervisor = self._current_supervisor()
             if wanted:
-                yielding.want(supervisor.scratch)
+                low_priority.want(supervisor.scratch)
             if supervisor is running:
                 return
             self._schedule_release(None)
@@ -130,7 +130,7 @@ class Pool:
         self.settle()
         with self._lock:
             supervisor = self._current_supervisor()
-            yielding.want(supervisor.scratch)
+            low_priority.want(supervisor.scratch)
             if self._idle and not (self._idle.alive and self._idle.key in (None, (key,))):
                 self._release_worker()
             worker, self._idle = self._idle, None
@@ -138,7 +138,7 @@ class Pool:
         try:
             worker = worker or Worker(supervisor, lambda: job.on_event("tick", None))
         except KeyboardInterrupt:
-            raise Interrupted(LastWords()) from None
+            raise Interrupted(ExitEvidence()) from None
         worker.key = (key,)
         self._busy.add(worker)
         return worker, was_idle

@@ -7,7 +7,7 @@ import sys
 import warnings
 from typing import Any, TextIO
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 
 from . import link
 
@@ -56,7 +56,7 @@ class _Echo:
         self._name = name
 
     def write(self, text: str) -> int:
-        if places.is_user(sys._getframe(1).f_code.co_filename):
+        if user_code.is_user(sys._getframe(1).f_code.co_filename):
             link.emit("print", (self._name, text))
         return self._stream.write(text)
 

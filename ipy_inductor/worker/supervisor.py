@@ -17,7 +17,7 @@ from typing import NoReturn
 
 import psutil
 
-from . import serve, system, yielding
+from . import low_priority, serve, system
 from .channel import Channel
 
 
@@ -43,7 +43,7 @@ def main(role: str, settings: Settings) -> NoReturn:
 
 
 def _preload(settings: Settings) -> None:
-    with yielding.between_imports(settings.scratch):
+    with low_priority.between_imports(settings.scratch):
         pkgutil.resolve_name(settings.preload)(settings.scratch)
 
 
@@ -69,7 +69,7 @@ class _Supervisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._children: dict[int, subprocess.Popen[bytes] | None] = {}
-        self._errands: dict[int, yielding.Errand] = {}
+        self._background: dict[int, low_priority.BackgroundTask] = {}
 
     def run(self) -> NoReturn:
         try:
@@ -118,8 +118,8 @@ class _Supervisor:
                 number, request, arguments = self._channel.recv()
                 handler = self._start if request == "start" else self._end
                 self._channel.send((number, handler(*arguments)))
-            for pid in [pid for pid, errand in self._errands.items() if errand.is_over()]:
-                del self._errands[pid]
+            for pid in [pid for pid, background in self._background.items() if background.is_over()]:
+                del self._background[pid]
                 self._end(pid)
 
     def _start(self, address: str, folder: str, task: str | None) -> int:
@@ -134,7 +134,7 @@ class _Supervisor:
             os.setsid()
             _child(settings)
         if task:
-            self._errands[pid] = yielding.Errand(pid, settings.scratch)
+            self._background[pid] = low_priority.BackgroundTask(pid, settings.scratch)
         self._children[pid] = process
         return pid
 

@@ -19,7 +19,7 @@ import psutil
 
 from . import system
 from .channel import Channel, Listener
-from .outcomes import Died, LastWords, Unavailable
+from .outcomes import Died, ExitEvidence, Unavailable
 from .supervisor import Settings
 
 POLL_SECONDS = 0.05
@@ -70,9 +70,9 @@ class Supervisor:
             code = None
         return code
 
-    def death(self, last_words: LastWords) -> Died:
+    def death(self, exit_evidence: ExitEvidence) -> Died:
         code = self.process.wait()
-        return Died("supervisor", system.signal_name(code), code, last_words)
+        return Died("supervisor", system.signal_name(code), code, exit_evidence)
 
     def close(self) -> None:
         with contextlib.suppress(psutil.Error):
@@ -115,7 +115,7 @@ class Supervisor:
             time.sleep(0.01)
         self.process.kill()
         if self.process.wait() < 0:
-            return self.death(LastWords())
+            return self.death(ExitEvidence())
         said = "it exited"
         with contextlib.suppress(OSError, IndexError):
             said = Path(self.scratch, "supervisor.log").read_text(errors="replace").splitlines()[-1]

@@ -18,7 +18,7 @@ import psutil
 
 from . import system
 from .channel import Channel, Listener
-from .outcomes import Died, Interrupted, LastWords, RawFrame, TimedOut, Unavailable
+from .outcomes import Died, ExitEvidence, Interrupted, RawFrame, TimedOut, Unavailable
 from .output import Tail
 from .serve import STACK_FILE
 from .supervisor_handle import POLL_SECONDS, Supervisor
@@ -51,7 +51,7 @@ class Worker:
         except BaseException as error:
             self._listener.close()
             if isinstance(error, psutil.Error):
-                raise supervisor.death(LastWords()) from None
+                raise supervisor.death(ExitEvidence()) from None
             raise
         self._tails = {name: Tail(os.path.join(self._folder, name)) for name in ("stdout", "stderr")}
         self._ended = False
@@ -142,7 +142,7 @@ class Worker:
             if lines := tail.lines(size, flush=flush):
                 job.on_event(name, lines)
 
-    def _halt(self, job: Job) -> LastWords:
+    def _halt(self, job: Job) -> ExitEvidence:
         """Stop a worker that is still running, after asking where it is."""
         if sys.platform != "win32" and self.accepted:
             with contextlib.suppress(psutil.Error):
@@ -150,21 +150,21 @@ class Worker:
                 time.sleep(2 * POLL_SECONDS)
         # An interrupt may have cut a message in two, so the connection is not read again.
         self._kill()
-        return self._last_words(job)
+        return self._exit_evidence(job)
 
     def _death(self, job: Job) -> Exception:
         with contextlib.suppress(EOFError):
             while self._channel and self._channel.poll(0):
                 self._receive(job)
         code = self._kill()
-        last_words = self._last_words(job)
+        exit_evidence = self._exit_evidence(job)
         if not self.supervisor.alive:
-            return self.supervisor.death(last_words)
+            return self.supervisor.death(exit_evidence)
         if self._channel is None and code is not None and code > 0:
             return Unavailable(
-                f"the worker did not start: {last_words.stderr.strip().rpartition(chr(10))[2]}"
+                f"the worker did not start: {exit_evidence.stderr.strip().rpartition(chr(10))[2]}"
             )
-        return Died("worker", system.signal_name(code), code, last_words)
+        return Died("worker", system.signal_name(code), code, exit_evidence)
 
     def _kill(self) -> int | None:
         if self._ended:
@@ -174,9 +174,9 @@ class Worker:
         self.disconnect()
         return code
 
-    def _last_words(self, job: Job) -> LastWords:
+    def _exit_evidence(self, job: Job) -> ExitEvidence:
         self._read_output(job, flush=True)
         dump = ""
         with contextlib.suppress(OSError):
             dump = Path(self._folder, STACK_FILE).read_text(errors="replace")
-        return LastWords(list(self._samples), dump, self._tails["stderr"].recent)
+        return ExitEvidence(list(self._samples), dump, self._tails["stderr"].recent)

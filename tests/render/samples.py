@@ -167,7 +167,9 @@ def fixed() -> Record:
     record = build_failure()
     failure = record["failures"][0]
     code = "import torch\nif True:\n    ran_workaround = (1,)\n"
-    failure["workarounds"] = [Workaround(title="Narrower vectors", code=code, cost="Slower loops.")]
+    failure["workarounds"] = [
+        Workaround(title="Narrower vectors", code=code, cost="Slower loops.", edits=[], proof="part")
+    ]
     failure["attempts"] = [{"title": "No fusion", "outcome": "same error"}]
     failure["fix_note"] = "Found 1 in 2 tries."
     failure["repro"] = "import torch\nsmallest_case()\n"

@@ -11,7 +11,7 @@ from support import jobs
 from support.processes import eventually, gone
 
 from ipy_inductor.diagnose.stacks import parse_traceback
-from ipy_inductor.worker import yielding
+from ipy_inductor.worker import low_priority
 from ipy_inductor.worker.channel import Channel, Listener
 from ipy_inductor.worker.outcomes import Died, Interrupted, TimedOut, Unavailable
 from ipy_inductor.worker.pool import Pool
@@ -55,7 +55,9 @@ def test_a_death_is_named_loses_nothing_and_leaves_nothing(pool, way, moment):
     assert [data["msg"] for kind, data in events if kind == "log"] == ["before dying"]
     assert ("stderr", ["unfinished line"]) in events
     if way in ("segfault", "abort"):
-        assert "die" in [function for _, _, function in parse_traceback(caught.value.last_words.stack_dump)]
+        assert "die" in [
+            function for _, _, function in parse_traceback(caught.value.exit_evidence.stack_dump)
+        ]
     assert gone(before, *children(events))
     assert run(pool, "pid") != before
 
@@ -91,7 +93,7 @@ def test_a_timeout_stops_the_worker_and_its_children_and_says_where(pool, how):
     events, worker = [], run(pool, "pid")
     with pytest.raises(TimedOut) as caught:
         run(pool, "hang", how, events, timeout=1)
-    assert "in hang" in caught.value.last_words.stack_dump
+    assert "in hang" in caught.value.exit_evidence.stack_dump
     assert children(events)
     assert gone(worker, *children(events))
 
@@ -106,7 +108,7 @@ def test_an_interrupt_does_the_same(pool):
 
     with pytest.raises(Interrupted) as caught:
         pool.run(Job("support.jobs:hang", "sleeping", interrupt))
-    assert "in hang" in caught.value.last_words.stack_dump
+    assert "in hang" in caught.value.exit_evidence.stack_dump
     assert gone(worker, *started)
 
 
@@ -179,9 +181,9 @@ def test_the_warm_up_has_the_lowest_priority_and_ends_if_a_job_could_be_waiting_
         return [child.pid for child in supervisor.children() if child.nice() > supervisor.nice()]
 
     assert eventually(warming)
-    (errand,) = warming()
+    (background,) = warming()
     assert psutil.Process(run(pool, "pid")).nice() == supervisor.nice()
-    assert gone(errand)
+    assert gone(background)
     pool.shut_down()
 
 
@@ -190,13 +192,13 @@ def test_the_warm_up_has_the_lowest_priority_and_ends_if_a_job_could_be_waiting_
 )
 def test_loading_pauses_while_the_cpus_are_busy_and_no_job_waits(load, wanted, pauses, monkeypatch, tmp_path):
     waits = []
-    monkeypatch.setattr(yielding, "_WORK_SECONDS", -1)
+    monkeypatch.setattr(low_priority, "_WORK_SECONDS", -1)
     monkeypatch.setattr(
         psutil, "cpu_percent", lambda wait, percpu: waits.append(wait) or [load] * os.cpu_count()
     )
     if wanted:
-        yielding.want(tmp_path)
-    with yielding.between_imports(tmp_path), pytest.raises(ModuleNotFoundError):
+        low_priority.want(tmp_path)
+    with low_priority.between_imports(tmp_path), pytest.raises(ModuleNotFoundError):
         __import__("no_such_module")
     assert any(waits) == pauses
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 
 _DEPTH = 4
 _OPERATORS = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
@@ -38,7 +38,9 @@ def is_foreign(thing: Any, depth: int = _DEPTH, *, libraries: bool = True) -> bo
     """Whether the user's code is in it or, with `libraries`, that of an installed package other than torch."""
     if type(thing) is types.FunctionType:
         file = thing.__code__.co_filename
-        if places.is_user(file) or (libraries and places.is_installed(file) and not places.is_torch(file)):
+        if user_code.is_user(file) or (
+            libraries and user_code.is_installed(file) and not user_code.is_torch(file)
+        ):
             return True
     elif type(thing).__module__ in ("unittest.mock", "__main__"):
         return True

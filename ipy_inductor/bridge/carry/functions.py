@@ -8,7 +8,7 @@ import sys
 import types
 from typing import Any
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 
 _FIELDS = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
 
@@ -38,9 +38,9 @@ def is_users(thing: Any) -> bool:
     """Of a function, class or module. The user's own can change at any time, so they go by value."""
     module = defining_module(thing)
     if module is None or module.__name__ == "__main__":
-        return not isinstance(thing, types.FunctionType) or places.is_user(thing.__code__.co_filename)
+        return not isinstance(thing, types.FunctionType) or user_code.is_user(thing.__code__.co_filename)
     file = vars(module).get("__file__")
-    return isinstance(file, str) and file.endswith(".py") and places.is_user(file)
+    return isinstance(file, str) and file.endswith(".py") and user_code.is_user(file)
 
 
 def found_by_name(thing: Any) -> bool:

@@ -14,7 +14,7 @@ from torch._higher_order_ops import effects
 from torch._library.custom_ops import OPDEFS, CustomOpDef
 from torch._library.simple_registry import singleton as fake_registry
 
-from ipy_inductor import places
+from ipy_inductor import user_code
 from ipy_inductor.worker import link
 
 from . import Uncarried
@@ -102,7 +102,7 @@ def has_effects(op: torch._ops.OpOverload) -> bool:
 def _installed_module(function: Any) -> str | None:
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     file = getattr(module, "__file__", None)
-    return module.__name__ if module and file and not places.is_user(file) else None
+    return module.__name__ if module and file and not user_code.is_user(file) else None
 
 
 def _users_kernel(wrapper: Callable[..., Any]) -> Callable[..., Any]:

@@ -23,9 +23,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._config_module import SubConfigProxy
 
-from . import Uncarried, functions, graphs, operators, shapes, tensors, triton_kernels
+from . import Uncarried, functions, fx_graphs, operators, shapes, tensors, triton_kernels
 
-Parcel = tuple[bytes, list[Any]]  # a pickle and its out-of-band buffers
+Pickled = tuple[bytes, list[Any]]  # a pickle and its out-of-band buffers
 
 _CONTAINERS = (list, dict, set)
 _HAS_OWN_REDUCER = (
@@ -92,7 +92,7 @@ class Packer(cloudpickle.Pickler):
         finally:
             self._watching = False
 
-    def parcel(self) -> Parcel:
+    def pickled(self) -> Pickled:
         return self._file.getvalue(), self._buffers
 
     def persistent_id(self, value: Any) -> Any:
@@ -135,11 +135,11 @@ class Packer(cloudpickle.Pickler):
         if kind is CustomOpDef:
             return operators.reduce_custom_op(value)
         if issubclass(kind, torch.fx.GraphModule):
-            return graphs.reduce_module(value)
+            return fx_graphs.reduce_module(value)
         if kind is torch.fx.Graph:
-            return graphs.reduce_graph(value, self._name_only)
+            return fx_graphs.reduce_graph(value, self._name_only)
         if kind is torch.fx.Node:
-            return graphs.reduce_node(value)
+            return fx_graphs.reduce_node(value)
         return None
 
     def _reduce_other(self, value: Any) -> Any:
@@ -204,26 +204,26 @@ class Packer(cloudpickle.Pickler):
 
 
 class Unpacker(pickle.Unpickler):
-    def __init__(self, parcel: Parcel, known: Sequence[Any] = ()) -> None:
-        super().__init__(io.BytesIO(parcel[0]), buffers=parcel[1])
+    def __init__(self, pickled: Pickled, known: Sequence[Any] = ()) -> None:
+        super().__init__(io.BytesIO(pickled[0]), buffers=pickled[1])
         self._known = known
 
     def persistent_load(self, reference: Any) -> Any:
         return self._known[reference] if isinstance(reference, int) else functions.global_named(*reference)
 
 
-class Courier:
+class Serializer:
     """Carries values either way between two processes that hold matching lists of originals."""
 
     def __init__(self, originals: Sequence[Any]) -> None:
         self.originals = originals
         self._positions = {id(value): position for position, value in enumerate(originals)}
 
-    def pack(self, value: Any) -> Parcel:
+    def pack(self, value: Any) -> Pickled:
         packer = Packer(None, known=self._positions)
         packer.add(value, "the compiler's result")
-        data, buffers = packer.parcel()
+        data, buffers = packer.pickled()
         return data, [bytearray(buffer) for buffer in buffers]
 
-    def unpack(self, parcel: Parcel) -> Any:
-        return Unpacker(parcel, self.originals).load()
+    def unpack(self, pickled: Pickled) -> Any:
+        return Unpacker(pickled, self.originals).load()

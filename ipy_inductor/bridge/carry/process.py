@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from torch._logging import _internal as torch_logging
 
-from ipy_inductor import places
-from ipy_inductor.bridge import workers
+from ipy_inductor import user_code
+from ipy_inductor.bridge import shared_pool
 
 _Switch = tuple[Callable[[], Any], Callable[[Any], Any]]
 
@@ -94,11 +94,11 @@ class ProcessState:
     def take(cls) -> ProcessState:
         loggers: dict[str, Any] = {"": logging.root, **logging.root.manager.loggerDict}
         return cls(
-            variables=workers.job_variables(),
+            variables=shared_pool.job_variables(),
             directory=os.getcwd(),
             path=[entry for entry in sys.path if isinstance(entry, str)],
             recursion_limit=sys.getrecursionlimit(),
-            cells=places.cell_sources(),
+            cells=user_code.cell_sources(),
             levels={name: one.level for name, one in loggers.items() if getattr(one, "level", None)},
             disabled_level=logging.root.manager.disable,
             log_artifacts=set(torch_logging.log_state.artifact_names),
@@ -113,7 +113,7 @@ class ProcessState:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        workers.set_job_variables(self.variables)
+        shared_pool.set_job_variables(self.variables)
         os.chdir(self.directory)
         sys.path[:] = self.path
         sys.setrecursionlimit(self.recursion_limit)

@@ -51,25 +51,27 @@ class Tables:
         tables = {name: dict(map(_prints, table.items())) for name, table in self.entries.items()}
         return {**tables, **{place: _count_own(patterns) for place, patterns in self.patterns.items()}}
 
-    def changes_from(self, baseline: Baseline) -> Changes:
-        changes = Changes([], [], [])
+    def differences_from(self, baseline: Baseline) -> Differences:
+        differences = Differences([], [], [])
         for name, table in self.entries.items():
             untouched = dict(baseline[name])
             for key, value in table.items():
                 key_print, value_print = _prints((key, value))
                 if untouched.pop(key_print, None) != value_print and not _is_placeholder(name, value):
-                    changes.assigned.append((name, key, value))
-            changes.removed += [(name, key_print) for key_print in untouched]
+                    differences.assigned.append((name, key, value))
+            differences.removed += [(name, key_print) for key_print in untouched]
         for place, patterns in self.patterns.items():
             if _count_own(patterns) < baseline.get(place, 0):
                 raise Uncarried(f"patterns were removed from {place[0]}.{place[1]}")
             for key, entries in patterns.items():
-                changes.patterns += [(place, key, *pair) for pair in enumerate(entries) if _is_added(pair[1])]
-        return changes
+                differences.patterns += [
+                    (place, key, *pair) for pair in enumerate(entries) if _is_added(pair[1])
+                ]
+        return differences
 
 
 @dataclasses.dataclass
-class Changes:
+class Differences:
     assigned: list[tuple[_Name, Any, Any]]
     removed: list[tuple[_Name, str]]
     patterns: list[tuple[Any, Any, int, Any]]

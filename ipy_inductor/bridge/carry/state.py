@@ -70,18 +70,18 @@ class State:
         )
 
     def pack(self, packer: Packer, baseline: Baseline) -> None:
-        changes = None
+        differences = None
         if self.tables:
             if name := rebinding.find(baseline.code):
                 raise Uncarried(f"{name} was replaced in the kernel, and a worker would run the original")
-            changes = self.tables.changes_from(baseline.tables)
+            differences = self.tables.differences_from(baseline.tables)
         plain = {key: value for key, value in self.config.items() if config.is_plain(value)}
         packer.add((self.process, plain), "the process's state")
         packer.add(len(self.config) - len(plain), "a number")
         for key, value in self.config.items():
             if key not in plain:
                 packer.add({key: value}, ".".join(key), watch=True)
-        packer.add(changes, "a lowering, decomposition or pattern", watch=True)
+        packer.add(differences, "a lowering, decomposition or pattern", watch=True)
         packer.add(self.choices, "V.choices", watch=True)
         packer.add(packer.has_user_code, "a flag")
 
@@ -94,8 +94,8 @@ def applied(unpacker: Unpacker) -> Iterator[None]:
     with process.applied():
         for _ in range(unpacker.load()):
             settings.update(unpacker.load())
-        if changes := unpacker.load():
-            changes.apply()
+        if differences := unpacker.load():
+            differences.apply()
         choices = unpacker.load()
         if unpacker.load():
             link.retire()

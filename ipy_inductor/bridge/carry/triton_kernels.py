@@ -10,7 +10,7 @@ from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 
 from ipy_inductor.worker import link
 
-from .graphs import all_nodes
+from .fx_graphs import all_nodes
 
 _JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from ipy_inductor.bridge import fresh, logs, probes
-from ipy_inductor.bridge import recorder as recorders
+from ipy_inductor.bridge import probes
 from ipy_inductor.bridge.patching import Patches
-from ipy_inductor.bridge.recorder import Recorder
+from ipy_inductor.bridge.recording import logs
+from ipy_inductor.bridge.recording import recorder as recorders
+from ipy_inductor.bridge.recording.recorder import Recorder
 
-from . import dynamo, inductor, running
+from . import calls, dynamo, fresh, inductor
 
 PATCHES = Patches(*dynamo.PATCHES, *inductor.PATCHES, *probes.PATCHES)
 
@@ -23,7 +24,7 @@ def attached(recorder: Recorder) -> Iterator[None]:
     if options.fresh:
         groups.append(fresh.PATCHES)
     if options.trial == "always" and options.isolation != "off":
-        groups.append(running.EVERY_CALL)
+        groups.append(calls.EVERY_CALL)
     with contextlib.ExitStack() as stack:
         stack.enter_context(logs.enabled(options.logs))
         stack.enter_context(recorders.recording(recorder))

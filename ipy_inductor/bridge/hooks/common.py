@@ -7,11 +7,11 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ipy_inductor.bridge import deadline
-from ipy_inductor.bridge import recorder as recorders
+from ipy_inductor.bridge.isolation import deadline
 from ipy_inductor.bridge.raising import passing_through_torch
-from ipy_inductor.bridge.recorder import Recorder
-from ipy_inductor.bridge.workers import pool
+from ipy_inductor.bridge.recording import recorder as recorders
+from ipy_inductor.bridge.recording.recorder import Recorder
+from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.errors import CompileTimeout
 
 Original = Callable[..., Any]

@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 from ipy_inductor.bridge.patching import Patch, Patches
-from ipy_inductor.bridge.recorder import Recorder
+from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.diagnose.evidence import Origin
 
 from .common import Original, hook, observed

@@ -7,14 +7,14 @@ import dataclasses
 import sys
 from typing import Any
 
-from ipy_inductor.bridge import trace
-from ipy_inductor.bridge.graph_run import GraphRun
 from ipy_inductor.bridge.patching import Patch
-from ipy_inductor.bridge.recorder import Activity, Recorder
+from ipy_inductor.bridge.recording import trace
+from ipy_inductor.bridge.recording.graph import RecordedGraph
+from ipy_inductor.bridge.recording.recorder import Activity, Recorder
 from ipy_inductor.errors import InductorCompileError
 from ipy_inductor.report.record import Stage
 
-from . import dynamo, running
+from . import calls, dynamo
 from .common import Original, hook, observed
 
 _BACKWARDS_KEPT = 32
@@ -29,20 +29,20 @@ def _compile_fx(
     if kwargs.get("config_patches"):  # it applies them and calls itself again
         return original(module, inputs, *args, **kwargs)
     with recorder.active() as activity:
-        program = None
+        captured = None
         with recorder.shield("Keeping the captured graph"):
             from ipy_inductor.bridge.carry import config
-            from ipy_inductor.bridge.program import Program
+            from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 
             recorder.config.update(config.changed())
-            program = Program.take(module, inputs)
-        activity.program = program
+            captured = CapturedGraph.take(module, inputs)
+        activity.captured = captured
         activity.call_site = activity.call_site or dynamo.call_site()
         recorder.enter_stage("aot")
         compiled = observed(recorder, lambda: original(module, inputs, *args, **kwargs))
-        if program and callable(compiled):
+        if captured and callable(compiled):
             with recorder.shield("--check"):
-                compiled = recorder.observer.wrap_compiled(recorder, program, compiled)
+                compiled = recorder.observer.wrap_compiled(recorder, captured, compiled)
         return compiled
 
 
@@ -70,7 +70,7 @@ def _role(options: dict[str, Any]) -> str:
     return "inference" if options.get("is_inference") else "forward"
 
 
-def _new_graph(recorder: Recorder, activity: Activity, role: str, pair: Any) -> GraphRun:
+def _new_graph(recorder: Recorder, activity: Activity, role: str, pair: Any) -> RecordedGraph:
     if role == "forward" and pair is not None:
         awaiting_backward[pair] = dataclasses.replace(activity, spans=[], artifacts=dict(activity.artifacts))
         if len(awaiting_backward) > _BACKWARDS_KEPT:
@@ -83,15 +83,15 @@ def _new_graph(recorder: Recorder, activity: Activity, role: str, pair: Any) -> 
             sys.modules["torch._guards"].CompileContext.current_compile_id() or len(recorder.graphs)
         )
     graph = recorder.add_graph(f"{compile_id} {'backward' if role == 'backward' else 'forward'}", role)
-    graph.program, graph.call_site = activity.program, activity.call_site or dynamo.call_site()
+    graph.captured, graph.call_site = activity.captured, activity.call_site or dynamo.call_site()
     # Until it is known to need the kernel: a cache hit compiles nothing anywhere.
     graph.entry["isolated"] = True
     if recorder.options.isolation == "off":
         graph.stay_in_kernel(recorder.options, "isolation is off")
     elif not hasattr(sys.modules.get(_MODULE), "fx_codegen_and_compile"):
         graph.stay_in_kernel(recorder.options, "this torch has no fx_codegen_and_compile")
-    if graph.program:
-        graph.program.graphs.append(graph.entry)
+    if graph.captured:
+        graph.captured.graphs.append(graph.entry)
     for name, text in activity.artifacts.items():
         title, artifact_role, roles = trace.ARTIFACTS[name]
         if role in roles:
@@ -106,7 +106,7 @@ def _codegen_and_compile(recorder: Recorder, original: Original, /, *args: Any, 
         graph = activity.graph or _new_graph(recorder, activity, "inference", None)
         graph.generated = True
         try:
-            from ipy_inductor.bridge import isolate
+            from ipy_inductor.bridge.isolation.compile import compile_graph
             from ipy_inductor.bridge.jobs.compile import Task
 
             options = dict(kwargs)
@@ -117,7 +117,7 @@ def _codegen_and_compile(recorder: Recorder, original: Original, /, *args: Any, 
             )
         else:
             with recorder.working_on(graph):
-                return isolate.compile_graph(recorder, graph, lambda: original(*args, **kwargs), task)
+                return compile_graph(recorder, graph, lambda: original(*args, **kwargs), task)
         return original(*args, **kwargs)
 
 
@@ -135,7 +135,7 @@ def _post_compile(recorder: Recorder, original: Original, compiled: Any, /, *arg
             graph.add_cached(compiled)
         graph.remember(compiled.cache_key)
         # After the original, whose CUDA-graph and alignment wrappers hold on to the callable.
-        running.first_call(recorder, graph, compiled, kwargs.get("constants") or args[1])
+        calls.first_call(recorder, graph, compiled, kwargs.get("constants") or args[1])
     return result
 
 

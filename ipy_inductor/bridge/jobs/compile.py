@@ -20,13 +20,13 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.virtualized import V
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
 
-from ipy_inductor.bridge import attribution, incidents
-from ipy_inductor.bridge.carry import changes, shapes, tallies, triton_kernels
-from ipy_inductor.bridge.carry.pickling import Courier
+from ipy_inductor.bridge.carry import counters, mutations, shapes, triton_kernels
+from ipy_inductor.bridge.carry.pickling import Serializer
+from ipy_inductor.bridge.recording import incidents, line_map
 from ipy_inductor.diagnose.evidence import Suspect
 from ipy_inductor.worker import exceptions, link
 
-from .frame import job
+from .base import job
 
 _TRACING_FIELDS = (
     "aot_graph_name",
@@ -97,26 +97,26 @@ class Outcome:
     shape_env: Any = None
     guards: dict[str, Any] = dataclasses.field(default_factory=dict)
     saved_code: list[str] = dataclasses.field(default_factory=list)
-    tallies: tallies.Tallies = dataclasses.field(default_factory=lambda: ({}, {}))
-    changes: list[changes.Change] = dataclasses.field(default_factory=list)
+    counts: counters.Counts = dataclasses.field(default_factory=lambda: ({}, {}))
+    mutated: list[mutations.Mutation] = dataclasses.field(default_factory=list)
     packed_error: list[exceptions.Packed] | None = None
     suspects: list[Suspect] = dataclasses.field(default_factory=list)
     error: BaseException | None = None  # unpacked, in the kernel
 
 
 @job
-def compile_graph(payload: tuple[Task, Context], courier: Courier) -> Outcome:
+def compile_graph(payload: tuple[Task, Context], serializer: Serializer) -> Outcome:
     task, context = payload
     shape_env = vars(task.module).get("shape_env") or compile_fx.shape_env_from_inputs(task.example_inputs)
     outcome = Outcome(shape_env=shape_env)
-    guards, users_objects = shapes.GuardWatch(shape_env), changes.ChangeWatch(courier.originals)
-    tallies.reset()
+    guards, users_objects = shapes.GuardWatch(shape_env), mutations.MutationWatch(serializer.originals)
+    counters.reset()
     async_compile.CompiledTritonKernels.cache_clear()
     # Our wrappers around loop bodies double the depth of the deepest recursion.
     sys.setrecursionlimit(2 * max(sys.getrecursionlimit(), 2000))
     with (
         context.entered(),
-        attribution.watching(link.emit) as watch,
+        line_map.watching(link.emit) as watch,
         mock.patch.object(GraphLowering, "save_output_code", outcome.saved_code.append),
     ):
         link.inspect_samples(lambda frames: _inspect(watch, frames))
@@ -124,11 +124,11 @@ def compile_graph(payload: tuple[Task, Context], courier: Courier) -> Outcome:
             outcome.compiled = _compile(task)
         except BaseException as error:
             link.retire()
-            outcome.packed_error = exceptions.pack(error, courier.pack)
+            outcome.packed_error = exceptions.pack(error, serializer.pack)
             with contextlib.suppress(Exception):
                 outcome.suspects = watch.suspects(incidents.frames_of(error))
     outcome.cudagraphs, outcome.guards = bool(task.options["cudagraphs"]), guards.added()
-    outcome.tallies, outcome.changes = tallies.take(), users_objects.changes()
+    outcome.counts, outcome.mutated = counters.take(), users_objects.mutations()
     return outcome
 
 
@@ -150,7 +150,7 @@ def _compile(task: Task) -> Any:
     return compiled
 
 
-def _inspect(watch: attribution.Watch, frames: list[types.FrameType]) -> list[Suspect]:
+def _inspect(watch: line_map.LineMapper, frames: list[types.FrameType]) -> list[Suspect]:
     """Also stands watch over Inductor's pool, which waits for ever if its own helper process dies."""
     for pool in list(async_compile._pool_set):
         helper = getattr(pool, "process", None)

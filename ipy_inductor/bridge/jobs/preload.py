@@ -8,12 +8,13 @@ import logging
 
 from torch._inductor import codecache
 
-from ipy_inductor.bridge import probes, trace
+from ipy_inductor.bridge import probes
 from ipy_inductor.bridge.carry.state import Baseline
 from ipy_inductor.bridge.patching import Patches
+from ipy_inductor.bridge.recording import trace
 from ipy_inductor.worker import link
 
-from . import builds
+from . import atomic_build
 
 # What a compile would otherwise import on its way.
 _MODULES = (
@@ -40,7 +41,7 @@ def preload(scratch: str) -> None:
     codecache.torch_key()  # hashes torch's source
     Baseline.of_this_process()
     probes.scratch = scratch
-    Patches(*probes.PATCHES, builds.PATCH).acquire()
+    Patches(*probes.PATCHES, atomic_build.PATCH).acquire()
     logger = logging.getLogger(trace.LOGGER)
     logger.handlers = [logging.NullHandler()]
     logger.addFilter(_send_trace)

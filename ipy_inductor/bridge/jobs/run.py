@@ -14,16 +14,16 @@ from typing import Any
 import torch
 from torch._inductor import codecache, cpp_builder, utils
 
-from ipy_inductor.bridge.carry.pickling import Courier
+from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.patching import Patch
 from ipy_inductor.worker import exceptions, link
 
-from . import builds
-from .frame import job
+from . import atomic_build
+from .base import job
 
 
 @dataclasses.dataclass
-class Runnable:
+class TrialRun:
     operators: list[Any]  # unpickling them defines the custom ones
     key: str
     source: str
@@ -37,7 +37,7 @@ class Runnable:
 
 
 @job
-def run_graph(runnable: Runnable, courier: Courier) -> list[exceptions.Packed] | None:
+def run_graph(runnable: TrialRun, serializer: Serializer) -> list[exceptions.Packed] | None:
     if runnable.debug_source is not None:
         link.retire()
         _prepare_post_mortem(runnable.debug_source)
@@ -58,9 +58,9 @@ def run_graph(runnable: Runnable, courier: Courier) -> list[exceptions.Packed] |
             torch.cuda.synchronize()  # device errors show only now
     except Exception as error:
         link.retire()
-        return exceptions.pack(error, courier.pack)
+        return exceptions.pack(error, serializer.pack)
     finally:
-        courier.originals = []
+        serializer.originals = []
         if torch.cuda.is_initialized():
             with contextlib.suppress(RuntimeError):
                 torch.cuda.empty_cache()
@@ -72,7 +72,7 @@ def _prepare_post_mortem(source: str) -> None:
         if code != source:
             return original(compiler, argument_types, code)
         # The comment gives it a cache entry of its own.
-        builds.extra_flags.append("-g1")
+        atomic_build.extra_flags.append("-g1")
         return codecache.CppPythonBindingsCodeCache.load_pybinding(
             argument_types, f"{code}// with line tables\n"
         )

@@ -11,15 +11,15 @@ import torch
 from torch._functorch import config as functorch_config
 from torch._inductor import compile_fx, config, metrics
 
-from ipy_inductor.bridge import incidents
 from ipy_inductor.bridge.carry import triton_kernels
-from ipy_inductor.bridge.carry.pickling import Courier
-from ipy_inductor.bridge.jobs.frame import job
+from ipy_inductor.bridge.carry.pickling import Serializer
+from ipy_inductor.bridge.jobs.base import job
 from ipy_inductor.bridge.patching import Patch
+from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.plain import count
 from ipy_inductor.worker import link
 
-from . import graphs, inputs, running, survey
+from . import graph_call, graph_variants, inputs, survey
 from .compare import Results, Tolerance
 from .outcome import Symptom
 
@@ -37,7 +37,7 @@ class Variant:
 
 
 @dataclasses.dataclass
-class Subject:
+class ReplayedGraph:
     module: torch.fx.GraphModule
     values: list[Any]  # None where a tensor is gone
     computed: list[int]  # the positions of those that are not leaves
@@ -48,10 +48,10 @@ class Subject:
         triton_kernels.install(self.triton)
         self.values = inputs.completed(self.module, self.values)
 
-    def call(self) -> running.Call:
+    def call(self) -> graph_call.Call:
         names = [inputs.short_name(node.name) for node in self.module.graph.find_nodes(op="placeholder")]
         unique = [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names)]
-        return running.Call(self.values, unique, self.computed)
+        return graph_call.Call(self.values, unique, self.computed)
 
 
 def tell(**fields: Any) -> None:
@@ -77,13 +77,13 @@ def keep_out_of_caches(*, read: bool = False) -> None:
 
 
 @job
-def attempt(payload: tuple[Subject, Variant], courier: Courier) -> None:
+def attempt(payload: tuple[ReplayedGraph, Variant], serializer: Serializer) -> None:
     subject, variant = payload
     subject.prepare()
     if variant.steps is not None:
-        subject.module = graphs.prefix(subject.module, variant.steps)
+        subject.module = graph_variants.prefix(subject.module, variant.steps)
     if variant.steady:
-        graphs.switch_off_dropout(subject.module)
+        graph_variants.switch_off_dropout(subject.module)
         config.fallback_random = True
     keep_out_of_caches(read=variant.read_caches)
     if variant.list_operators:
@@ -94,14 +94,14 @@ def attempt(payload: tuple[Subject, Variant], courier: Courier) -> None:
         tell(symptom=symptom_of(error))
 
 
-def _compare(subject: Subject, variant: Variant) -> Symptom | None:
+def _compare(subject: ReplayedGraph, variant: Variant) -> Symptom | None:
     eager, has_backward, is_random = _reference(subject)
 
     def again(wide: bool) -> Results:
         call = subject.call().widen() if wide else subject.call()
         return {**call.forward(subject.module), **(call.backward() if has_backward else {})}
 
-    judge = running.judge_for(eager, variant.tolerance, again)
+    comparison = graph_call.comparison_with(eager, variant.tolerance, again)
     values = variant.steady or not is_random
     tell(phase="forward")
     exec(variant.setup, {})
@@ -109,7 +109,7 @@ def _compare(subject: Subject, variant: Variant) -> Symptom | None:
     call = subject.call()
     results = call.forward(_compiled(subject))
     tell(kernels=metrics.generated_kernel_count)
-    if eager and (difference := judge.first_difference(results, values=values)):
+    if eager and (difference := comparison.first_difference(results, values=values)):
         return difference
     untouched = set(map(id, subject.values))
     changed = sum(id(value) not in untouched for name, value in results.items() if "input" in name)
@@ -126,19 +126,19 @@ def _compare(subject: Subject, variant: Variant) -> Symptom | None:
     gradients = call.backward()
     tell(compared=list(filter(None, [*compared, _count(len(gradients), "gradient")])))
     tell(kernels=metrics.generated_kernel_count)
-    return judge.first_difference(gradients, values=values) if eager else None
+    return comparison.first_difference(gradients, values=values) if eager else None
 
 
-def _reference(subject: Subject) -> tuple[Results, bool, bool]:
+def _reference(subject: ReplayedGraph) -> tuple[Results, bool, bool]:
     """Eager's results, whether they include gradients, and whether they took random numbers."""
     torch.manual_seed(0)
-    call, before = subject.call(), running.random_state()
+    call, before = subject.call(), graph_call.random_state()
     try:
         results = call.forward(subject.module)
     except Exception as error:
         tell(eager_error=symptom_of(error).text)
         return {}, False, False
-    is_random = running.random_state() != before
+    is_random = graph_call.random_state() != before
     tell(is_random=is_random)
     try:
         gradients = call.backward() if call.has_backward else {}
@@ -148,18 +148,18 @@ def _reference(subject: Subject) -> tuple[Results, bool, bool]:
     return {**results, **gradients}, bool(gradients), is_random
 
 
-def _compiled(subject: Subject) -> Callable[..., Any]:
+def _compiled(subject: ReplayedGraph) -> Callable[..., Any]:
     mode, fakes = inputs.faked(subject.module, subject.values)
-    module = graphs.copy_of(subject.module)  # the compiler rewrites it, and eager may yet run again
+    module = graph_variants.copy_of(subject.module)  # the compiler rewrites it, and eager may yet run again
     with (
-        running.modes_restored(),
+        graph_call.modes_restored(),
         torch._guards.tracing(torch._guards.TracingContext(mode)),
         config.patch({"triton.cudagraphs": False}),  # a replay would overwrite earlier results
     ):
         return compile_fx.compile_fx(module, inputs.with_history(fakes, subject.computed))  # type: ignore[no-any-return]
 
 
-def _list_operators(subject: Subject) -> None:
+def _list_operators(subject: ReplayedGraph) -> None:
     def lowering(original: Callable[..., Any], module: Any, *args: Any, **options: Any) -> Any:
         link.emit("uses", survey.uses_in(module, bool(options.get("is_backward"))))
         return original(module, *args, **options)

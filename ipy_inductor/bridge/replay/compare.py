@@ -29,7 +29,7 @@ class Tolerance:
 
 
 @dataclasses.dataclass
-class Judge:
+class Comparison:
     eager: Results
     tolerance: Tolerance
     # Both are called only if they are needed. A run that cannot be made has no results.

@@ -10,7 +10,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.carry.pickling import Courier
+from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.patching import Patch
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -79,9 +79,9 @@ def _made_up(example: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 def copied(values: Sequence[Any]) -> list[Any]:
     """With the same layout, aliasing and alignment."""
-    courier = Courier([])
+    serializer = Serializer([])
     with torch.utils._python_dispatch._disable_current_modes():
-        return list(courier.unpack(courier.pack(list(values))))
+        return list(serializer.unpack(serializer.pack(list(values))))
 
 
 def faked(module: torch.fx.GraphModule, values: Sequence[Any]) -> tuple[Any, list[Any]]:

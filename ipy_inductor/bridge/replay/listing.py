@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ipy_inductor.bridge import provenance
-from ipy_inductor.bridge.carry.pickling import Courier
-from ipy_inductor.bridge.jobs.frame import job
+from ipy_inductor.bridge.carry.pickling import Serializer
+from ipy_inductor.bridge.jobs.base import job
+from ipy_inductor.bridge.recording import provenance
 from ipy_inductor.diagnose.evidence import Origin
 
-from . import inputs, recipes, running
-from .attempt import Subject
+from . import graph_call, inputs, recipes
+from .attempt import ReplayedGraph
 from .printing import Printer, Unprintable
 
 # What the script around the lines defines.
@@ -50,16 +50,16 @@ class _Observer(torch.fx.Interpreter):
         self._with_data = with_data
 
     def run_node(self, node: torch.fx.Node) -> Any:
-        before = running.random_state()
+        before = graph_call.random_state()
         value = super().run_node(node)
-        if running.random_state() != before:
+        if graph_call.random_state() != before:
             self.random.add(node)
         self.recipes[node] = recipes.recipe_for(value, node.meta.get("example_value"), self._with_data)
         return value
 
 
 @job
-def listing(payload: tuple[Subject, bool], courier: Courier) -> Listing:
+def listing(payload: tuple[ReplayedGraph, bool], serializer: Serializer) -> Listing:
     subject, with_data = payload
     subject.prepare()
     module = subject.module

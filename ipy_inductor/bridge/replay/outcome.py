@@ -45,7 +45,7 @@ class Symptom:
     def of_stop(cls, stop: Stopped) -> Symptom:
         if not isinstance(stop, Died):
             return cls("timeout", "", text=str(stop))
-        said = headlines.last_words(stop.last_words.stderr) or ""
+        said = headlines.abort_message(stop.exit_evidence.stderr) or ""
         return cls("crash", stop.signal or "", blur(said)[:_GIST_CHARS], text=f"{stop}: {said}".rstrip(": "))
 
 

@@ -1,4 +1,4 @@
-"""Torch's settings as source text: those that a program was compiled with, and those that might cure it."""
+"""Torch's settings as source text: those that a graph was compiled with, and those that might cure it."""
 
 from __future__ import annotations
 

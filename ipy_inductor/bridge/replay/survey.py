@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch._inductor import decomposition, lowering
 
-from ipy_inductor.bridge import provenance
-from ipy_inductor.bridge.carry.graphs import all_nodes
+from ipy_inductor.bridge.carry.fx_graphs import all_nodes
+from ipy_inductor.bridge.recording import provenance
 
 from .arithmetic import EveryOperator
 from .outcome import Use

@@ -1,0 +1,41 @@
+"""What stands between a compiled graph and its first call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from ipy_inductor.bridge.recording.recorder import Recorder
+from ipy_inductor.options import Options
+
+if TYPE_CHECKING:
+    from ipy_inductor.bridge.isolation.trial import Trial
+
+# Gives the recorder of the capture under way, or of a new one; None once the extension is unloaded.
+OpenRecorder = Callable[[Options], AbstractContextManager[Recorder | None]]
+
+
+class TrialGuard:
+    """Takes the place of a graph's callable until a trial has passed, and for good if one has crashed."""
+
+    def __init__(self, trial: Trial, open_recorder: OpenRecorder) -> None:
+        self._trial: Trial | None = trial
+        self._open_recorder = open_recorder
+        self._callable = trial.compiled.current_callable
+
+    @classmethod
+    def install(cls, trial: Trial, open_recorder: OpenRecorder) -> None:
+        trial.compiled.current_callable = cls(trial, open_recorder)
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        if trial := self._trial:
+            with self._open_recorder(trial.options) as recorder:
+                if recorder:
+                    trial.attempt(recorder, inputs)
+            if not (recorder and trial.has_crashed):
+                # Torch's wrappers keep the guard alive, and must not keep the graph's data with it.
+                self._trial = None
+                if trial.compiled.current_callable is self:
+                    trial.compiled.current_callable = self._callable
+        return self._callable(inputs)

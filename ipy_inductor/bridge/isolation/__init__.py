@@ -1,0 +1,1 @@
+"""The kernel's side of sending work to a worker."""

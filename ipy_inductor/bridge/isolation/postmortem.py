@@ -1,0 +1,91 @@
+"""After generated code has failed at run time, find out more: its line map, and the faulting statement."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+import torch
+
+from ipy_inductor.bridge.recording.graph import RecordedGraph
+from ipy_inductor.diagnose import generated, headlines
+from ipy_inductor.diagnose.evidence import Evidence
+from ipy_inductor.worker.outcomes import Died
+
+from . import remote
+
+_SECONDS = 120
+_NATIVE_FRAME = re.compile(r"^native frame (\S+\.so) (0x[0-9a-f]+)$", re.MULTILINE)
+
+
+def examine(graph: RecordedGraph, evidence: Evidence, request: remote.Request) -> None:
+    """`request` is the trial that crashed."""
+    evidence.has_zero_tensor = any(
+        isinstance(value, torch.Tensor) and value._is_zerotensor() for value in request.payload.inputs
+    )
+    restore_line_map(graph)
+    if evidence.signal == "SIGABRT":
+        # A failed check names its own line, unless a second thread aborted before the first had printed it.
+        # That can cut the stack dump short too.
+        if not (request.uses_gpu or headlines.abort_message(evidence.stderr)):
+            evidence.stderr += _crash_again(request, serial=True)
+        return
+    kernel = generated.running_kernel(evidence.chain[0].steps, graph.entry)
+    if kernel is None or kernel["language"] != "cpp":
+        return
+    stacks = {origin.stack for _, origin in generated.origins_by_line(kernel, graph.lines).values()}
+    if len(stacks) > 1 and sys.platform == "linux" and shutil.which("addr2line"):
+        if line := _faulting_line(kernel["text"], request):
+            evidence.statement = (kernel["name"], line)
+
+
+def restore_line_map(graph: RecordedGraph) -> None:
+    """A cache hit runs no codegen, so the map has to be made by generating the code once more."""
+    captured = graph.captured
+    if graph.lines.nodes or captured is None:
+        return
+    events: list[list[tuple[str, Any]]] = [[]]
+
+    def listen(kind: str, data: Any) -> None:
+        if kind == "graph":
+            events.append([(kind, data)])
+        elif kind in ("nodes", "statements", "fusion"):
+            events[-1].append((kind, data))
+
+    function = "ipy_inductor.bridge.replay.regenerate:regenerate"
+    payload = (captured.original, graph.role)
+    remote.run(
+        remote.Request(
+            function, captured.state, payload, "the graph", uses_gpu=captured.uses_gpu, timeout=_SECONDS
+        ),
+        listen,
+    )
+    for (_, is_backward), *rest in events[1:]:
+        if is_backward == (graph.role == "backward"):
+            for event in rest:
+                graph.take_event(*event)
+
+
+def _crash_again(request: remote.Request, **changes: Any) -> str:
+    """What the worker printed as it died."""
+    runnable = dataclasses.replace(request.payload, **changes)
+    try:
+        remote.run(dataclasses.replace(request, payload=runnable, timeout=_SECONDS), lambda kind, data: None)
+    except Died as death:
+        return death.exit_evidence.stderr
+    return ""
+
+
+def _faulting_line(source: str, request: remote.Request) -> int | None:
+    """With line tables in the kernel, and a handler that prints the native stack."""
+    for library, offset in _NATIVE_FRAME.findall(_crash_again(request, debug_source=source)):
+        if library.endswith(".main.so"):
+            command = ["addr2line", "--inlines", "--exe", library, offset]
+            places = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+            if line := re.search(r"\.main\.cpp:(\d+)", places):
+                return int(line[1])
+    return None

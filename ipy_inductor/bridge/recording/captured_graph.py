@@ -1,0 +1,74 @@
+"""A graph as Dynamo captured it, with all that a worker needs to compile it again."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx._lazy_graph_module import _LazyGraphModule
+
+from ipy_inductor.bridge import devices
+from ipy_inductor.bridge.carry.state import State
+from ipy_inductor.bridge.carry.tensors import storage_bytes
+from ipy_inductor.diagnose.evidence import Origin
+
+from . import provenance
+
+
+@dataclasses.dataclass
+class CapturedGraph:
+    module: torch.fx.GraphModule
+    original: torch.fx.GraphModule  # a copy from before the passes, which rewrite `module` in place
+    state: State  # at the time: a `with config.patch(...)` may have ended since
+    uses_gpu: bool
+    _references: list[Any]
+    _pinned: list[Any]
+    graphs: list[Any] = dataclasses.field(default_factory=list)  # the record's entries that came of it
+
+    @classmethod
+    def take(cls, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> CapturedGraph:
+        tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
+        uses_gpu = devices.any_gpu(tensor.device.type for tensor in tensors)
+        return cls(module, _copy_of(module), State.take(), uses_gpu, _refer_to(inputs), tensors)
+
+    def use(self, inputs: Sequence[Any]) -> None:
+        """Stand for a call with these inputs from now on."""
+        self._references = _refer_to(inputs)
+
+    def inputs(self) -> list[Any]:
+        """One for each placeholder, with sizes as ints. A tensor that is gone is None."""
+        return [value() if isinstance(value, weakref.ref) else value for value in self._references]
+
+    def pin(self, max_bytes: int) -> None:
+        """Keep the inputs alive, if they fit."""
+        inputs = self.inputs()
+        self._pinned = inputs if storage_bytes(inputs) <= max_bytes else []
+
+    def unpin(self) -> None:
+        self._pinned = []
+
+    def origins(self) -> dict[str, Origin]:
+        return {
+            node.name: provenance.origin_of(node)
+            for node in self.module.graph.nodes
+            if node.op.startswith("call")
+        }
+
+
+def _copy_of(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    graph = copy.deepcopy(module.graph)
+    for node in graph.find_nodes(op="placeholder"):
+        node.meta.pop("grapharg", None)  # it can hold the real input
+    return _LazyGraphModule(module, graph)
+
+
+def _refer_to(inputs: Sequence[Any]) -> list[Any]:
+    return [weakref.ref(value) if isinstance(value, torch.Tensor) else _concrete(value) for value in inputs]
+
+
+def _concrete(value: Any) -> Any:
+    return value.node.hint if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)) else value

@@ -1,0 +1,125 @@
+"""From FX nodes, and from the frames that handle them, to the user's lines."""
+
+from __future__ import annotations
+
+import collections
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from types import FrameType
+from typing import Any
+
+from ipy_inductor.diagnose.evidence import NodeRow, Origin, Suspect
+from ipy_inductor.diagnose.stacks import parse_traceback
+
+OWNER = "ipy_inductor_owner"  # in a loop-body node's meta: the FX node that it was lowered from
+_NEIGHBOURS = 30
+_SHORT_TYPES = {"float": "f", "bfloat": "bf", "int": "i", "uint": "u", "complex": "c"}
+
+
+def origin_of(node: Any) -> Origin:
+    """A node that a pass made may have no stack of its own; its nearest neighbour's is then a guess."""
+    queue, seen = collections.deque([node]), {node}
+    while queue and len(seen) < _NEIGHBOURS:
+        near = queue.popleft()
+        if stack := near.meta.get("stack_trace"):
+            frames = tuple(parse_traceback(stack))
+            modules = near.meta.get("nn_module_stack") or near.meta.get("fwd_nn_module_stack")
+            return Origin(frames, _module_path(modules), _target(node), guess=near is not node)
+        if node.op in ("placeholder", "output"):
+            break
+        queue.extend(fresh := [one for one in (*near.all_input_nodes, *near.users) if one not in seen])
+        seen.update(fresh)
+    return Origin((), None, _target(node), guess=True)
+
+
+def rows_of(graph: Any, names: Mapping[Any, str]) -> list[NodeRow]:
+    return [
+        NodeRow(
+            names[node],
+            [names[one] for one in node.all_input_nodes],
+            describe(node.meta.get("val")),
+            getattr((node.meta.get("from_node") or [node])[0], "name", node.name),
+            origin_of(node),
+        )
+        for node in graph.nodes
+    ]
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, (tuple, list)):
+        return f"({', '.join(map(describe, value))})"
+    if isinstance(value, sys.modules["torch"].Tensor):
+        dtype = re.sub(
+            r"^[a-z]+(?=\d)", lambda kind: _SHORT_TYPES.get(kind[0], kind[0]), str(value.dtype)[6:]
+        )
+        return f"{dtype}[{', '.join(map(str, value.shape))}]"
+    return "" if value is None else str(value)[:80]
+
+
+def suspects_in(frames: Sequence[FrameType], names: Mapping[Any, str] | None = None) -> list[Suspect]:
+    """The nodes that a stack (outermost first) was working on, likeliest first."""
+    found: dict[Any, bool] = {}
+    for frame in reversed(frames):
+        for node, certain in _nodes_in(frame):
+            if node.meta.get("stack_trace") or node in (names or ()):
+                found[node] = found.get(node, False) or certain
+    ranked = sorted(found, key=lambda node: not found[node])[:12]
+    return [Suspect((names or {}).get(node), origin_of(node), guess=not found[node]) for node in ranked]
+
+
+def _nodes_in(frame: FrameType) -> Iterator[tuple[Any, bool]]:
+    module = frame.f_globals.get("__name__") or ""
+    if not module.startswith(
+        (
+            "torch.fx.interpreter",
+            "torch._inductor",
+            "torch._functorch",
+            "ipy_inductor.bridge.recording.line_map",
+        )
+    ):
+        return
+    fx_node = sys.modules["torch.fx"].Node
+    running = frame.f_code.co_name in ("run_node", "_owned")
+    for name, value in list(frame.f_locals.items()):
+        # By type alone: Inductor's handlers answer to any attribute.
+        kinds = {kind.__name__ for kind in type(value).__mro__}
+        if type(value) is fx_node:
+            if OWNER in value.meta:
+                yield value.meta[OWNER], True
+            elif name in ("n", "node", "owner"):
+                yield value, running and name != "node"
+        elif name in ("self", "node", "node1", "node2", "match"):
+            if "BaseSchedulerNode" in kinds:
+                parts = [part.node for part in vars(value).get("snodes", [value]) if vars(part).get("node")]
+                yield from ((one, False) for part in parts for one in reversed(list(part.origins)))
+            elif "IRNode" in kinds:
+                yield from ((one, False) for one in reversed(list(vars(value).get("origins", ()))))
+            elif "Match" in kinds and type(value).__module__.startswith("torch"):
+                yield from ((one, False) for one in value.nodes)
+
+
+def _target(node: Any) -> str:
+    if not node.op.startswith("call"):
+        return str(node.op)
+    target = node.target
+    is_operator = type(target).__module__ == "torch._ops"
+    return str(target) if is_operator else getattr(target, "__name__", None) or str(target)
+
+
+def traced_module(frames: Sequence[FrameType]) -> str | None:
+    """The module that Dynamo's innermost translator was in."""
+    for frame in reversed(frames):
+        if frame.f_code.co_name == "step" and frame.f_code.co_filename.endswith("symbolic_convert.py"):
+            return _module_path(getattr(frame.f_locals.get("self"), "nn_module_stack", None))
+    return None
+
+
+def _module_path(stack: Any) -> str | None:
+    if not stack:
+        return None
+    # Dynamo spells it as source: L['self']._modules['layers'][3].attn
+    path = re.sub(r"^getattr\((.*), '(\w+)'\)", r"\1.\2", str(list(stack.values())[-1][0]))
+    parts = [part for part in re.findall(r"\w+", path) if part not in ("_modules", "getattr", "_orig_mod")]
+    parts = parts[1:] if parts[:1] in (["L"], ["G"]) else parts
+    return ".".join(parts[1:] if parts[:1] in (["self"], ["fn"]) else parts) or None

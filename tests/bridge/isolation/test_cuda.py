@@ -1,0 +1,113 @@
+"""These need a GPU. The decisions that they rest on are tested on the CPU, in test_trials.py."""
+
+import os
+
+import pytest
+import torch
+from support import cases
+from support.differential import assert_same_program
+from support.kernel import Kernel
+from support.processes import gone
+from torch._inductor import config
+
+import ipy_inductor
+from ipy_inductor.bridge import devices
+from ipy_inductor.bridge.shared_pool import pool
+
+pytestmark = pytest.mark.cuda
+
+EMBED = cases.parse("""
+import torch
+def embed(table, tokens):
+    rows = table[tokens]  # <- culprit
+    return rows.tanh()
+table, tokens = torch.randn(100, 256, device="cuda"), torch.arange(4096, device="cuda") % 101
+torch.compile(embed)(table, tokens).sum().item()
+""")
+
+
+def in_worker(look, device):
+    seen = []
+    with (
+        ipy_inductor.capture(isolation="require"),
+        config.patch(post_grad_custom_post_pass=lambda _: seen.append(look())),
+    ):
+        torch.compile(lambda x: x.sin())(torch.ones(8, device=device))
+    return seen[0]
+
+
+def test_the_same_program():
+    def program():
+        x = torch.randn(64, 64, device="cuda", requires_grad=True)
+        y = torch.compile(lambda x: torch.nn.functional.dropout(x.sin(), 0.1) + 1)(x)
+        return y, torch.autograd.grad(y.sum(), x), torch.cuda.get_rng_state()
+
+    assert {graph["trial"] for graph in assert_same_program(program)["graphs"]} == {"passed"}
+
+
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_modes(mode):
+    model, x = torch.nn.Linear(64, 64).cuda(), torch.randn(64, 64, device="cuda")
+    with ipy_inductor.capture(isolation="require", fresh=True) as report, torch.no_grad():
+        fast = torch.compile(lambda x: model(x).relu(), mode=mode)
+        for _ in range(4):
+            torch.testing.assert_close(fast(x), model(x).relu(), rtol=1e-2, atol=1e-2)
+    assert report.to_dict()["graphs"][0]["trial"] == "passed"
+
+
+def test_a_device_side_assert_costs_only_the_worker():
+    record, error = cases.captured(EMBED.source)
+    failure = record["failures"][0]
+    assert error is not None
+    assert (failure["stage"], failure["process"], failure["locations"][0]["line"]) == (
+        "run",
+        "worker",
+        EMBED.marked[0],
+    )
+    assert "index out of bounds" in failure["headline"]
+    assert torch.ones(2, device="cuda").sum().item() == 2
+
+
+def test_an_assert_in_the_kernel_says_restart_needed():
+    with Kernel() as kernel:
+        kernel.run("%load_ext ipy_inductor").check()
+        kernel.run("%%inductor_compile --trial off\n" + EMBED.source)
+        assert "restart needed" in kernel.report()["failures"][0]["hints"][0]
+
+
+def test_a_cpu_graph_takes_no_context():
+    torch.ones(1, device="cuda")
+    assert not in_worker(torch.cuda.is_initialized, "cpu")
+
+
+def test_the_worker_uses_the_current_device():
+    last = torch.cuda.device_count() - 1
+    with torch.cuda.device(last):
+        assert in_worker(torch.cuda.current_device, "cuda") == last
+
+
+def test_out_of_memory_in_the_worker_falls_back_to_the_kernel():
+    kernel_pid = os.getpid()
+
+    def hog(graph):
+        if os.getpid() != kernel_pid:
+            with torch._subclasses.fake_tensor.unset_fake_temporarily():
+                torch.empty(1 << 44, device="cuda")
+
+    with ipy_inductor.capture() as report, config.patch(post_grad_custom_post_pass=hog):
+        torch.compile(lambda x: x.sin())(torch.ones(8, device="cuda"))
+    assert "out of memory" in report.to_dict()["graphs"][0]["reason"]
+
+
+def test_an_idle_worker_gives_its_memory_back(monkeypatch):
+    monkeypatch.setattr(devices, "LINGER_SECONDS", 2)
+    with ipy_inductor.capture(fresh=True):
+        torch.compile(lambda x: x.sin())(torch.ones(8, device="cuda"))
+        worker = pool._idle.pid
+    assert gone(worker)
+
+
+def test_a_broken_kernel_from_a_cell():
+    case = cases.load("broken_kernel")
+    record, _ = cases.captured(case.source.replace("torch.randn(64)", "torch.randn(64, device='cuda')"))
+    assert record["failures"][0]["locations"][0]["line"] == case.marked[0]
