@@ -84,7 +84,13 @@ class Views:
     def add_previous_code(self, record: Record, cell: str) -> None:
         """Give `record` the code of its cell's last run, and remember its own for the next."""
         code = [
-            Previous(graph=position, name=artifact["name"], text=artifact["text"])
+            Previous(
+                graph=position,
+                name=artifact["name"],
+                text=artifact["text"],
+                function=graph["function"],
+                graph_id=graph["id"],
+            )
             for position, graph in enumerate(record["graphs"])
             for artifact in graph["artifacts"]
             if artifact["role"] in ("wrapper", "kernel")

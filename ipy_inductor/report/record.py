@@ -169,6 +169,8 @@ class Graph(TypedDict):
     trial: str | None  # "passed", "failed" or "skipped"; None until it is first called
     trial_note: str | None  # why it was skipped
     check: str | None  # what --check found
+    # The compiled function's name as Dynamo has it, such as "torch_dynamo_resume_in_forward_at_7"; "" if unknown
+    function: Annotated[str, Added('""')]
 
 
 class Log(TypedDict):
@@ -203,6 +205,8 @@ class Previous(TypedDict):
     graph: int  # position in that run's `graphs`
     name: str
     text: str
+    function: Annotated[str, Added('""')]  # of that graph
+    graph_id: Annotated[str, Added('""')]
 
 
 class Environment(TypedDict):
@@ -291,6 +295,7 @@ def new_graph(graph_id: str) -> Graph:
         trial=None,
         trial_note=None,
         check=None,
+        function="",
     )
 
 

@@ -66,6 +66,10 @@ def log(message: str, level: str = "WARNING", origin: str = "worker") -> Log:
     return Log(origin=origin, level=level, message=message, logger="my.pass", time=0.5, rank=None)
 
 
+def previous(name: str, text: str, function: str = "bits", position: int = 0) -> Previous:
+    return Previous(graph=position, name=name, text=text, function=function, graph_id=f"{position}/0 forward")
+
+
 def frame(function: str, process: str, library: bool = True, raised: str | None = None) -> Frame:
     return Frame(
         file="/venv/site-packages/torch/_inductor/graph.py" if library else "In[3]",
@@ -83,6 +87,7 @@ def frame(function: str, process: str, library: bool = True, raised: str | None 
 def success() -> Record:
     graph = new_graph("0/0 forward")
     graph["isolated"] = True
+    graph["function"] = "bits"
     graph["call_site"] = location(7)
     graph["spans"] = [
         Span(stage="trace", start=0.0, end=0.3, process="kernel"),
@@ -157,8 +162,8 @@ def build_failure() -> Record:
     ]
     record["graph_breaks"] = [Remark(reason="call to print", detail="Dynamo cannot", location=location(5))]
     record["previous"] = [
-        Previous(graph=0, name="wrapper", text="def call(args): ...\n"),
-        Previous(graph=0, name="cpp_old_0", text=KERNEL.replace("tmp0.abs()", "tmp0.neg()")),
+        previous("wrapper", "def call(args): ...\n"),
+        previous("cpp_old_0", KERNEL.replace("tmp0.abs()", "tmp0.neg()")),
     ]
     return record
 
@@ -179,8 +184,8 @@ def fixed() -> Record:
 
 def hostile() -> Record:
     """Markup, terminal codes and a lone surrogate in every text that is not one of a fixed set."""
-    fixed_words = {"failed", "build", "trace", "exception", "error", "python", "cpp", "worker", "kernel"}
-    fixed_words |= {"dynamo", "post_grad", "wrapper"}
+    fixed_words = {"failed", "error", "python", "cpp", "worker", "kernel", "dynamo", "post_grad", "wrapper"}
+    fixed_words |= _literals(Record)
     record = fixed()
     keys = _keys(record) - {"In[3]"}
     return map_strings(record, lambda text: text if text in keys or text in fixed_words else HOSTILE + text)
@@ -226,3 +231,10 @@ def _keys(value: object) -> set[str]:
     if isinstance(value, dict):
         return set(value).union(*map(_keys, value.values()))
     return set().union(*map(_keys, value)) if isinstance(value, list) else set()
+
+
+def _literals(hint) -> set[str]:
+    if typing.get_origin(hint) is typing.Literal:
+        return set(typing.get_args(hint))
+    parts = typing.get_type_hints(hint).values() if typing.is_typeddict(hint) else typing.get_args(hint)
+    return set().union(*map(_literals, parts))
