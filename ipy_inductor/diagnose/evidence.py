@@ -58,6 +58,7 @@ class Raised:
     message: str
     steps: list[Step]  # outermost first
     link: str  # how the exception before it refers to it: "raised" (the first), "wrapped", "cause", "context"
+    bases: tuple[str, ...] = ()  # the names of the exception's classes
 
 
 @dataclasses.dataclass

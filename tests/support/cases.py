@@ -19,7 +19,10 @@ else:
 
 DATA = Path(__file__).parents[1] / "data"
 MARK = "  # <- culprit"
+# What the report must say, by the name of the cell: for failing/, for calls/ and for poor/.
 EXPECTED = tomllib.loads((DATA / "cases" / "expected.toml").read_text())
+CALLS = tomllib.loads((DATA / "cases" / "calls.toml").read_text())
+POOR = tomllib.loads((DATA / "cases" / "poor.toml").read_text())
 WORKING = sorted(path.stem for path in (DATA / "cases" / "working").glob("*.py"))
 TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
@@ -72,11 +75,16 @@ def captured(source, namespace=None, **options):
     return report.to_dict(), error
 
 
+def expected(name):
+    return {**EXPECTED, **CALLS, **POOR}[name]
+
+
 def assert_as_expected(name, failure, marked):
-    expected = EXPECTED[name]
-    assert failure["stage"] in expected["stages"]
-    assert failure["kind"] == expected.get("kind", "exception")
-    assert re.search(expected["says"], failure["headline"])
+    wanted = expected(name)
+    assert failure["stage"] in wanted["stages"]
+    assert re.fullmatch(wanted.get("kind", "exception"), failure["kind"])
+    assert re.search(wanted["says"], failure["headline"])
     assert len(failure["headline"]) <= 200
-    ranked = [location["line"] for location in failure["locations"]]
-    assert set(ranked[: 3 if failure["kind"] == "timeout" else 1]) & set(marked)
+    assert re.search(wanted.get("hint", ""), "\n".join(failure["hints"]))
+    among = wanted.get("among", 3 if failure["kind"] == "timeout" else 1)
+    assert {location["line"] for location in failure["locations"][:among]} & set(marked)
