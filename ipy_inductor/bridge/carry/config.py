@@ -3,56 +3,57 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import importlib
 import sys
 from collections.abc import Iterator
-from typing import Any
 
-from torch.utils._config_module import ConfigModule
+from torch.utils._config_module import ConfigModule, _ConfigEntry
 
-Config = dict[tuple[str, str], Any]  # (module, key) -> value
+Config = dict[tuple[str, str], object]  # (module, key) -> value
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
 # What these do is done before the graph leaves the kernel.
 _KERNEL_SIDE = ("pre_grad_custom_pass", "joint_custom_", "custom_partitioner_fn", "cudagraph_policy")
-_modules: tuple[int, list[ConfigModule]] = (0, [])
 
 
-def _loaded() -> list[ConfigModule]:
-    global _modules
-    if _modules[0] != len(sys.modules):
-        modules = list(sys.modules.values())
-        _modules = (len(modules), [one for one in modules if issubclass(type(one), ConfigModule)])
-    return _modules[1]
+@functools.lru_cache(maxsize=1)
+def _loaded(module_count: int) -> list[ConfigModule]:
+    """The argument is the cache's key: look again only after an import."""
+    modules = list(sys.modules.values())
+    return [
+        one for one in modules if issubclass(type(one), ConfigModule) and one.__name__.startswith("torch.")
+    ]
 
 
-def _entries() -> Iterator[tuple[ConfigModule, str, Any, Any]]:
-    for module in _loaded():
-        if module.__name__.startswith("torch."):
-            for key, entry in module._config.items():
-                if entry.alias is None and not entry.hide and not getattr(entry, "deprecated", False):
-                    yield module, key, entry, getattr(module, key)
+def _entries() -> Iterator[tuple[ConfigModule, str, _ConfigEntry, object]]:
+    for module in _loaded(len(sys.modules)):
+        for key, entry in module._config.items():
+            # Reading a deprecated setting warns.
+            if entry.alias is None and not entry.hide and not getattr(entry, "deprecated", False):
+                yield module, key, entry, getattr(module, key)
 
 
 def take() -> Config:
     """Scalars go even at their defaults, which the worker's environment may have made others."""
     return {
-        (module.__name__, key): value.copy() if type(value) in (list, dict, set) else value
+        (module.__name__, key): copy.copy(value) if type(value) in (list, dict, set) else value
         for module, key, entry, value in _entries()
         if isinstance(value, _SCALARS) or value != entry.default
     }
 
 
-def changed() -> dict[str, str]:
+def changed(config: Config | None = None) -> dict[str, str]:
     """The settings that differ from torch's defaults, as source text."""
     return {
-        f"{module.__name__}.{key}": getattr(value, "__qualname__", None) or repr(value)
-        for module, key, entry, value in _entries()
-        if value != entry.default
+        f"{module}.{key}": getattr(value, "__qualname__", None) or repr(value)
+        for (module, key), value in (take() if config is None else config).items()
+        if value != sys.modules[module]._config[key].default
     }
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: object) -> bool:
     if isinstance(value, dict):
         return all(map(is_plain, value.items()))
     return all(map(is_plain, value)) if isinstance(value, (list, tuple, set)) else isinstance(value, _SCALARS)

@@ -34,7 +34,7 @@ def fingerprint(thing: Any, depth: int = _DEPTH, *, names: bool = True) -> str:
     return f"{name}({','.join(inner)})" if inner else name
 
 
-def is_foreign(thing: Any, depth: int = _DEPTH, *, libraries: bool = True) -> bool:
+def is_foreign(thing: object, depth: int = _DEPTH, *, libraries: bool = True) -> bool:
     """Whether the user's code is in it or, with `libraries`, that of an installed package other than torch."""
     if type(thing) is types.FunctionType:
         file = thing.__code__.co_filename
@@ -47,7 +47,7 @@ def is_foreign(thing: Any, depth: int = _DEPTH, *, libraries: bool = True) -> bo
     return depth > 0 and any(is_foreign(part, depth - 1, libraries=libraries) for part in _parts(thing))
 
 
-def _parts(thing: Any) -> Iterator[Any]:
+def _parts(thing: Any) -> Iterator[object]:
     """The functions that a wrapper or a closure is built on."""
     kind = type(thing)
     if kind is types.FunctionType:

@@ -10,10 +10,12 @@ from typing import Any
 
 from ipy_inductor import user_code
 
+from .reducing import Reduced, made_by
+
 _FIELDS = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
 
 
-def defining_module(thing: Any) -> types.ModuleType | None:
+def defining_module(thing: object) -> types.ModuleType | None:
     """For a function, the module of its globals: `functools.wraps` makes `__module__` say otherwise."""
     if isinstance(thing, types.ModuleType):
         return thing
@@ -34,7 +36,7 @@ def inductors_modules() -> list[tuple[str, types.ModuleType]]:
     ]
 
 
-def is_users(thing: Any) -> bool:
+def is_users(thing: type | types.FunctionType | types.ModuleType) -> bool:
     """Of a function, class or module. The user's own can change at any time, so they go by value."""
     module = defining_module(thing)
     if module is None or module.__name__ == "__main__":
@@ -43,28 +45,28 @@ def is_users(thing: Any) -> bool:
     return isinstance(file, str) and file.endswith(".py") and user_code.is_user(file)
 
 
-def found_by_name(thing: Any) -> bool:
-    found: Any = sys.modules.get(thing.__module__)
+def found_by_name(thing: type | types.FunctionType) -> bool:
+    found: object = sys.modules.get(thing.__module__)
     for part in thing.__qualname__.split("."):
         found = getattr(found, part, None)
     return found is thing
 
 
-def reduce_closure(function: types.FunctionType, module: types.ModuleType) -> tuple[Any, ...]:
+def reduce_closure(function: types.FunctionType, module: types.ModuleType) -> Reduced:
     """A library's inner function. cloudpickle would copy its globals, and so part it from its module."""
     cells = {}
     for index, cell in enumerate(function.__closure__ or ()):
         if cell != types.CellType():
             cells[index] = cell.cell_contents
     state = (cells, {name: getattr(function, name) for name in _FIELDS})
-    return _function, (function.__code__, module.__name__), state, None, None, _fill_function
+    return made_by(_function, function.__code__, module.__name__).then(_fill_function, state)
 
 
-def reduce_generated_class(kind: type) -> tuple[Any, ...] | None:
+def reduce_generated_class(kind: type) -> Reduced | None:
     """Torch makes some sympy functions in a factory and stores them under their short name."""
     module = defining_module(kind)
     if module and getattr(module, kind.__name__, None) is kind:
-        return global_named, (module.__name__, kind.__name__)
+        return made_by(global_named, module.__name__, kind.__name__)
     return None
 
 
@@ -75,11 +77,11 @@ def global_named(module: str, name: str) -> Any:
 class NameOnly:
     """Arrives as an empty class with the name of a class or function."""
 
-    def __init__(self, thing: Any) -> None:
+    def __init__(self, thing: type | types.FunctionType) -> None:
         self._names = (thing.__module__, thing.__name__, getattr(thing, "__qualname__", thing.__name__))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _namesake, self._names
+    def __reduce__(self) -> Reduced:
+        return made_by(_namesake, *self._names)
 
 
 @functools.cache
@@ -92,7 +94,7 @@ def _function(code: types.CodeType, module: str) -> types.FunctionType:
     return types.FunctionType(code, vars(importlib.import_module(module)), None, None, closure)
 
 
-def _fill_function(function: types.FunctionType, state: tuple[dict[int, Any], dict[str, Any]]) -> None:
+def _fill_function(function: types.FunctionType, state: tuple[dict[int, object], dict[str, object]]) -> None:
     cells, fields = state
     for index, value in cells.items():
         assert function.__closure__

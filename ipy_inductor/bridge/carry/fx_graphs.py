@@ -1,15 +1,23 @@
-"""Reducers for FX graphs, which keep their metadata and leave the user's model behind."""
+"""Reducers for FX graphs, which keep their metadata and leave the user's model behind.
+
+Plain pickle traces a GraphModule's code again, which loses metadata and fails on higher-order operators
+(https://github.com/pytorch/pytorch/pull/182088). Torch's GraphPickler refuses custom operators
+(https://github.com/pytorch/pytorch/issues/151904).
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx._lazy_graph_module import _LazyGraphModule
-from torch.fx.node import map_aggregate, map_arg
+from torch.fx.graph import CodeGen
+from torch.fx.node import Argument, Target, map_aggregate, map_arg
 from torch.utils._pytree import tree_map_only
+
+from .reducing import Reduced, made_by
 
 # Dynamo's links to live inputs and to its own bookkeeping. Inductor reads none of them.
 _DROPPED_META = {"grapharg", "tensor_dict", "creation_timestamp", "dynamo_compile_id"}
@@ -23,21 +31,32 @@ class _Ref:
     name: str
 
 
-def reduce_module(module: torch.fx.GraphModule) -> tuple[Any, ...]:
+class _Row(NamedTuple):
+    """A node, with a `_Ref` in place of each node among its arguments."""
+
+    op: str
+    target: Target
+    args: Argument
+    kwargs: Argument
+    name: str
+    users: list[str]
+
+
+def reduce_module(module: torch.fx.GraphModule) -> Reduced:
     fields = {name: value for name, value in vars(module).items() if name not in _DROPPED_FIELDS}
     fields["meta"] = {key: value for key, value in module.meta.items() if key not in _DROPPED_META}
-    arguments = (isinstance(module, _LazyGraphModule), type(module).__name__)
-    return _empty_module, arguments, (fields, module.graph), None, None, _fill_module
+    empty = made_by(_empty_module, isinstance(module, _LazyGraphModule), type(module).__name__)
+    return empty.then(_fill_module, (fields, module.graph))
 
 
-def reduce_graph(graph: torch.fx.Graph, name_only: Callable[[Any], Any]) -> tuple[Any, ...]:
+def reduce_graph(graph: torch.fx.Graph, name_only: Callable[[object], object]) -> Reduced:
     """`name_only` gives a stand-in for a class or function that metadata merely mentions."""
 
-    def refer(value: Any) -> Any:
+    def refer(value: Argument) -> Argument:
         return map_arg(value, lambda node: _Ref(node.name))
 
     rows = [
-        (
+        _Row(
             node.op,
             node.target,
             refer(node.args),
@@ -50,16 +69,16 @@ def reduce_graph(graph: torch.fx.Graph, name_only: Callable[[Any], Any]) -> tupl
     metas = [_meta(node, name_only) for node in graph.nodes]
     types = [node.type for node in graph.nodes]
     names = graph._graph_namespace
-    arguments = (rows, graph._codegen, set(names._used_names), dict(names._base_count))
+    bare = made_by(_graph, rows, graph._codegen, set(names._used_names), dict(names._base_count))
     # Metadata comes second, since it can point at nodes.
-    return _graph, arguments, (metas, types), None, None, _fill_graph
+    return bare.then(_fill_graph, (metas, types))
 
 
-def reduce_node(node: torch.fx.Node) -> tuple[Any, ...]:
-    return _node, (node.graph, node.name)
+def reduce_node(node: torch.fx.Node) -> Reduced:
+    return made_by(_node, node.graph, node.name)
 
 
-def _meta(node: torch.fx.Node, name_only: Callable[[Any], Any]) -> dict[str, Any]:
+def _meta(node: torch.fx.Node, name_only: Callable[[object], object]) -> dict[str, Any]:
     meta = {key: value for key, value in node.meta.items() if key not in _DROPPED_META}
     if "example_value" in meta:
         meta["example_value"] = tree_map_only(torch.Tensor, _unwrapped, meta["example_value"])
@@ -86,19 +105,19 @@ def _empty_module(lazy: bool, name: str) -> torch.fx.GraphModule:
     return module
 
 
-def _fill_module(module: torch.fx.GraphModule, state: tuple[dict[str, Any], torch.fx.Graph]) -> None:
+def _fill_module(module: torch.fx.GraphModule, state: tuple[dict[str, object], torch.fx.Graph]) -> None:
     fields, graph = state
     vars(module).update(fields)
     module.graph = graph  # also generates `forward`
 
 
 def _graph(
-    rows: list[Any], codegen: Any, used_names: set[str], name_counts: dict[str, int]
+    rows: list[_Row], codegen: CodeGen, used_names: set[str], name_counts: dict[str, int]
 ) -> torch.fx.Graph:
     graph = torch.fx.Graph()
     nodes: dict[str, torch.fx.Node] = {}
 
-    def resolve(value: Any) -> Any:
+    def resolve(value: Argument) -> Argument:
         return map_aggregate(value, lambda item: nodes[item.name] if isinstance(item, _Ref) else item)
 
     for op, target, args, kwargs, name, _ in rows:
@@ -115,7 +134,7 @@ def _graph(
     return graph
 
 
-def _fill_graph(graph: torch.fx.Graph, state: tuple[list[dict[str, Any]], list[Any]]) -> None:
+def _fill_graph(graph: torch.fx.Graph, state: tuple[list[dict[str, object]], list[type | None]]) -> None:
     for node, meta, annotation in zip(graph.nodes, *state, strict=True):
         node.meta, node.type = meta, annotation
 

@@ -5,16 +5,21 @@ from __future__ import annotations
 import contextlib
 import types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import functions
 
-_Contents = list[tuple[Any, Any]]
-Mutation = tuple[int, _Contents]
+# Pairs of a key and a value. An attribute's or a global's key is its name, a closure cell's is its index.
+_Contents = list[tuple[Any, object]]
+
+
+class Mutation(NamedTuple):
+    position: int  # among the originals
+    contents: _Contents
 
 
 class MutationWatch:
-    def __init__(self, originals: Sequence[Any]) -> None:
+    def __init__(self, originals: Sequence[object]) -> None:
         self._originals = originals
         self._before = [_contents(value) for value in originals]
 
@@ -24,16 +29,16 @@ class MutationWatch:
             after = _contents(value)
             if isinstance(value, (list, dict, set)):
                 if _identities(before) != _identities(after):
-                    found.append((position, after))
+                    found.append(Mutation(position, after))
                 continue
             # The worker has only a part of a function's globals, so names are only ever set.
             old = dict(before)
             if assigned := [(key, new) for key, new in after if key not in old or old[key] is not new]:
-                found.append((position, assigned))
+                found.append(Mutation(position, assigned))
         return found
 
 
-def apply(originals: Sequence[Any], mutations: list[Mutation]) -> None:
+def apply(originals: Sequence[object], mutations: list[Mutation]) -> None:
     for position, contents in mutations:
         value = originals[position]
         if isinstance(value, list):
@@ -46,8 +51,9 @@ def apply(originals: Sequence[Any], mutations: list[Mutation]) -> None:
                 _assign(value, key, item)
 
 
-def _assign(owner: Any, key: str | int, value: Any) -> None:
+def _assign(owner: object, key: str | int, value: object) -> None:
     if isinstance(key, int):
+        assert isinstance(owner, types.FunctionType) and owner.__closure__
         owner.__closure__[key].cell_contents = value
     elif isinstance(owner, types.FunctionType):
         owner.__globals__[key] = value
@@ -61,7 +67,7 @@ def _identities(contents: _Contents) -> list[int]:
     return [id(part) for pair in contents for part in pair]
 
 
-def _contents(value: Any) -> _Contents:
+def _contents(value: object) -> _Contents:
     if isinstance(value, list):
         return [(None, item) for item in value]
     if isinstance(value, dict):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import importlib
 import io
 import itertools
@@ -13,7 +14,7 @@ import threading
 import types
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import sympy
@@ -24,8 +25,9 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._config_module import SubConfigProxy
 
 from . import Uncarried, functions, fx_graphs, operators, shapes, tensors, triton_kernels
+from .reducing import Reduced, made_by
 
-Pickled = tuple[bytes, list[Any]]  # a pickle and its out-of-band buffers
+Pickled = tuple[bytes, Sequence[pickle.PickleBuffer | bytearray]]  # a pickle and its out-of-band buffers
 
 _CONTAINERS = (list, dict, set)
 _HAS_OWN_REDUCER = (
@@ -34,22 +36,28 @@ _HAS_OWN_REDUCER = (
     torch._ops.OperatorBase, torch._ops.OpOverloadPacket,
 )  # fmt: skip
 _ENUMERATIONS = (torch.memory_format, torch.layout, torch.qscheme)
+# cloudpickle's list of modules that go by value belongs to the whole process.
 _registering = threading.RLock()
-_shared: tuple[int, dict[int, tuple[str, str, Any]]] = (0, {})
 
 
-def _inductors_globals() -> dict[int, tuple[str, str, Any]]:
-    """Tables and sentinels that both processes have. A pass that mentions one means the worker's."""
-    global _shared
-    modules = functions.inductors_modules()
-    if _shared[0] != len(modules):
-        found: dict[int, tuple[str, str, Any]] = {}
-        for name, module in modules:
-            for attribute, value in list(vars(module).items()):
-                if not (attribute.startswith("__") or issubclass(type(value), _HAS_OWN_REDUCER)):
-                    found.setdefault(id(value), (name, attribute, value))
-        _shared = (len(modules), found)
-    return _shared[1]
+class _Global(NamedTuple):
+    module: str
+    name: str
+    value: object  # kept, so that its id is not reused
+
+
+@functools.lru_cache(maxsize=1)
+def _inductors_globals(module_count: int) -> dict[int, _Global]:
+    """Tables and sentinels that both processes have, by id. A pass that mentions one means the worker's.
+
+    The argument is the cache's key: look again only after an import.
+    """
+    found: dict[int, _Global] = {}
+    for name, module in functions.inductors_modules():
+        for attribute, value in list(vars(module).items()):
+            if not (attribute.startswith("__") or issubclass(type(value), _HAS_OWN_REDUCER)):
+                found.setdefault(id(value), _Global(name, attribute, value))
+    return found
 
 
 class Packer(cloudpickle.Pickler):
@@ -67,19 +75,19 @@ class Packer(cloudpickle.Pickler):
         known: Mapping[int, int] | None = None,
     ) -> None:
         self._file = io.BytesIO()
-        self._buffers: list[Any] = []
+        self._buffers: list[pickle.PickleBuffer] = []
         super().__init__(self._file, protocol=5, buffer_callback=self._buffers.append)
         self._builtin, self._runnable, self._known = builtin, runnable, known or {}
-        self._globals = _inductors_globals()
+        self._globals = _inductors_globals(len(functions.inductors_modules()))
         self._tensor = tensors.TensorReducer()
         self._by_value: list[types.ModuleType] = []
         self._stand_ins: dict[int, functions.NameOnly] = {}
         self._watching = False
         # What must be itself again on the way back: the user's objects, real tensors, shape state.
-        self.originals: dict[int, Any] = {}
+        self.originals: dict[int, object] = {}
         self.has_user_code = False
 
-    def add(self, value: Any, what: str, *, watch: bool = False) -> None:
+    def add(self, value: object, what: str, *, watch: bool = False) -> None:
         """`what` names the value in the reason if it fails. With `watch`, its containers are originals too."""
         self._watching = watch
         try:
@@ -95,7 +103,7 @@ class Packer(cloudpickle.Pickler):
     def pickled(self) -> Pickled:
         return self._file.getvalue(), self._buffers
 
-    def persistent_id(self, value: Any) -> Any:
+    def persistent_id(self, value: object) -> int | tuple[str, str] | None:
         key = id(value)
         if key in self._known:
             return self._known[key]
@@ -122,7 +130,7 @@ class Packer(cloudpickle.Pickler):
             return shapes.reduce_shape_env(value) if kind is ShapeEnv else shapes.reduce_fake_mode(value)
         return self._reduce_graph_part(value) or self._reduce_other(value)
 
-    def _reduce_graph_part(self, value: Any) -> Any:
+    def _reduce_graph_part(self, value: object) -> Reduced | None:
         kind = type(value)
         if issubclass(kind, torch._ops.OpOverload):
             return operators.reduce_overload(value, self._builtin, self._runnable)
@@ -144,8 +152,10 @@ class Packer(cloudpickle.Pickler):
 
     def _reduce_other(self, value: Any) -> Any:
         kind = type(value)
-        if kind is types.CodeType:  # cloudpickle would drop its file name, which says whose line failed
-            return marshal.loads, (marshal.dumps(value),)
+        if kind is types.CodeType:
+            # Its file name says whose line failed, and cloudpickle drops it:
+            # https://github.com/cloudpipe/cloudpickle/pull/560
+            return made_by(marshal.loads, marshal.dumps(value))
         if kind in _ENUMERATIONS:
             return getattr, (torch, str(value).removeprefix("torch."))
         if kind is itertools.count:
@@ -164,7 +174,7 @@ class Packer(cloudpickle.Pickler):
             self.originals[id(value)] = value
         return super().reducer_override(value)
 
-    def _reduce_code(self, value: Any) -> Any:
+    def _reduce_code(self, value: type | types.FunctionType) -> Any:
         module = functions.defining_module(value)
         if functions.is_users(value):
             self.originals[id(value)] = value
@@ -176,13 +186,12 @@ class Packer(cloudpickle.Pickler):
                 return reduced
         return super().reducer_override(value)
 
-    def _name_only(self, thing: Any) -> Any:
+    def _name_only(self, thing: Any) -> object:
         module = getattr(thing, "__module__", None) or "torch"
         if id(thing) in self.originals or not hasattr(thing, "__name__"):
             return thing if isinstance(thing, (str, type, types.FunctionType)) else str(thing)
-        is_python = isinstance(thing, (type, types.FunctionType))
         if module.partition(".")[0] in ("torch", "_operator") and (
-            not is_python or functions.found_by_name(thing)
+            not isinstance(thing, (type, types.FunctionType)) or functions.found_by_name(thing)
         ):
             return thing
         return self._stand_ins.setdefault(id(thing), functions.NameOnly(thing))
@@ -204,22 +213,22 @@ class Packer(cloudpickle.Pickler):
 
 
 class Unpacker(pickle.Unpickler):
-    def __init__(self, pickled: Pickled, known: Sequence[Any] = ()) -> None:
+    def __init__(self, pickled: Pickled, known: Sequence[object] = ()) -> None:
         super().__init__(io.BytesIO(pickled[0]), buffers=pickled[1])
         self._known = known
 
-    def persistent_load(self, reference: Any) -> Any:
+    def persistent_load(self, reference: int | tuple[str, str]) -> object:
         return self._known[reference] if isinstance(reference, int) else functions.global_named(*reference)
 
 
 class Serializer:
     """Carries values either way between two processes that hold matching lists of originals."""
 
-    def __init__(self, originals: Sequence[Any]) -> None:
+    def __init__(self, originals: Sequence[object]) -> None:
         self.originals = originals
         self._positions = {id(value): position for position, value in enumerate(originals)}
 
-    def pack(self, value: Any) -> Pickled:
+    def pack(self, value: object) -> Pickled:
         packer = Packer(None, known=self._positions)
         packer.add(value, "the compiler's result")
         data, buffers = packer.pickled()

@@ -7,11 +7,12 @@ import dataclasses
 import linecache
 import logging
 import os
+import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._logging import _internal as torch_logging
@@ -19,7 +20,22 @@ from torch._logging import _internal as torch_logging
 from ipy_inductor import user_code
 from ipy_inductor.bridge import shared_pool
 
-_Switch = tuple[Callable[[], Any], Callable[[Any], Any]]
+# A backend's flag, a precision's name, or a flag with its options. None where torch refuses to say.
+_Value = bool | str | tuple[bool, ...] | None
+
+
+class _Switch(NamedTuple):
+    name: str
+    get: Callable[[], _Value]
+    set: Callable[[_Value], None]
+
+    def read(self) -> _Value:
+        # Torch refuses to read the old TF32 switches once the new ones contradict them:
+        # https://github.com/pytorch/pytorch/issues/166387
+        with contextlib.suppress(RuntimeError):
+            return self.get()
+        return None
+
 
 # Each has a `_get_` and a `_set_` function in torch._C. The order matters: the general before the specific.
 _C_SWITCHES = (
@@ -34,46 +50,89 @@ _PRECISIONS = (
 )
 
 
-def _switches() -> Iterator[tuple[str, _Switch]]:
-    yield "dtype", (torch.get_default_dtype, torch.set_default_dtype)
-    yield "grad", (torch.is_grad_enabled, torch._C._set_grad_enabled)
-    yield "threads", (torch.get_num_threads, torch.set_num_threads)
-    yield "deterministic", (_determinism, _set_determinism)
+def _switches() -> Iterator[_Switch]:
     for name in _C_SWITCHES:
         if hasattr(torch._C, f"_get_{name}"):
-            yield name, (getattr(torch._C, f"_get_{name}"), partial(_set_in_c, name))
+            yield _Switch(name, getattr(torch._C, f"_get_{name}"), partial(_set_in_c, name))
     for pair in _PRECISIONS:
         getter, setter = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
-        yield ".".join(pair), (partial(getter, *pair), partial(setter, *pair))
-    for name in ("flash", "mem_efficient", "math", "cudnn"):
+        yield _Switch(".".join(pair), partial(getter, *pair), partial(setter, *pair))
+    for name in ("flash_sdp", "mem_efficient_sdp", "math_sdp", "cudnn_sdp"):
         cuda = torch.backends.cuda
-        yield f"{name}_sdp", (getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp"))
-    for device in ("cpu", "cuda"):
-        for name in ("autocast_enabled", "autocast_dtype"):
-            getter = torch.is_autocast_enabled if name == "autocast_enabled" else torch.get_autocast_dtype
-            yield (
-                f"{device}_{name}",
-                (partial(getter, device), partial(getattr(torch, f"set_{name}"), device)),
-            )
+        yield _Switch(name, getattr(cuda, f"{name}_enabled"), getattr(cuda, f"enable_{name}"))
 
 
-def _set_determinism(mode: tuple[bool, bool]) -> None:
-    # Not the public function, which also sets Inductor's config.
-    torch._C._set_deterministic_algorithms(mode[0], warn_only=mode[1])
-
-
-def _determinism() -> tuple[bool, bool]:
-    return torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-
-
-def _set_in_c(name: str, value: Any) -> None:
+def _set_in_c(name: str, value: _Value) -> None:
     getattr(torch._C, f"_set_{name}")(*(value if isinstance(value, tuple) else (value,)))
 
 
-def _read(getter: Callable[[], Any]) -> Any:
-    # Torch refuses to read the old TF32 switches once the new ones contradict them.
-    with contextlib.suppress(RuntimeError):
-        return getter()
+class Autocast(NamedTuple):
+    enabled: bool
+    dtype: torch.dtype
+
+
+@dataclasses.dataclass
+class TorchModes:
+    """Torch's global switches, outside its config modules."""
+
+    dtype: torch.dtype
+    grad: bool
+    inference: bool
+    threads: int
+    deterministic: bool
+    deterministic_warn_only: bool
+    autocast: dict[str, Autocast]  # by device type
+    backends: dict[str, _Value]
+
+    @classmethod
+    def take(cls) -> TorchModes:
+        return cls(
+            dtype=torch.get_default_dtype(),
+            grad=torch.is_grad_enabled(),
+            inference=torch.is_inference_mode_enabled(),
+            threads=torch.get_num_threads(),
+            deterministic=torch.are_deterministic_algorithms_enabled(),
+            deterministic_warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+            autocast={
+                device: Autocast(torch.is_autocast_enabled(device), torch.get_autocast_dtype(device))
+                for device in ("cpu", "cuda")
+            },
+            backends={switch.name: switch.read() for switch in _switches()},
+        )
+
+    @property
+    def matmul_precision(self) -> str | None:
+        value = self.backends.get("float32_matmul_precision")
+        return value if isinstance(value, str) else None
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with torch.inference_mode(self.inference):
+            torch.set_default_dtype(self.dtype)
+            torch._C._set_grad_enabled(self.grad)
+            if torch.get_num_threads() != self.threads:
+                torch.set_num_threads(self.threads)
+            # Not the public function, which also sets Inductor's config.
+            torch._C._set_deterministic_algorithms(self.deterministic, warn_only=self.deterministic_warn_only)
+            for switch in _switches():
+                wanted = self.backends[switch.name]
+                if wanted is not None and switch.read() != wanted:
+                    switch.set(wanted)
+            for device, autocast in self.autocast.items():
+                torch.set_autocast_enabled(device, autocast.enabled)
+                torch.set_autocast_dtype(device, autocast.dtype)
+            yield
+
+
+class _Filter(NamedTuple):
+    """An entry of `warnings.filters`."""
+
+    action: str
+    message: re.Pattern[str] | None
+    # By module and name: pickling a category would import its library, or copy a class from a cell.
+    categories: list[tuple[str, str]]
+    module: re.Pattern[str] | str | None
+    line: int
 
 
 @dataclasses.dataclass
@@ -86,28 +145,30 @@ class ProcessState:
     levels: dict[str, int]
     disabled_level: int
     log_artifacts: set[str]
-    filters: list[Any]
-    switches: dict[str, Any]
-    inference: bool
+    filters: list[_Filter]
+    modes: TorchModes
 
     @classmethod
     def take(cls) -> ProcessState:
-        loggers: dict[str, Any] = {"": logging.root, **logging.root.manager.loggerDict}
+        loggers = {"": logging.root, **logging.root.manager.loggerDict}
         return cls(
             variables=shared_pool.job_variables(),
             directory=os.getcwd(),
             path=[entry for entry in sys.path if isinstance(entry, str)],
             recursion_limit=sys.getrecursionlimit(),
             cells=user_code.cell_sources(),
-            levels={name: one.level for name, one in loggers.items() if getattr(one, "level", None)},
+            levels={
+                name: one.level
+                for name, one in loggers.items()
+                if isinstance(one, logging.Logger) and one.level
+            },
             disabled_level=logging.root.manager.disable,
             log_artifacts=set(torch_logging.log_state.artifact_names),
-            filters=[_by_name(*entry) for entry in warnings.filters],
-            switches={name: _read(getter) for name, (getter, _) in _switches()},
-            inference=torch.is_inference_mode_enabled(),
+            filters=list(_filters()),
+            modes=TorchModes.take(),
         )
 
-    def key(self) -> object:
+    def key(self) -> Hashable:
         """Inductor caches what it derives from these, so a worker serves only one value of them."""
         return tuple(sorted(self.variables.items())), self.directory, tuple(self.path)
 
@@ -122,13 +183,24 @@ class ProcessState:
         self._set_logging()
         # Unlike `catch_warnings`, this keeps the hook that forwards warnings.
         warnings.resetwarnings()
-        warnings.filters[:] = [_from_name(*entry) for entry in self.filters]  # type: ignore[index]
-        with torch.inference_mode(self.inference):
-            for name, (getter, setter) in _switches():
-                wanted = self.switches[name]
-                if wanted is not None and _read(getter) != wanted:
-                    setter(wanted)
+        warnings.filters[:] = [  # type: ignore[index]
+            (action, message, _Category("Category", (Warning,), {"names": names}), module, line)
+            for action, message, names, module, line in self.filters
+        ]
+        with self.modes.applied():
             yield
+
+    @property
+    def inference(self) -> bool:
+        return self.modes.inference
+
+    @property
+    def switches(self) -> dict[str, Any]:
+        modes = self.modes
+        named = {**vars(modes), "deterministic": (modes.deterministic, modes.deterministic_warn_only)}
+        for device, (enabled, dtype) in modes.autocast.items():
+            named |= {f"{device}_autocast_enabled": enabled, f"{device}_autocast_dtype": dtype}
+        return {**named, **modes.backends}
 
     def _set_logging(self) -> None:
         torch_logging.log_state.artifact_names = self.log_artifacts
@@ -139,14 +211,10 @@ class ProcessState:
         logging.disable(self.disabled_level)  # also clears the loggers' caches
 
 
-def _by_name(action: str, message: Any, category: Any, module: Any, line: int) -> tuple[Any, ...]:
-    """Pickling the category would import its library in the worker, or copy a class from a cell."""
-    kinds = category if isinstance(category, tuple) else (category,)
-    return action, message, [(kind.__module__, kind.__name__) for kind in kinds], module, line
-
-
-def _from_name(action: str, message: Any, names: list[Any], module: Any, line: int) -> tuple[Any, ...]:
-    return action, message, _Category("Category", (Warning,), {"names": names}), module, line
+def _filters() -> Iterator[_Filter]:
+    for action, message, category, module, line in warnings.filters:
+        kinds = category if isinstance(category, tuple) else (category,)
+        yield _Filter(action, message, [(kind.__module__, kind.__name__) for kind in kinds], module, line)
 
 
 class _Category(type):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 from torch._inductor import decomposition, lowering
 from torch._inductor.fx_passes import post_grad
-from torch._inductor.pattern_matcher import PatternMatcherPass
+from torch._inductor.pattern_matcher import PatternEntry, PatternMatcherPass
 
 from ipy_inductor.worker import link
 
@@ -28,15 +28,29 @@ _TABLES: tuple[_Name, ...] = (
 # Passes over the graph in the worker. Those before them run in the kernel.
 _PATTERN_MODULES = tuple(f"torch._inductor.fx_passes.{name}" for name in ("post_grad", "b2b_gemm"))
 
-Baseline = dict[Any, Any]
+_Patterns = dict[Hashable, list[PatternEntry]]
+
+
+class _Place(NamedTuple):
+    """Where a pattern pass is kept: a global, or a member of one."""
+
+    module: str
+    name: str
+    member: Hashable
+
+
+@dataclasses.dataclass
+class Baseline:
+    entries: dict[_Name, dict[str, str]]  # fingerprints of keys and values
+    pattern_counts: dict[_Place, int]
 
 
 @dataclasses.dataclass
 class Tables:
     """A shallow copy, since a `with` block may undo a change before the graph is sent."""
 
-    entries: dict[_Name, dict[Any, Any]]
-    patterns: dict[Any, dict[Any, list[Any]]]
+    entries: dict[_Name, dict[Hashable, object]]
+    patterns: dict[_Place, _Patterns]
 
     @classmethod
     def take(cls) -> Tables:
@@ -48,21 +62,23 @@ class Tables:
         return cls(entries, patterns)
 
     def baseline(self) -> Baseline:
-        tables = {name: dict(map(_prints, table.items())) for name, table in self.entries.items()}
-        return {**tables, **{place: _count_own(patterns) for place, patterns in self.patterns.items()}}
+        tables = {
+            name: dict(_prints.of(*item) for item in table.items()) for name, table in self.entries.items()
+        }
+        return Baseline(tables, {place: _count_own(patterns) for place, patterns in self.patterns.items()})
 
     def differences_from(self, baseline: Baseline) -> Differences:
         differences = Differences([], [], [])
         for name, table in self.entries.items():
-            untouched = dict(baseline[name])
+            untouched = dict(baseline.entries[name])
             for key, value in table.items():
-                key_print, value_print = _prints((key, value))
+                key_print, value_print = _prints.of(key, value)
                 if untouched.pop(key_print, None) != value_print and not _is_placeholder(name, value):
                     differences.assigned.append((name, key, value))
             differences.removed += [(name, key_print) for key_print in untouched]
         for place, patterns in self.patterns.items():
-            if _count_own(patterns) < baseline.get(place, 0):
-                raise Uncarried(f"patterns were removed from {place[0]}.{place[1]}")
+            if _count_own(patterns) < baseline.pattern_counts.get(place, 0):
+                raise Uncarried(f"patterns were removed from {place.module}.{place.name}")
             for key, entries in patterns.items():
                 differences.patterns += [
                     (place, key, *pair) for pair in enumerate(entries) if _is_added(pair[1])
@@ -72,9 +88,9 @@ class Tables:
 
 @dataclasses.dataclass
 class Differences:
-    assigned: list[tuple[_Name, Any, Any]]
+    assigned: list[tuple[_Name, Hashable, object]]
     removed: list[tuple[_Name, str]]
-    patterns: list[tuple[Any, Any, int, Any]]
+    patterns: list[tuple[_Place, Hashable, int, PatternEntry]]
 
     def apply(self) -> None:
         if not (self.assigned or self.removed or self.patterns):
@@ -93,37 +109,44 @@ class Differences:
             passes[place].patterns[key].insert(position, entry)
 
 
-def _is_placeholder(name: _Name, value: Any) -> bool:
+def _is_placeholder(name: _Name, value: object) -> bool:
     """Registering a device's backend notes that it has no pass, in whichever process compiles."""
     return name[1] == "custom_backend_passes" and value is None
 
 
-def _passes() -> Iterator[tuple[Any, PatternMatcherPass]]:
+def _passes() -> Iterator[tuple[_Place, PatternMatcherPass]]:
     for module in filter(None, map(sys.modules.get, _PATTERN_MODULES)):
         for name, value in vars(module).items():
             for key, member in () if name.startswith("__") else _members(value):
                 if type(member) is PatternMatcherPass:
-                    yield (module.__name__, name, key), member
+                    yield _Place(module.__name__, name, key), member
 
 
-def _members(value: Any) -> Iterable[tuple[Any, Any]]:
+def _members(value: object) -> Iterable[tuple[Hashable, object]]:
     if type(value) is dict:
         return value.items()
     return enumerate(value) if type(value) is list else [(None, value)]
 
 
-_printed: dict[tuple[int, int], tuple[Any, tuple[str, str]]] = {}
+class _Fingerprints:
+    """Remembered, since the tables have thousands of entries."""
+
+    def __init__(self) -> None:
+        self._by_ids: dict[tuple[int, int], tuple[str, str]] = {}
+        self._kept: list[object] = []  # so that the ids are not reused
+
+    def of(self, key: Hashable, value: object) -> tuple[str, str]:
+        ids = (id(key), id(value))
+        if ids not in self._by_ids:
+            self._kept += (key, value)
+            self._by_ids[ids] = (fingerprint(key), fingerprint(value))
+        return self._by_ids[ids]
 
 
-def _prints(item: tuple[Any, Any]) -> tuple[str, str]:
-    """Remembered, since there are thousands. Keeping the item keeps its ids from being reused."""
-    key = (id(item[0]), id(item[1]))
-    if key not in _printed:
-        _printed[key] = (item, (fingerprint(item[0]), fingerprint(item[1])))
-    return _printed[key][1]
+_prints = _Fingerprints()
 
 
-def _is_added(entry: Any) -> bool:
+def _is_added(entry: PatternEntry) -> bool:
     return any(
         is_foreign_cached(getattr(entry, name, None)) for name in ("handler", "extra_check", "normalize_args")
     )
@@ -132,5 +155,5 @@ def _is_added(entry: Any) -> bool:
 is_foreign_cached = functools.lru_cache(maxsize=8192)(is_foreign)
 
 
-def _count_own(patterns: dict[Any, list[Any]]) -> int:
+def _count_own(patterns: _Patterns) -> int:
     return sum(not _is_added(entry) for entries in patterns.values() for entry in entries)

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch._inductor import virtualized
@@ -31,7 +30,7 @@ class Baseline:
     @functools.cache
     def of_this_process(cls) -> Baseline:
         operators = frozenset(torch._C._dispatch_get_all_op_names())
-        return cls(operators, registries.Tables.take().baseline(), rebinding.baseline())
+        return cls(operators, registries.Tables.take().baseline(), rebinding.Baseline())
 
 
 @dataclasses.dataclass
@@ -39,7 +38,7 @@ class State:
     process: ProcessState
     config: config.Config
     tables: registries.Tables | None
-    choices: Any = None
+    choices: InductorChoices | None = None
 
     @classmethod
     def take(cls) -> State:
@@ -52,9 +51,16 @@ class State:
 
     @classmethod
     def take_for_running(cls) -> State:
+        return cls(ProcessState.take(), config.take(), None).for_running()
+
+    def for_running(self) -> State:
         """Enough to load and run generated code, and nothing of the user's."""
-        plain = {key: value for key, value in config.take().items() if config.is_plain(value)}
-        return cls(ProcessState.take(), plain, None)
+        plain = {key: value for key, value in self.config.items() if config.is_plain(value)}
+        return State(self.process, plain, None)
+
+    def changed_settings(self) -> dict[str, str]:
+        """The settings that differ from torch's defaults, as source text."""
+        return config.changed(self.config)
 
     def is_customised(self) -> bool:
         """Whether code of the user's takes part in compiling."""
@@ -72,7 +78,7 @@ class State:
     def pack(self, packer: Packer, baseline: Baseline) -> None:
         differences = None
         if self.tables:
-            if name := rebinding.find(baseline.code):
+            if name := baseline.code.find_rebound():
                 raise Uncarried(f"{name} was replaced in the kernel, and a worker would run the original")
             differences = self.tables.differences_from(baseline.tables)
         plain = {key: value for key, value in self.config.items() if config.is_plain(value)}

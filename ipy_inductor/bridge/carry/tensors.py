@@ -5,19 +5,57 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import pickle
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._mode_utils import no_dispatch
 
 from . import Uncarried
+from .reducing import Reduced, made_by
 
 _ALIGNMENT = 64
 _FAKE_ATTRIBUTES = ("constant", "_is_param", "_is_inductor_static", "_dynamo_static_input_type")
 _SIMPLE = (bool, int, str)
 
-Reduced = tuple[Any, ...]
+
+class _Layout(NamedTuple):
+    dtype: torch.dtype
+    offset: int | torch.SymInt
+    shape: tuple[int | torch.SymInt, ...]
+    stride: tuple[int | torch.SymInt, ...]
+    conj: bool
+    neg: bool
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> _Layout:
+        geometry = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+        return cls(tensor.dtype, *geometry, tensor.is_conj(), tensor.is_neg())
+
+    def over(self, storage: torch.UntypedStorage) -> torch.Tensor:
+        tensor = torch.empty(0, dtype=self.dtype, device=storage.device)
+        return self.with_bits(tensor.set_(storage, self.offset, self.shape, self.stride))
+
+    def with_bits(self, tensor: torch.Tensor) -> torch.Tensor:
+        torch._C._set_conj(tensor, self.conj)
+        torch._C._set_neg(tensor, self.neg)
+        return tensor
+
+
+class _Traits(NamedTuple):
+    """What a real tensor has besides its values."""
+
+    is_parameter: bool
+    requires_grad: bool
+    flags: dict[str, bool | int | str]
+
+    def given_to(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.is_parameter:
+            tensor = torch.nn.Parameter(tensor, self.requires_grad)
+        vars(tensor).update(self.flags)
+        return tensor.requires_grad_(self.requires_grad)
 
 
 class Storage:
@@ -29,14 +67,14 @@ class Storage:
     def __reduce__(self) -> Reduced:
         storage, size = self.storage, self.storage.nbytes()
         if storage.device.type == "meta":
-            return _meta_storage, (size,)
+            return made_by(_meta_storage, size)
         misalignment = storage.data_ptr() % _ALIGNMENT
         if size and not storage.data_ptr():
             raise Uncarried("a tensor has no memory behind it")
         host = storage.cpu()
         memory: Any = (ctypes.c_char * size).from_address(host.data_ptr()) if size else (ctypes.c_char * 0)()
         memory.owner = host
-        return _real_storage, (pickle.PickleBuffer(memory), storage.device, misalignment)
+        return made_by(_real_storage, pickle.PickleBuffer(memory), storage.device, misalignment)
 
 
 class TensorReducer:
@@ -49,14 +87,14 @@ class TensorReducer:
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise Uncarried(f"a tensor of the subclass {type(tensor).__name__} cannot be copied faithfully")
         flags = {name: value for name, value in vars(tensor).items() if isinstance(value, _SIMPLE)}
-        finish = (type(tensor), tensor.requires_grad, flags)
+        traits = _Traits(type(tensor) is torch.nn.Parameter, tensor.requires_grad, flags)
         if tensor.is_mkldnn:  # the packing is lost: good for compiling against, not for running
-            return _mkldnn, (tensor.detach().to_dense(), finish)
+            return made_by(_mkldnn, tensor.detach().to_dense(), traits)
         if tensor._is_zerotensor():
-            return _zeros, (tuple(tensor.shape), tensor.dtype, tensor.device, finish)
+            return made_by(_zeros, tuple(tensor.shape), tensor.dtype, tensor.device, traits)
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
             raise Uncarried("a sparse, quantized or nested tensor cannot be copied faithfully")
-        return _real, (self._storage(tensor), _layout(tensor), finish)
+        return made_by(_real, self._storage(tensor), _Layout.of(tensor), traits)
 
     def _fake(self, tensor: FakeTensor) -> Reduced:
         if tensor.layout != torch.strided:
@@ -65,10 +103,11 @@ class TensorReducer:
             name: value for name in _FAKE_ATTRIBUTES if (value := vars(tensor).get(name)) is not None
         }
         base = tensor._base if tensor._is_view() and tensor._base.dtype == tensor.dtype else None
-        return _fake, (
+        return made_by(
+            _fake,
             tensor.fake_mode,
             self._storage(tensor),
-            _layout(tensor),
+            _Layout.of(tensor),
             tensor.fake_device,
             base,
             tensor.requires_grad,
@@ -80,7 +119,7 @@ class TensorReducer:
         return self._storages.setdefault(storage._cdata, Storage(storage))
 
 
-def storage_bytes(values: Any) -> int:
+def storage_bytes(values: Iterable[object]) -> int:
     """The memory that copies of the real tensors among `values` would take."""
     sizes = {}
     for value in values:
@@ -93,25 +132,12 @@ def storage_bytes(values: Any) -> int:
     return int(sum(sizes.values()))
 
 
-def _layout(tensor: torch.Tensor) -> Reduced:
-    geometry = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
-    return tensor.dtype, geometry, tensor.is_conj(), tensor.is_neg()
-
-
-def _over(storage: torch.UntypedStorage, layout: Reduced) -> torch.Tensor:
-    dtype, geometry, conj, neg = layout
-    tensor = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *geometry)
-    torch._C._set_conj(tensor, conj)
-    torch._C._set_neg(tensor, neg)
-    return tensor
-
-
 def _meta_storage(size: int | torch.SymInt) -> torch.UntypedStorage:
     with _without_guards(size.node.shape_env if isinstance(size, torch.SymInt) else None), no_dispatch():
         return torch.empty((size,), dtype=torch.uint8, device="meta").untyped_storage()
 
 
-def _real_storage(data: Any, device: torch.device, misalignment: int) -> torch.UntypedStorage:
+def _real_storage(data: pickle.PickleBuffer, device: torch.device, misalignment: int) -> torch.UntypedStorage:
     size = memoryview(data).nbytes
     storage = torch.UntypedStorage(size + misalignment, device=device)
     if misalignment:
@@ -121,48 +147,38 @@ def _real_storage(data: Any, device: torch.device, misalignment: int) -> torch.U
     return storage
 
 
-def _real(storage: torch.UntypedStorage, layout: Reduced, finish: Reduced) -> torch.Tensor:
-    return _finished(_over(storage, layout), *finish)
+def _real(storage: torch.UntypedStorage, layout: _Layout, traits: _Traits) -> torch.Tensor:
+    return traits.given_to(layout.over(storage))
 
 
-def _mkldnn(dense: torch.Tensor, finish: Reduced) -> torch.Tensor:
-    return _finished(dense.to_mkldnn(), *finish)
+def _mkldnn(dense: torch.Tensor, traits: _Traits) -> torch.Tensor:
+    return traits.given_to(dense.to_mkldnn())
 
 
-def _zeros(shape: Reduced, dtype: torch.dtype, device: torch.device, finish: Reduced) -> torch.Tensor:
-    return _finished(torch._efficientzerotensor(shape, dtype=dtype, device=device), *finish)
-
-
-def _finished(tensor: torch.Tensor, kind: type, requires_grad: bool, flags: dict[str, Any]) -> torch.Tensor:
-    if kind is torch.nn.Parameter:
-        tensor = torch.nn.Parameter(tensor, requires_grad)
-    vars(tensor).update(flags)
-    return tensor.requires_grad_(requires_grad)
+def _zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, traits: _Traits) -> torch.Tensor:
+    return traits.given_to(torch._efficientzerotensor(shape, dtype=dtype, device=device))
 
 
 def _fake(
-    mode: Any,
+    mode: FakeTensorMode,
     storage: torch.UntypedStorage,
-    layout: Reduced,
+    layout: _Layout,
     device: torch.device,
     base: FakeTensor | None,
     requires_grad: bool,
-    attributes: dict[str, Any],
+    attributes: dict[str, object],
 ) -> FakeTensor:
     with _without_guards(mode.shape_env):
         if base is not None and base.requires_grad == requires_grad:
             # Inductor lays out a view's result differently, so it has to be a real view.
-            offset, shape, stride = layout[1]
             with mode, torch.enable_grad():
-                tensor = base.as_strided(shape, stride, offset)
-            torch._C._set_conj(tensor, layout[2])
-            torch._C._set_neg(tensor, layout[3])
+                tensor = layout.with_bits(base.as_strided(layout.shape, layout.stride, layout.offset))
         else:
             with no_dispatch():
-                tensor = FakeTensor(mode, _over(storage, layout).requires_grad_(requires_grad), device)
+                tensor = FakeTensor(mode, layout.over(storage).requires_grad_(requires_grad), device)
     vars(tensor).update(attributes)
     return tensor
 
 
-def _without_guards(shape_env: Any) -> contextlib.AbstractContextManager[Any]:
+def _without_guards(shape_env: ShapeEnv | None) -> contextlib.AbstractContextManager[None]:
     return shape_env.suppress_guards() if shape_env else contextlib.nullcontext()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
@@ -11,31 +12,40 @@ from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 from ipy_inductor.worker import link
 
 from .fx_graphs import all_nodes
+from .reducing import Reduced, made_by
+
+if TYPE_CHECKING:
+    from triton.runtime import Autotuner, JITFunction
 
 _JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
-Used = tuple[dict[int, Any], dict[int, Any]]
+
+class Used(NamedTuple):
+    """The entries of torch's side tables that a graph refers to, by index."""
+
+    kernels: dict[int, JITFunction | Autotuner]
+    constants: dict[int, dict[str, object]]
 
 
-def is_jit_function(thing: Any) -> bool:
+def is_jit_function(thing: object) -> bool:
     triton = sys.modules.get("triton")
     return triton is not None and isinstance(thing, triton.runtime.JITFunction)
 
 
-def reduce_jit_function(kernel: Any) -> tuple[Any, ...]:
+def reduce_jit_function(kernel: JITFunction) -> Reduced:
     """Without its locks and its compiled binaries."""
     module, name = sys.modules.get(kernel.__module__), kernel.__name__
     if kernel.__module__.startswith(("triton.", "torch.")) and getattr(module, name, None) is kernel:
-        return getattr, (module, name)
+        return Reduced(getattr, (module, name))
     options = {name: getattr(kernel, name) for name in _JIT_OPTIONS if hasattr(kernel, name)}
-    return _jit, (kernel.fn, dict(kernel.fn.__annotations__), options)
+    return made_by(_jit, kernel.fn, dict(kernel.fn.__annotations__), options)
 
 
 def used_by(module: torch.fx.GraphModule) -> Used:
     calls = [node.kwargs for node in all_nodes(module) if "kernel_idx" in node.kwargs]
     kernels = {call["kernel_idx"]: kernel_side_table.get_kernel(call["kernel_idx"]) for call in calls}
     indices = [call["constant_args_idx"] for call in calls]
-    return kernels, {index: kernel_side_table.get_constant_args(index) for index in indices}
+    return Used(kernels, {index: kernel_side_table.get_constant_args(index) for index in indices})
 
 
 def install(used: Used) -> None:
@@ -51,7 +61,9 @@ def install(used: Used) -> None:
             table.update({index: entries.get(index) for index in range(max(entries) + 1)})
 
 
-def _jit(function: Any, annotations: dict[str, Any], options: dict[str, Any]) -> Any:
+def _jit(
+    function: Callable[..., None], annotations: dict[str, object], options: dict[str, object]
+) -> JITFunction:
     import triton
 
     function.__annotations__ = annotations
