@@ -111,5 +111,8 @@ def failing(code):
 
 def test_a_version_1_file_from_a_real_failure_opens_whole():
     record = load(samples.VERSION_1)
-    assert record == json.loads(samples.VERSION_1.read_text())
+    saved = json.loads(samples.VERSION_1.read_text())
+    added = [{**graph, "function": ""} for graph in saved["graphs"]]
+    assert {key: record[key] for key in saved} == {**saved, "graphs": added}
+    assert record["own_faults"] == []
     assert record["failures"][0]["stage"] == "lowering"
