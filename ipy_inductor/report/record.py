@@ -6,6 +6,7 @@ Line numbers start at 1. Times are seconds since the capture began. A `file` is 
 from __future__ import annotations
 
 import dataclasses
+import re
 import uuid
 from datetime import datetime, timezone
 from typing import Annotated, Any, Literal, TypedDict, get_args
@@ -243,6 +244,8 @@ class Record(TypedDict):
     environment: Environment
     trace: list[str]  # torch's structured trace, as tlparse reads it
     own_faults: Annotated[list[OwnFault], Added("[]")]
+    # After a failure: the text of the user's files, and then of the earlier cells, that the failed cell needs
+    needed_sources: Annotated[dict[str, str], Added("{}")]
 
 
 class Progress(TypedDict):
@@ -277,6 +280,7 @@ def new_record() -> Record:
         environment=Environment(versions={}, config={}, variables={}),
         trace=[],
         own_faults=[],
+        needed_sources={},
     )
 
 
@@ -302,6 +306,18 @@ def new_graph(graph_id: str) -> Graph:
 def artifacts_of(graph: Graph | None) -> dict[str, Artifact]:
     """By name."""
     return {artifact["name"]: artifact for artifact in graph["artifacts"]} if graph else {}
+
+
+def cell_number(file: str) -> int | None:
+    """3 for "In[3]"; None for a path."""
+    match = re.fullmatch(r"In\[(\d{1,9})\]", file)
+    return int(match[1]) if match else None
+
+
+def failed_cell(record: Record, failure: Failure) -> str | None:
+    """The captured cell or, after an ordinary one, the outermost cell in the traceback."""
+    files = (frame["file"] for frame in failure["frames"])
+    return record["cell"] or next((file for file in files if cell_number(file) is not None), None)
 
 
 def new_failure(stage: Stage, kind: Kind, headline: str) -> Failure:
