@@ -18,7 +18,7 @@ def run_case(kernel, name, options="", padding=""):
     assert failure["locations"][0]["file"] == f"In[{result.count}]"
     assert len((result.traceback + result.stream("stdout") + result.stream("stderr")).splitlines()) <= 30
     assert all(graph["isolated"] for graph in report["graphs"])
-    assert report["notices"] == []
+    assert [notice for notice in report["notices"] if "in the worker it raised" not in notice] == []
     return result, report
 
 
@@ -42,15 +42,33 @@ def test_a_crash_costs_no_variable_even_when_run_again_on_other_lines(kernel, na
     assert kernel.evaluate("precious") == "kept"
 
 
-@cases.needs_bug("hang_coupled_recurrence")
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if "options" in wanted or "kind" in wanted else [])
+        for name, wanted in cases.PLANTED.items()
+    ],
+)
+def test_the_planted_faults_fail_on_this_torch(kernel, name):
+    run_case(kernel, name, cases.PLANTED[name].get("options", ""))
+
+
+def test_a_planted_fault_stands_in_for_a_mended_one(monkeypatch):
+    monkeypatch.setattr(cases, "TORCH", (2, 99))
+    assert cases.failing("lower_cummin_empty", "wrong_foreach_roll", "pass_segfault") == [
+        "lower_planted",
+        "wrong_planted",
+        "pass_segfault",
+    ]
+    assert not any(map(cases.is_mended, cases.failing(*cases.EXPECTED)))
+
+
 def test_a_hang_ends_by_timeout(kernel):
-    result, _ = run_case(
-        kernel, "hang_coupled_recurrence", cases.EXPECTED["hang_coupled_recurrence"]["options"]
-    )
+    name = cases.sample("hang_coupled_recurrence")
+    result, _ = run_case(kernel, name, cases.expected(name)["options"])
     assert result.reply["ename"] == "CompileTimeout"
 
 
-@cases.needs_bug("hang_coupled_recurrence")
 def test_a_hang_ends_by_interrupt(kernel):
     seen = []
 
@@ -62,7 +80,7 @@ def test_a_hang_ends_by_interrupt(kernel):
             seen.append("interrupted")
             kernel.manager.interrupt_kernel()
 
-    source = cases.load("hang_coupled_recurrence").source
+    source = cases.load(cases.sample("hang_coupled_recurrence")).source
     result = kernel.run("%%inductor_compile\n" + source, on_message=interrupt_in_lowering)
     failure = kernel.report()["failures"][0]
     assert (result.reply["ename"], failure["kind"], failure["stage"]) == (
@@ -89,23 +107,24 @@ def test_evidence_from_the_worker_is_in_order_and_out_of_the_cell(kernel):
     assert [frame["process"] for frame in frames if not frame["library"]] == ["kernel", "worker"]
 
 
-@cases.needs_bug("cpp_frexp_double")
-def test_a_cpp_error_is_marked_in_its_kernel(kernel):
-    _, report = run_case(kernel, "cpp_frexp_double")
+@pytest.mark.parametrize("name", cases.failing("cpp_frexp_double"))
+def test_a_cpp_error_is_marked_in_its_kernel(kernel, name):
+    _, report = run_case(kernel, name)
     failure, artifacts = report["failures"][0], {one["name"]: one for one in report["graphs"][0]["artifacts"]}
     error = failure["diagnostics"][0]
     code = artifacts[error["artifact"]]
     assert (error["severity"], code["language"]) == ("error", "cpp")
-    assert " + " in code["text"].split("\n")[error["artifact_line"] - 1]
+    assert ("~" if name in cases.PLANTED else " + ") in code["text"].split("\n")[error["artifact_line"] - 1]
     assert error["message"] in artifacts["compiler output"]["text"]
-    assert any("bug in torch" in hint for hint in failure["hints"])
+    assert any("bug in torch" in hint for hint in failure["hints"]) == (name not in cases.PLANTED)
 
 
-@cases.needs_bug("lower_pool_after_mask")
-def test_a_lowering_error_has_its_operator_and_arguments(kernel):
-    _, report = run_case(kernel, "lower_pool_after_mask")
+@pytest.mark.parametrize("name", cases.failing("lower_pool_after_mask"))
+def test_a_lowering_error_has_its_operator_and_arguments(kernel, name):
+    _, report = run_case(kernel, name)
     failure = report["failures"][0]
-    assert failure["operator"]["target"] == "aten._adaptive_avg_pool2d.default"
-    assert [one[:7] for one in failure["operator"]["arguments"]] == ["args[0]", "args[1]"]
-    assert failure["operator"]["arguments"][1] == "args[1]: [1, 2]"
+    target, others = ("tan", []) if name in cases.PLANTED else ("_adaptive_avg_pool2d", ["args[1]: [1, 2]"])
+    assert failure["operator"]["target"] == f"aten.{target}.default"
+    assert failure["operator"]["arguments"][0].startswith("args[0]")
+    assert failure["operator"]["arguments"][1:] == others
     assert failure["node"] in [node["name"] for node in report["graphs"][0]["nodes"]]

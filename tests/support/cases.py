@@ -19,15 +19,18 @@ else:
 
 DATA = Path(__file__).parents[1] / "data"
 MARK = "  # <- culprit"
-# What the report must say, by the name of the cell: for failing/, for calls/ and for poor/.
+# What the report must say, by the name of the cell: for failing/, calls/, poor/ and planted/.
 EXPECTED = tomllib.loads((DATA / "cases" / "expected.toml").read_text())
 CALLS = tomllib.loads((DATA / "cases" / "calls.toml").read_text())
 POOR = tomllib.loads((DATA / "cases" / "poor.toml").read_text())
+PLANTED = tomllib.loads((DATA / "cases" / "planted.toml").read_text())
 WORKING = sorted(path.stem for path in (DATA / "cases" / "working").glob("*.py"))
 TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
 # The first and the last release that were seen to have the fault, where that is not all of 2.11 to 2.16.
 FAULTY_RELEASES = {"lower_cummin_empty": ((2, 11), (2, 13)), "wrong_foreach_roll": ((2, 11), (2, 14))}
+# These fail by their own doing, on any release.
+_NO_BUG = ("pass_", "dynamo_", "crash_sigabrt_")
 
 
 @dataclasses.dataclass
@@ -45,14 +48,32 @@ def load(name):
     return parse(next(DATA.rglob(f"{name}.py")).read_text())
 
 
-def needs_bug(name):
+def is_mended(name):
     first, last = FAULTY_RELEASES.get(name, ((2, 11), (2, 16)))
-    reason = f"torch {first[0]}.{first[1]} to {last[0]}.{last[1]} has the fault in {name}"
-    return pytest.mark.skipif(not first <= TORCH <= last, reason=reason)
+    return not (name in PLANTED or name.startswith(_NO_BUG) or first <= TORCH <= last)
+
+
+def planted_for(name):
+    wanted = expected(name)
+    return next(
+        planted
+        for planted, has in PLANTED.items()
+        if has["stages"][0] in wanted["stages"] and has.get("kind") == wanted.get("kind")
+    )
+
+
+def sample(name):
+    """The case itself or, on a torch that has mended its fault, the planted fault of that stage and kind."""
+    return planted_for(name) if is_mended(name) else name
 
 
 def failing(*names):
-    return [pytest.param(name, marks=needs_bug(name)) for name in names]
+    return list(dict.fromkeys(map(sample, names)))
+
+
+def needs_bug(name):
+    """For a test of what is particular to one fault. Any other test takes `sample(name)`."""
+    return pytest.mark.skipif(is_mended(name), reason=f"this torch may not have the fault in {name}")
 
 
 def execute(source, namespace=None):
@@ -76,7 +97,7 @@ def captured(source, namespace=None, **options):
 
 
 def expected(name):
-    return {**EXPECTED, **CALLS, **POOR}[name]
+    return {**EXPECTED, **CALLS, **POOR, **PLANTED}[name]
 
 
 def assert_as_expected(name, failure, marked):

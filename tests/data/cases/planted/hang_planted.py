@@ -1,0 +1,17 @@
+import time
+from unittest import mock
+import torch
+from torch._inductor import lowering
+
+def faulty(x):
+    while True:  # <- culprit
+        time.sleep(0.1)  # <- culprit
+
+def slope(angle):
+    angle = angle * 0.18
+    return angle.tan()  # <- culprit
+
+tan, angle = torch.ops.aten.tan.default, torch.linspace(0, 1, 8)
+# A workaround that leaves the operator to ATen takes the fault away, as it would a real one.
+with mock.patch.dict(lowering.lowerings, {} if tan in lowering.fallbacks else {tan: faulty}):
+    torch.compile(slope)(angle)
