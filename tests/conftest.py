@@ -14,7 +14,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Every run starts with empty caches, which its parallel workers share."""
+    """Every run is strict, and starts with empty caches, which its parallel workers share."""
+    os.environ["IPY_INDUCTOR_STRICT"] = "1"
     if hasattr(config, "workerinput"):
         return
     folder = tempfile.mkdtemp(prefix="ipy-inductor-tests-")

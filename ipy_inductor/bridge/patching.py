@@ -11,7 +11,13 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+from .patch_points import PatchPoint
+
+# The parameters and the result of a function that a hook passes through.
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _ORIGINAL = "_ipy_inductor_original"
 _lock = threading.RLock()
@@ -19,18 +25,22 @@ _lock = threading.RLock()
 
 @dataclasses.dataclass
 class Patch:
-    module: str
-    name: str  # "function" or "Class.method"
+    point: PatchPoint
     hook: Callable[..., Any]  # called with the original, then the arguments
-    feature: str  # what is lost if the name has moved
 
-    def resolve(self) -> tuple[Any, str, Any]:
-        *owners, attribute = self.name.split(".")
-        owner = functools.reduce(getattr, owners, sys.modules[self.module])
-        return owner, attribute, vars(owner)[attribute]
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        undo = self.apply()
+        try:
+            yield
+        finally:
+            undo()
 
     def apply(self) -> Callable[[], None]:
-        owner, attribute, found = self.resolve()
+        """Imports the module if need be. Returns the function that undoes it."""
+        if self.point.module not in sys.modules:
+            importlib.import_module(self.point.module)
+        owner, attribute, found = self.point.resolve()
         descriptor = type(found) if isinstance(found, (classmethod, staticmethod)) else None
         function, hook = found.__func__ if descriptor else found, self.hook
         live = True
@@ -89,7 +99,7 @@ class Patches(importlib.abc.MetaPathFinder):
             if self._users == 1:
                 self.missing = {}
                 self._waiting = list(self.patches)
-                for module in {patch.module for patch in self.patches} & sys.modules.keys():
+                for module in {patch.point.module for patch in self.patches} & sys.modules.keys():
                     self._loaded(module)
                 if self._waiting:
                     sys.meta_path.insert(0, self)
@@ -107,9 +117,9 @@ class Patches(importlib.abc.MetaPathFinder):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if not any(patch.module == fullname for patch in self._waiting):
+        if not any(patch.point.module == fullname for patch in self._waiting):
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        later = [one for one in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(one, "find_spec")]
         spec = next(filter(None, (finder.find_spec(fullname, path, target) for finder in later)), None)
         if spec and spec.loader:
             loader, execute = spec.loader, spec.loader.exec_module
@@ -124,9 +134,9 @@ class Patches(importlib.abc.MetaPathFinder):
 
     def _loaded(self, module: str) -> None:
         with _lock:
-            for patch in [patch for patch in self._waiting if patch.module == module]:
+            for patch in [patch for patch in self._waiting if patch.point.module == module]:
                 self._waiting.remove(patch)
                 try:
                     self._undo.append(patch.apply())
-                except (AttributeError, KeyError):
-                    self.missing[patch.feature] = f"{patch.module}.{patch.name}"
+                except Exception:  # whatever torch has put there, its import must go on
+                    self.missing[patch.point.feature] = str(patch.point)

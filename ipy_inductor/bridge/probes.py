@@ -3,31 +3,45 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Concatenate
 
-from . import shared_pool
-from .patching import Patch
+from . import patch_points
+from .patching import P, Patch, R
+
+if TYPE_CHECKING:
+    from torch._inductor.cpu_vec_isa import VecISA
+
+Folder = Callable[[], str | None]
 
 _TOOLCHAIN_VARIABLES = ("PATH", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 
-scratch: str | None = None  # the supervisor's folder, in its own processes
+
+def shared_in(folder: Folder) -> list[Patch]:
+    """`folder` gives the supervisor's, while there is one."""
+    return [
+        Patch(patch_points.CHECK_ISA, functools.partial(_check_build, folder)),
+        Patch(patch_points.PRECOMPILE_HEADER, functools.partial(_precompile_header, folder)),
+    ]
 
 
-def _remembered(question: Any, answer: Callable[[], Any], valid: Callable[[Any], bool]) -> Any:
-    folder = scratch or shared_pool.pool.scratch
+def _remembered(
+    folder: str | None, question: tuple[str, ...], answer: Callable[[], R], valid: Callable[[R], bool]
+) -> R:
     if folder is None:
         return answer()
     compiler = sys.modules["torch._inductor.config"].cpp.cxx
     key = repr((question, compiler, [os.environ.get(name) for name in _TOOLCHAIN_VARIABLES]))
     file = Path(folder, f"probe-{hashlib.sha256(key.encode()).hexdigest()}")
     with contextlib.suppress(OSError, ValueError):
-        if valid(known := json.loads(file.read_text())):
+        known: R = json.loads(file.read_text())
+        if valid(known):
             return known
     result = answer()
     with contextlib.suppress(OSError):
@@ -35,18 +49,20 @@ def _remembered(question: Any, answer: Callable[[], Any], valid: Callable[[Any],
     return result
 
 
-def _check_build(original: Callable[..., bool], isa: Any, code: str) -> Any:
+def _check_build(folder: Folder, original: Callable[[VecISA, str], bool], isa: VecISA, code: str) -> bool:
     # A failed probe may be a killed compiler's doing, so only successes are believed.
-    return _remembered((type(isa).__name__, isa._arch_flags, code), lambda: original(isa, code), bool)
+    question = (type(isa).__name__, getattr(isa, "_arch_flags", ""), code)
+    return _remembered(folder(), question, lambda: original(isa, code), bool)
 
 
-def _precompile_header(original: Callable[..., str], header: str, command: str, **options: Any) -> Any:
-    return _remembered((header, command), lambda: original(header, command, **options), os.path.exists)
-
-
-PATCHES = (
-    Patch("torch._inductor.cpu_vec_isa", "VecISA.check_build", _check_build, "Sharing the vector-ISA probe"),
-    Patch(
-        "torch._inductor.codecache", "_precompile_header", _precompile_header, "Sharing precompiled headers"
-    ),
-)
+def _precompile_header(
+    folder: Folder,
+    original: Callable[Concatenate[str, str, P], str],
+    header: str,
+    command: str,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> str:
+    return _remembered(
+        folder(), (header, command), lambda: original(header, command, *args, **kwargs), os.path.exists
+    )

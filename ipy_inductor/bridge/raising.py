@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ipy_inductor.errors import InductorCompileError
 
@@ -18,7 +18,7 @@ def passing_through_torch(kind: type[_Error]) -> type[_Error]:
     if theirs is None:
         return kind
 
-    def initialise(self: Any, *args: Any) -> None:
+    def initialise(self: _Error, *args: str) -> None:
         theirs.__init__(self, *args, first_useful_frame=None)
 
     members = {

@@ -10,15 +10,17 @@ import dataclasses
 import os
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 
 from ipy_inductor import user_code
 from ipy_inductor.options import Options
 from ipy_inductor.session import capture
 from ipy_inductor.session.journal import Journal
+from ipy_inductor.session.state import session
 
 from .arguments import parse_options
 from .views import Views
@@ -51,15 +53,13 @@ class CellRun:
                 running.publish()
             return
         running.publish()
-        try:
+        known = len(record["own_faults"])
+        with running.recorder.shield("Showing the report"):
             views.add_previous_code(record, key)
             views.keep(self._view, key)
             self._view.show(record)
-        except Exception as trouble:
-            print(
-                f"ipy_inductor could not show its report: {type(trouble).__name__}: {trouble}",
-                file=sys.stderr,
-            )
+        for fault in record["own_faults"][known:]:
+            print(f"ipy_inductor could not show its report:\n{fault['traceback']}", file=sys.stderr)
 
     def _cell_file(self) -> str | None:
         numbers = getattr(self._cells.shell.compile, "_filename_map", {})
@@ -90,7 +90,7 @@ class Cells:
         self._depth = 0
         self._requested: Options | None = None
         self._run: CellRun | None = None
-        self._events: dict[str, Any] = {
+        self._events: dict[str, Callable[..., None]] = {
             "pre_execute": self._enter,
             "pre_run_cell": self._identify,
             "post_execute": self._leave,
@@ -117,7 +117,7 @@ class Cells:
         if not match or not body.strip() or body.startswith(("%%", " ", "\t")):
             return lines
         try:
-            self._requested = parse_options(match[1] or "", capture.shared.defaults)
+            self._requested = parse_options(match[1] or "", session.defaults)
         except UsageError:
             return lines
         return [f"# {lines[0]}", *lines[1:]]
@@ -146,9 +146,9 @@ class Cells:
         if options:
             self._run = CellRun(self, options, quiet=False)
         elif self.every_cell is not None:
-            self._run = CellRun(self, parse_options(self.every_cell, capture.shared.defaults), quiet=True)
+            self._run = CellRun(self, parse_options(self.every_cell, session.defaults), quiet=True)
 
-    def _identify(self, info: Any) -> None:
+    def _identify(self, info: ExecutionInfo) -> None:
         if self._depth == 1:
             # Front ends that send no id still run the same text again.
             self.key = getattr(info, "cell_id", None) or info.raw_cell or ""

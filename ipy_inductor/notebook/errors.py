@@ -42,11 +42,11 @@ class ShortErrors:
         shell = self._shell
         shell._get_exc_info()  # sets sys.last_value and the rest
         shell.InteractiveTB.tb = traceback  # where %debug looks first
-        summary = vars(error)[SUMMARY]
-        lines = [f"\x1b[31m{type(error).__name__}\x1b[0m: {summary['headline']}"]
-        lines += ["  {file}, line {line}: {source:.200}".format(**place) for place in summary["locations"]]
+        headline, locations = vars(error)[SUMMARY]
+        lines = [f"\x1b[31m{type(error).__name__}\x1b[0m: {headline}"]
+        lines += ["  {file}, line {line}: {source:.200}".format(**place) for place in locations]
         lines.append("%inductor_report shows the report, and %tb the whole traceback.")
-        shell._showtraceback(kind, summary["headline"], lines)
+        shell._showtraceback(kind, headline, lines)
         if shell.call_pdb:
             shell.debugger(force=True)
         # IPython 9 formats the traceback again for its history, which takes a second with torch's files.

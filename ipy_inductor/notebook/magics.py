@@ -22,6 +22,7 @@ from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.options import OPTIONS, Option, Options, flag_of
 from ipy_inductor.session import capture, journal
 from ipy_inductor.session.report import Report
+from ipy_inductor.session.state import session
 from ipy_inductor.worker.system import CAN_FORK
 
 from .arguments import COMPILE, Parser, parse_options
@@ -82,7 +83,7 @@ class InductorMagics(Magics, _OptionTraits):  # type: ignore[valid-type,misc]
 
     @traitlets.observe(*OPTIONS, "idle_timeout", "start_method", "widgets")
     def _publish_settings(self, change: Any = None) -> None:
-        capture.shared.defaults = self._options()
+        session.defaults = self._options()
         self._cells.views.widgets = self.widgets
         pool.configure(fork=self.start_method == "fork", idle_seconds=self.idle_timeout)
 
@@ -106,7 +107,7 @@ class InductorMagics(Magics, _OptionTraits):  # type: ignore[valid-type,misc]
         """
         if cell is None:
             return self._command(line)
-        options = parse_options(line, capture.shared.defaults)
+        options = parse_options(line, session.defaults)
         body = Body(self._cells.shell, f"%%inductor_compile {line}".rstrip(), cell, self._cells.number)
         run = CellRun(self._cells, options, quiet=False)
         run.file = body.file
@@ -121,7 +122,7 @@ class InductorMagics(Magics, _OptionTraits):  # type: ignore[valid-type,misc]
     def _command(self, line: str) -> None:
         command, _, rest = line.strip().partition(" ")
         if command == "on":
-            parse_options(rest, capture.shared.defaults)
+            parse_options(rest, session.defaults)
             self._cells.every_cell = rest
         elif command not in ("off", "status", "restart") or rest.strip()[:1] not in ("", "#"):
             raise UsageError(
@@ -159,15 +160,15 @@ class InductorMagics(Magics, _OptionTraits):  # type: ignore[valid-type,misc]
                 return
         except (OSError, ValueError) as error:
             raise UsageError(str(error)) from None
-        capture.shared.last = report
+        session.last = report
         view = self._cells.views.open(report)
         self._cells.views.keep(view, self._cells.key)
         view.show(report._record)
 
     def _latest(self) -> Report:
         capture.explain_last_exception()
-        if capture.shared.last:
-            return capture.shared.last
+        if session.last:
+            return session.last
         if record := journal.recover(self._cells.notebook):
             return Report(record)
         raise UsageError("there is no report yet; run a cell with %%inductor_compile")

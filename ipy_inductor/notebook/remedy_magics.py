@@ -10,6 +10,7 @@ from IPython.core.magic import Magics, line_magic, magics_class
 from ipy_inductor.remedy.search import BUDGET, check_budget
 from ipy_inductor.session import capture
 from ipy_inductor.session.report import Report
+from ipy_inductor.session.state import session
 
 from .arguments import Parser
 from .cells import Cells
@@ -47,7 +48,7 @@ class RemedyMagics(Magics):
 
     def _search(self, budget: float, search: Callable[[Report], None]) -> None:
         capture.explain_last_exception()
-        report = capture.shared.last
+        report = session.last
         if report is None:
             raise UsageError("there is no failure yet; run a cell with %%inductor_compile")
         try:

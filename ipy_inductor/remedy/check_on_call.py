@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ipy_inductor.bridge.isolation import remote
+from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.recording.recorder import Recorder
@@ -49,7 +50,7 @@ class _Checker:
         self, wrapper: CheckedCallable, recorder: Recorder, graph: RecordedGraph, captured: CapturedGraph
     ) -> None:
         self._wrapper, self._graph, self._captured = wrapper, graph, captured
-        self._options, self._open_recorder = recorder.options, recorder.observer.recorder_for
+        self._options, self._open_recorder = recorder.options, recorder.observer.recorder_opener()
         self._suspects: list[Suspect] | None = None  # set once it has differed
 
     def call(self, *inputs: Any) -> Any:
@@ -64,17 +65,17 @@ class _Checker:
         return result
 
     def _check(self, recorder: Recorder) -> None:
-        graph = recorder.own_copy(self._graph)
-        recorder.adopt(graph)
+        graph = recorder.graphs.own_copy(self._graph)
+        recorder.graphs.adopt(graph)
 
         def show(progress: Progress) -> None:
             if recorder.interrupted:
                 raise KeyboardInterrupt
-            shown: Progress = {**progress, "activity": graph.entry["id"], "seconds": recorder.now()}
-            with recorder.shield("Showing progress"):
-                recorder.observer.progress(shown)
+            recorder.timeline.show(
+                {**progress, "activity": graph.entry["id"], "seconds": recorder.timeline.now()}
+            )
 
-        with recorder.working_on(graph):
+        with recorder.timeline.working_on(graph):
             checked = CheckResult("Not checked: the check itself failed.", compared=False)
             try:
                 with recorder.shield("--check"):
@@ -86,9 +87,11 @@ class _Checker:
             if checked.difference:
                 self._suspects = checked.suspects
                 error = ResultMismatch(checked.headline)
-                recorder.observe(error, checked.amend)
+                evidence = incidents.evidence_of(error)
+                checked.amend(evidence)
+                recorder.incidents.add(error, evidence)
                 raise error
             # Otherwise the trial comes next, and explains a crash better.
             if checked.stop and self._options.trial == "off":
-                recorder.enter_stage("run", "worker")
+                recorder.timeline.enter_stage("run", "worker")
                 raise remote.reported(recorder, checked.stop, compiling=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.replay import settings
@@ -23,7 +23,7 @@ class Candidate:
 
 class _Switch(NamedTuple):
     key: str
-    value: Any
+    value: int
     title: str
     cost: str
     device: str | None = None

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ipy_inductor.bridge.hooks.inductor_backend import compile_with_inductor
 
-from .capture import ambient, shared
+from .capture import ambient
+from .state import session
+
+if TYPE_CHECKING:
+    import torch
+    from torch._inductor.output_code import OutputCode
+    from torch._inductor.utils import InputType
 
 
 def backend(
-    module: Any, inputs: list[Any], *, mode: str | None = None, options: dict[str, Any] | None = None
-) -> Any:
-    settings = shared.defaults
+    module: torch.fx.GraphModule,
+    inputs: list[InputType],
+    *,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+) -> OutputCode:
+    settings = session.defaults
     return compile_with_inductor(module, inputs, mode, options, lambda: ambient(settings))

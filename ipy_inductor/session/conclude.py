@@ -8,8 +8,8 @@ import time
 
 from ipy_inductor import user_code
 from ipy_inductor.bridge.hooks import fresh
-from ipy_inductor.bridge.hooks.calls import compiled_earlier
 from ipy_inductor.bridge.recording import environment, incidents, trace, triton_ir
+from ipy_inductor.bridge.recording.graph import compiled_earlier
 from ipy_inductor.bridge.recording.incidents import Incident
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.diagnose import remarks, stages
@@ -23,10 +23,10 @@ _MAX_FAILURES = 50
 def conclude(recorder: Recorder, error: BaseException | None, cell: str | None = None) -> Incident | None:
     """`error` is what ended the capture, and `cell` the cell's file name. Returns the first failure's incident."""
     record, sources = recorder.record, Sources()
-    record["seconds"] = recorder.now()
+    record["seconds"] = recorder.timeline.now()
     record["options"] = dataclasses.asdict(recorder.options)
-    record["logs"], record["dropped_logs"] = recorder.logs.items(), recorder.logs.dropped
-    record["warnings"] = recorder.warnings.items()
+    record["logs"], record["dropped_logs"] = recorder.logbook.logs.items(), recorder.logbook.logs.dropped
+    record["warnings"] = recorder.logbook.warnings.items()
     with recorder.shield("Diagnosing a failure"):
         if error is not None:
             _find_stopper(recorder, error)
@@ -46,21 +46,23 @@ def conclude(recorder: Recorder, error: BaseException | None, cell: str | None =
         with recorder.shield("Describing the environment"):
             record["environment"] = environment.describe(recorder.config)
             record["trace"] = (
-                [*trace.string_table(), *recorder.trace.items()] if recorder.trace.items() else []
+                [*trace.string_table(), *recorder.logbook.trace.items()]
+                if recorder.logbook.trace.items()
+                else []
             )
     elif error is None:
-        recorder.notice(_why_nothing_compiled(recorder))
+        recorder.notices.add(_why_nothing_compiled(recorder))
     for count, what in (
-        (recorder.logs.dropped, "log records"),
-        (recorder.warnings.dropped, "warnings"),
-        (recorder.trace.dropped, "trace records"),
+        (recorder.logbook.logs.dropped, "log records"),
+        (recorder.logbook.warnings.dropped, "warnings"),
+        (recorder.logbook.trace.dropped, "trace records"),
     ):
         if count:
-            recorder.notice(
+            recorder.notices.add(
                 f"{count:,} {what} were dropped from the middle; the first and the last are kept."
             )
     if len(ranked) > _MAX_FAILURES:
-        recorder.notice(f"{len(ranked) - _MAX_FAILURES:,} more failures are not listed.")
+        recorder.notices.add(f"{len(ranked) - _MAX_FAILURES:,} more failures are not listed.")
     for warning in record["warnings"]:
         if user_code.is_user(warning["file"]) and (
             place := sources.locate((warning["file"], warning["line"], ""))
@@ -82,9 +84,9 @@ def _drop_repeats(failures: list[Failure]) -> None:
 
 
 def _find_stopper(recorder: Recorder, error: BaseException) -> None:
-    incident = recorder.incident_in(error)
+    incident = recorder.incidents.behind(error)
     if incident is None:
-        evidence = incidents.evidence_of(error, None, live=False)
+        evidence = incidents.evidence_of(error, live=False)
         if not stages.is_about_compiling(evidence):
             return
         incident = Incident(error, evidence)
@@ -105,7 +107,7 @@ def _find_running_graph(recorder: Recorder, incident: Incident) -> None:
     key = user_code.generated_key(step.file) or ""
     graph = next((graph for graph in reversed(recorder.graphs) if graph.key == key), None)
     graph = graph or compiled_earlier(key, "".join(linecache.getlines(step.file)))
-    recorder.adopt(graph)
+    recorder.graphs.adopt(graph)
     graph.entry["status"] = "failed"
     incident.graph, incident.captured = graph, graph.captured
     if graph.captured and recorder.options.isolation != "off":
@@ -116,7 +118,7 @@ def _find_running_graph(recorder: Recorder, incident: Incident) -> None:
 
 
 def _add_remarks(recorder: Recorder, sources: Sources) -> None:
-    for name, payload, function in dict.fromkeys(recorder.remarks):
+    for name, payload, function in dict.fromkeys(recorder.logbook.remarks):
         if name == "dynamo_graph_break_reason":
             remark, listed = remarks.graph_break(payload, sources), recorder.record["graph_breaks"]
         else:
@@ -136,7 +138,7 @@ def _add_failure(recorder: Recorder, incident: Incident, sources: Sources) -> No
         if graph:
             evidence.graph, evidence.lines = graph.entry, graph.lines
             if evidence.stage == "build":
-                triton_ir.add_failed(graph, time.time() - recorder.now())
+                triton_ir.add_failed(graph, time.time() - recorder.timeline.now())
         failure = diagnose(evidence, sources)
         if (
             graph

@@ -37,6 +37,16 @@ class Report:
         self._on_progress: Callable[[Progress | None], None] = lambda progress: None
         self._on_change: Callable[[Record], None] = lambda record: None
 
+    @property
+    def failed(self) -> bool:
+        """Whether a failure stopped the capture. False if the code caught every one, or torch suppressed it."""
+        return any(failure["handled"] is None for failure in self._record["failures"])
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The record's own, not a copy. The one that stopped the capture comes first."""
+        return self._record["failures"]
+
     def to_dict(self) -> dict[str, Any]:
         """A copy of the record, ready for `json.dumps`."""
         return dict(copy.deepcopy(self._record))
@@ -99,6 +109,11 @@ class Report:
                 self._failed_captured = captured
                 self._record["options"].update(rtol=rtol, atol=atol)  # the searches judge as this did
 
+    def _release(self) -> None:
+        if self._failed_captured:
+            self._failed_captured.unpin()
+        self._captured_graphs, self._failed_captured = [], None
+
     def _failed(self) -> tuple[Failure, CapturedGraph]:
         if not self._record["failures"]:
             raise ValueError("this report has no failure; --check looks for wrong results")
@@ -125,7 +140,7 @@ class Report:
 
         return render_text(self._record)
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+    def _repr_mimebundle_(self, **_: list[str] | None) -> dict[str, str]:
         from ipy_inductor.render.view import mime_bundle
 
         return mime_bundle(self._record)

@@ -68,7 +68,7 @@ class Channel:
         return data
 
 
-class Listener:
+class Server:
     """Waits for the one process that was told `address`.
 
     TCP works on every platform and has no limit on path length. The token keeps other local users out:

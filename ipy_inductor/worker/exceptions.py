@@ -5,40 +5,42 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from tblib import Traceback
 
 # Set in the globals of the frames that we rebuild.
 PROCESS_MARK = "__process__"
 
+Data = TypeVar("Data")
+
 
 @dataclasses.dataclass
-class Packed:
-    """The parts typed `Any` are as the caller's `dumps` made them, or None where it failed."""
+class Packed(Generic[Data]):
+    """The parts typed `Data` are as the caller's `dumps` made them, or None where it failed."""
 
     name: str
     module: str
     text: str
-    lineage: list[Any]  # its class, then the bases
-    reduced: Any
-    args: Any
-    attributes: dict[str, Any]
+    lineage: list[Data | None]  # its class, then the bases
+    reduced: Data | None
+    args: Data | None
+    attributes: dict[str, Data | None]
     links: dict[str, int]  # attribute -> position of another exception
     suppress_context: bool
     traceback: dict[str, Any] | None
 
 
-def pack(error: BaseException, dumps: Callable[[Any], Any]) -> list[Packed]:
+def pack(error: BaseException, dumps: Callable[[Any], Data]) -> list[Packed[Data]]:
     """Each part is pickled by itself, so that one which cannot be costs only that part."""
 
-    def attempt(make: Callable[[], Any]) -> Any:
+    def attempt(make: Callable[[], Any]) -> Data | None:
         try:
             return dumps(make())
         except Exception:
             return None
 
-    def describe(one: BaseException) -> Packed:
+    def describe(one: BaseException) -> Packed[Data]:
         fields = {**vars(one), "__cause__": one.__cause__, "__context__": one.__context__}
         linked = {name: value for name, value in fields.items() if isinstance(value, BaseException)}
         for other in linked.values():
@@ -66,8 +68,8 @@ def pack(error: BaseException, dumps: Callable[[Any], Any]) -> list[Packed]:
     return [describe(one) for one in queue]
 
 
-def unpack(packed: list[Packed], loads: Callable[[Any], Any]) -> BaseException:
-    def load(data: Any, default: Any = None) -> Any:
+def unpack(packed: list[Packed[Data]], loads: Callable[[Data], Any]) -> BaseException:
+    def load(data: Data | None, default: tuple[str] | None = None) -> Any:
         try:
             return default if data is None else loads(data)
         except Exception:
@@ -94,17 +96,17 @@ def text_of(error: BaseException) -> str:
         return f"<unprintable {type(error).__name__}>"
 
 
-def _rebuild(one: Packed, load: Callable[..., Any]) -> BaseException:
+def _rebuild(one: Packed[Data], load: Callable[..., Any]) -> BaseException:
     lineage = [load(data) for data in one.lineage]
     args = load(one.args, (one.text,))
     attributes = {name: load(data) for name, data in one.attributes.items()}
 
-    def bare(kind: Any) -> BaseException:
+    def bare(kind: type[BaseException]) -> BaseException:
         error: BaseException = kind.__new__(kind)
         error.args = args
         return error
 
-    def constructed(_: Any) -> BaseException:
+    def constructed(_: type[BaseException]) -> BaseException:
         function, arguments = load(one.reduced)
         return function(*arguments)  # type: ignore[no-any-return]
 

@@ -10,9 +10,9 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
 
 from .channel import Channel
+from .messages import Event, Question, Result, StackSample
 
 _SAMPLE_SECONDS = 0.25
 
@@ -24,7 +24,7 @@ class _State:
     pid: int
     job_thread: int
     reusable: bool = True
-    inspect: Callable[[list[FrameType]], Any] | None = None
+    inspect: Callable[[list[FrameType]], Event] | None = None
 
 
 _state: _State
@@ -44,16 +44,17 @@ def folder() -> str:
     return _state.folder
 
 
-def emit(kind: str, data: Any) -> None:
+def emit(event: Event) -> None:
     # A fork of the worker shares the socket, and must not write into our messages.
     if os.getpid() == _state.pid:
         # With the sizes of the output files, the kernel can put raw output and events in order.
-        _state.channel.send((kind, data, (os.fstat(1).st_size, os.fstat(2).st_size)))
+        _state.channel.send((event, (os.fstat(1).st_size, os.fstat(2).st_size)))
 
 
-def ask(question: Any) -> Any:
-    emit("question", question)
-    return _state.channel.recv()
+def ask(question: Question[Result]) -> Result | None:
+    emit(question)
+    answer: Result | None = _state.channel.recv()
+    return answer
 
 
 def retire() -> None:
@@ -65,7 +66,7 @@ def reusable() -> bool:
     return _state.reusable
 
 
-def inspect_samples(inspect: Callable[[list[FrameType]], Any]) -> None:
+def inspect_samples(inspect: Callable[[list[FrameType]], Event]) -> None:
     """Add `inspect(frames)` to this job's stack samples."""
     _state.inspect = inspect
 
@@ -78,7 +79,7 @@ def sample() -> None:
     # The frames are running, and can change under the inspection.
     with contextlib.suppress(Exception):
         found = _state.inspect([frame for frame, _ in stack]) if _state.inspect else None
-    emit("sample", (frames, found))
+    emit(StackSample(frames, found))
 
 
 @contextlib.contextmanager

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
-RawFrame = tuple[str, int, str]  # file, line, function
+from .messages import StackSample
 
 
 @dataclasses.dataclass
 class ExitEvidence:
     """What is known of a worker that is gone."""
 
-    samples: list[tuple[list[RawFrame], Any]] = dataclasses.field(default_factory=list)  # oldest first
+    samples: list[StackSample] = dataclasses.field(default_factory=list)  # oldest first
     stack_dump: str = ""  # by faulthandler
     stderr: str = ""  # the end of this job's
 
 
 class Unavailable(Exception):
-    """No worker could be started, or the job failed outside the work that it was sent to do."""
+    """No worker could do the job."""
+
+
+class JobFailed(Unavailable):
+    """The job let an exception escape. Its cause holds the worker's traceback."""
 
 
 class Stopped(Exception):

@@ -7,24 +7,32 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
 
 from . import low_priority, system
+from .messages import Job, Listener, Result, Waiting
 from .outcomes import Died, ExitEvidence, Interrupted, Unavailable
 from .supervisor_handle import Supervisor
-from .worker_handle import Job, Worker
+from .worker_handle import Worker
 
 
 class Pool:
-    """`environment` gives the variables to start with, and a key: when that changes, all start anew."""
+    """`preload` gets the scratch folder before a process serves jobs, and `warm_up` runs once in the background.
+
+    `environment` gives the variables to start with, and a key: when that changes, all start anew.
+    """
 
     def __init__(
-        self, preload: str, warm_up: str, environment: Callable[[], tuple[Mapping[str, str], Hashable]]
+        self,
+        preload: Callable[[str], None],
+        warm_up: Callable[[], None],
+        environment: Callable[[], tuple[Mapping[str, str], Hashable]],
     ) -> None:
         self.fork = system.CAN_FORK
         self.idle_seconds = 900.0
         self.forked = False  # this process is a fork of the one that owns the pool
-        self._preload, self._warm_up, self._environment = preload, warm_up, environment
+        # By name, since the supervisor must not import them before it has connected.
+        self._preload, self._warm_up = (f"{one.__module__}:{one.__qualname__}" for one in (preload, warm_up))
+        self._environment = environment
         self._lock = threading.RLock()
         self._supervisor: Supervisor | None = None
         self._key: Hashable = None
@@ -66,22 +74,33 @@ class Pool:
 
         threading.Thread(target=start, daemon=True, name="ipy_inductor warm-up").start()
 
-    def run(self, job: Job, key: Hashable = None, linger: float | None = None) -> Any:
-        """Run a job, in a worker that has only run jobs of the same `key`, and keep that for `linger` s."""
+    def run(
+        self,
+        job: Job[Result],
+        on_event: Listener,
+        *,
+        timeout: float | None = None,
+        key: Hashable = None,
+        linger: float | None = None,
+    ) -> Result:
+        """Run a job, in a worker that has only run jobs of the same `key`, and keep that for `linger` s.
+
+        The timeout counts from when the worker accepts the job.
+        """
         if self.forked:
             raise Unavailable("this process is a fork of the one that owns the worker")
         with self._lock:
             self._users += 1
             self._cancel_timers()
         try:
-            worker, was_idle = self._lease(job, key)
+            worker, was_idle = self._lease(on_event, key)
             try:
-                return self._run_in(worker, job)
+                return self._run_in(worker, job, on_event, timeout)
             except Died:
                 if worker.accepted or not was_idle:
                     raise
             # It died while idle, which is no fault of this job.
-            return self._run_in(self._lease(job, key)[0], job)
+            return self._run_in(self._lease(on_event, key)[0], job, on_event, timeout)
         finally:
             with self._lock:
                 self._users -= 1
@@ -126,7 +145,7 @@ class Pool:
             self._key = key
         return supervisor
 
-    def _lease(self, job: Job, key: Hashable) -> tuple[Worker, bool]:
+    def _lease(self, on_event: Listener, key: Hashable) -> tuple[Worker, bool]:
         self.settle()
         with self._lock:
             supervisor = self._current_supervisor()
@@ -136,16 +155,16 @@ class Pool:
             worker, self._idle = self._idle, None
         was_idle = worker is not None
         try:
-            worker = worker or Worker(supervisor, lambda: job.on_event("tick", None))
+            worker = worker or Worker(supervisor, lambda: on_event(Waiting()))
         except KeyboardInterrupt:
             raise Interrupted(ExitEvidence()) from None
         worker.key = (key,)
         self._busy.add(worker)
         return worker, was_idle
 
-    def _run_in(self, worker: Worker, job: Job) -> Any:
+    def _run_in(self, worker: Worker, job: Job[Result], on_event: Listener, timeout: float | None) -> Result:
         try:
-            return worker.run(job)
+            return worker.run(job, on_event, timeout)
         finally:
             self._busy.discard(worker)
             if worker.reusable:

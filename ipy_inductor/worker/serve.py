@@ -5,7 +5,6 @@ from __future__ import annotations
 import faulthandler
 import gc
 import os
-import pkgutil
 import signal
 import sys
 import tempfile
@@ -13,6 +12,7 @@ import traceback
 
 from . import link, streams, system
 from .channel import Channel
+from .messages import Accepted, Done, Failed, Job, Result
 
 STACK_FILE = "stack"
 _ALLOCATIONS_PER_COLLECTION = 50_000
@@ -46,20 +46,20 @@ def serve(address: str, folder: str) -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     while True:
         try:
-            _run(*channel.recv())
+            _run(channel.recv())
         except EOFError:
             return
         gc.collect(1)
 
 
-def _run(function: str, argument: object) -> None:
-    link.emit("accepted", None)
+def _run(job: Job[Result]) -> None:
+    link.emit(Accepted())
     try:
         with link.sampling():
-            result = pkgutil.resolve_name(function)(argument)
-        link.emit("done", (result, link.reusable()))
+            result = job.run()
+        link.emit(Done(result, link.reusable()))
     except BaseException as error:
-        link.emit("error", (f"{type(error).__name__}: {error}", traceback.format_exc()))
+        link.emit(Failed(f"{type(error).__name__}: {error}", traceback.format_exc()))
 
 
 def _append_to(folder: str, name: str) -> int:

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from ipy_inductor import user_code
 
 from . import link
+from .messages import Logged, Printed, Stream, WarningShown
 
 _PLAIN = (str, int, float, type(None))
 
@@ -26,7 +27,7 @@ def _send_record(logger: logging.Logger, record: logging.LogRecord) -> None:
     fields = {name: value for name, value in vars(record).items() if isinstance(value, _PLAIN)}
     if record.exc_info:
         fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
-    link.emit("log", {**fields, "msg": message_of(record), "args": None})
+    link.emit(Logged({**fields, "msg": message_of(record), "args": None}))
 
 
 def message_of(record: logging.LogRecord) -> str:
@@ -45,19 +46,19 @@ def _send_warning(
     line: str | None = None,
 ) -> None:
     lineage = [(base.__module__, base.__name__) for base in category.__mro__]
-    link.emit("warning", (str(message), lineage, filename, lineno))
+    link.emit(WarningShown(str(message), lineage, filename, lineno))
 
 
 class _Echo:
     """A stream that also hands what the user's own code prints to the kernel, for the cell."""
 
-    def __init__(self, stream: TextIO, name: str) -> None:
+    def __init__(self, stream: TextIO, name: Stream) -> None:
         self._stream = stream
         self._name = name
 
     def write(self, text: str) -> int:
         if user_code.is_user(sys._getframe(1).f_code.co_filename):
-            link.emit("print", (self._name, text))
+            link.emit(Printed(self._name, text))
         return self._stream.write(text)
 
     def __getattr__(self, name: str) -> Any:

@@ -36,6 +36,20 @@ class Settings:
         return json.dumps(dataclasses.asdict(self))
 
 
+@dataclasses.dataclass
+class Start:
+    """Asks for a worker or, given `task`, a throwaway process that calls it at the lowest priority."""
+
+    address: str
+    folder: str
+    task: str | None
+
+
+@dataclasses.dataclass
+class End:
+    pid: int
+
+
 def main(role: str, settings: Settings) -> NoReturn:
     if role == "worker":
         _child(settings)
@@ -115,16 +129,17 @@ class _Supervisor:
         # A fork of the kernel can hold the connection open, so the process is watched as well.
         while self._kernel_lives():
             if self._channel.poll(0.5):
-                number, request, arguments = self._channel.recv()
-                handler = self._start if request == "start" else self._end
-                self._channel.send((number, handler(*arguments)))
-            for pid in [pid for pid, background in self._background.items() if background.is_over()]:
+                number, request = self._channel.recv()
+                self._channel.send((number, self._answer(request)))
+            for pid in [pid for pid, task in self._background.items() if task.is_over()]:
                 del self._background[pid]
                 self._end(pid)
 
-    def _start(self, address: str, folder: str, task: str | None) -> int:
-        """Start a worker or, given `task`, a throwaway process that calls it at the lowest priority."""
-        settings = dataclasses.replace(self._settings, address=address, folder=folder, task=task)
+    def _answer(self, request: Start | End) -> int | None:
+        return self._start(request) if isinstance(request, Start) else self._end(request.pid)
+
+    def _start(self, request: Start) -> int:
+        settings = dataclasses.replace(self._settings, **vars(request))
         process = None
         if not settings.fork:
             process = system.launch("worker", settings.dumps())
@@ -133,7 +148,7 @@ class _Supervisor:
             self._channel.close()
             os.setsid()
             _child(settings)
-        if task:
+        if request.task:
             self._background[pid] = low_priority.BackgroundTask(pid, settings.scratch)
         self._children[pid] = process
         return pid

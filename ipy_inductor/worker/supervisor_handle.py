@@ -13,14 +13,13 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from . import system
-from .channel import Channel, Listener
+from .channel import Channel, Server
 from .outcomes import Died, ExitEvidence, Unavailable
-from .supervisor import Settings
+from .supervisor import End, Settings, Start
 
 POLL_SECONDS = 0.05
 
@@ -31,7 +30,7 @@ class Supervisor:
     def __init__(self, preload: str, fork: bool, environment: Mapping[str, str]) -> None:
         self.scratch = tempfile.mkdtemp(prefix="ipy_inductor-")
         self.fork = fork
-        self._listener = Listener()
+        self._server = Server()
         self._channel: Channel | None = None
         self._numbers = itertools.count()
         self._lock = threading.Lock()
@@ -39,7 +38,7 @@ class Supervisor:
         # Not the working directory, where a stray `random.py` would break the imports.
         path = [entry for entry in sys.path if isinstance(entry, str) and entry]
         path.append(str(Path(__file__).parents[2]))
-        settings = Settings(self._listener.address, os.getpid(), self.scratch, path, fork, preload)
+        settings = Settings(self._server.address, os.getpid(), self.scratch, path, fork, preload)
         with open(os.path.join(self.scratch, "supervisor.log"), "wb") as log:
             self.process = system.launch(
                 "supervisor", settings.dumps(), env=environment, stdout=log, stderr=subprocess.STDOUT
@@ -58,13 +57,14 @@ class Supervisor:
         except OSError as error:
             self.close()
             raise Unavailable(f"the worker's folder cannot be made: {error}") from error
-        pid: int = self._request("start", (address, folder, task), waiting)
+        pid = self._request(Start(address, folder, task), waiting)
+        assert pid is not None
         return pid, folder
 
     def end(self, pid: int) -> int | None:
         """Kill a child with all that it started; returns its exit code."""
         try:
-            code: int | None = self._request("end", (pid,), lambda: None)
+            code = self._request(End(pid), lambda: None)
         except (Died, Unavailable):
             system.kill_tree(pid)
             code = None
@@ -87,25 +87,25 @@ class Supervisor:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def disconnect(self) -> None:
-        self._listener.close()
+        self._server.close()
         if self._channel:
             self._channel.close()
 
-    def _request(self, request: str, arguments: tuple[Any, ...], waiting: Callable[[], None]) -> Any:
+    def _request(self, request: Start | End, waiting: Callable[[], None]) -> int | None:
         with self._lock, contextlib.suppress(EOFError, OSError, ValueError):
             while self._channel is None and self.alive:
-                self._channel = self._listener.accept(POLL_SECONDS)
+                self._channel = self._server.accept(POLL_SECONDS)
                 waiting()
             number = next(self._numbers)
             if self._channel:
-                self._channel.send((number, request, arguments))
+                self._channel.send((number, request))
             while self._channel and self.alive:
                 if self._channel.poll(POLL_SECONDS):
                     # An interrupted request leaves its answer behind.
-                    answered, answer = self._channel.recv()
+                    reply: tuple[int, int | None] = self._channel.recv()
                     self._answered = True
-                    if answered == number:
-                        return answer
+                    if reply[0] == number:
+                        return reply[1]
                 waiting()
         raise self._why_gone()
 

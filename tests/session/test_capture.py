@@ -13,11 +13,11 @@ from torch._inductor import config
 
 import ipy_inductor
 from ipy_inductor import user_code
-from ipy_inductor.bridge import hooks
+from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry import config as carried_config
+from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.hooks import features
-from ipy_inductor.bridge.patching import Patch
-from ipy_inductor.bridge.recording import line_map, recorder
+from ipy_inductor.bridge.recording import logbook
 from ipy_inductor.bridge.recording.bounded import Bounded
 
 X = torch.ones(8)
@@ -27,7 +27,7 @@ TWO_LINES = (
 
 
 def state():
-    patched = [patch.resolve()[2] for patch in (*hooks.PATCHES.patches, *line_map.PATCHES.patches)]
+    patched = [point.resolve()[2] for point in patch_points.all_points()]
     loggers = {
         name: (
             logger.level,
@@ -152,7 +152,8 @@ def test_hidden_failures_are_reported(handled):
             torch.compile(lambda x: x.sin())(X)
         except torch._dynamo.exc.BackendCompilerFailed:
             assert handled == "caught"
-    (failure,) = report.to_dict()["failures"]
+    (failure,) = report.failures
+    assert not report.failed
     assert (failure["handled"], failure["stage"]) == (handled, "pass")
 
 
@@ -212,7 +213,7 @@ def test_aotinductor_build_and_load_failures(tmp_path):
 
 
 def test_logs_past_the_limit_keep_their_start_and_end(monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_LOGS", 10)
+    monkeypatch.setattr(logbook, "MAX_LOGS", 10)
     with ipy_inductor.capture() as report:
         for number in range(100):
             logging.getLogger("torch.flood").warning("%d", number)
@@ -226,38 +227,10 @@ def test_logs_past_the_limit_keep_their_start_and_end(monkeypatch):
     assert by_size.items() == ["aaaa", "cccc"]
 
 
-@pytest.mark.parametrize(
-    "position", range(len(hooks.PATCHES.patches)), ids=[one.name for one in hooks.PATCHES.patches]
-)
-def test_an_internal_that_has_moved_costs_one_feature(position, monkeypatch):
-    features.missing()
-    patches = list(hooks.PATCHES.patches)
-    lost = patches[position]
-    patches[position] = Patch(lost.module, f"{lost.name}_moved", lost.hook, lost.feature)
-    monkeypatch.setattr(hooks.PATCHES, "patches", patches)
+def test_state_is_taken_once_for_dynamos_graph_and_once_for_each_of_inductors(monkeypatch):
+    taken, take = [], State.take
+    monkeypatch.setattr(State, "take", lambda: taken.append(take()) or taken[-1])
     with ipy_inductor.capture(fresh=True) as report:
-        torch.testing.assert_close(torch.compile(lambda x: x.sin())(X), X.sin())
-    assert (
-        f"{lost.feature} is off: this torch has no {lost.module}.{lost.name}_moved."
-        in report.to_dict()["notices"]
-    )
-    assert [text for text in features.missing() if lost.feature in text]
-
-
-@pytest.mark.parametrize(
-    "target",
-    [
-        "torch._C._dispatch_get_all_op_names",
-        "torch._inductor.output_code.CompiledFxGraphConstants",
-        "ipy_inductor.bridge.recording.trace.as_text",
-        "ipy_inductor.bridge.recording.provenance.origin_of",
-        "ipy_inductor.diagnose.generated.origins_by_line",
-    ],
-)
-def test_a_removed_internal_or_a_fault_of_ours_never_breaks_the_compile(target, monkeypatch):
-    cases.captured(TWO_LINES)
-    monkeypatch.delattr(target)
-    with ipy_inductor.capture(fresh=True):
-        torch.testing.assert_close(torch.compile(lambda x: x.sin())(X), X.sin())
-    _, error = cases.captured(cases.load("pass_noisy_then_raises").source)
-    assert "the pass gave up" in str(error)
+        torch.compile(lambda x: x.sin())(X.clone().requires_grad_()).sum().backward()
+    assert [graph["trial"] for graph in report.to_dict()["graphs"]] == ["passed", "passed"]
+    assert len(taken) == 3

@@ -1,6 +1,7 @@
 """Jobs for a pool of workers that know nothing of torch."""
 
 import ctypes
+import dataclasses
 import logging
 import os
 import signal
@@ -12,6 +13,7 @@ import warnings
 import psutil
 
 from ipy_inductor.worker import link
+from ipy_inductor.worker.messages import Event, Job
 
 WAYS = {
     "segfault": lambda: ctypes.string_at(0),
@@ -19,6 +21,20 @@ WAYS = {
     "exit": lambda: os._exit(3),
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
 }
+
+
+@dataclasses.dataclass
+class Call(Job):
+    name: str
+    argument: object
+
+    def run(self):
+        return globals()[self.name](self.argument)
+
+
+@dataclasses.dataclass
+class ChildStarted(Event):
+    pid: int
 
 
 def die(way):
@@ -63,7 +79,7 @@ def oom_score(_):
 
 def start_child():
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-    link.emit("child", child.pid)
+    link.emit(ChildStarted(child.pid))
 
 
 def die_at(argument):

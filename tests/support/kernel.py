@@ -114,7 +114,11 @@ class Kernel:
                     on_message(*messages[-1])
         while (reply := self.client.get_shell_msg(timeout=30))["parent_header"]["msg_id"] != request:
             pass
-        return Result(reply["content"], messages)
+        result = Result(reply["content"], messages)
+        # IPython only prints what its event callbacks raise, and a report is finished in one.
+        printed = result.traceback + result.stream("stdout") + result.stream("stderr")
+        assert "OwnFaultError" not in printed, printed
+        return result
 
     def run(self, code, cell_id=None, **options):
         return self.finish(self.start(code, cell_id), **options)

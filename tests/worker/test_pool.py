@@ -12,18 +12,18 @@ from support.processes import eventually, gone
 
 from ipy_inductor.diagnose.stacks import parse_traceback
 from ipy_inductor.worker import low_priority
-from ipy_inductor.worker.channel import Channel, Listener
+from ipy_inductor.worker.channel import Channel, Server
+from ipy_inductor.worker.messages import Logged, RawOutput, Waiting, WarningShown
 from ipy_inductor.worker.outcomes import Died, Interrupted, TimedOut, Unavailable
 from ipy_inductor.worker.pool import Pool
 from ipy_inductor.worker.system import CAN_FORK
-from ipy_inductor.worker.worker_handle import Job
 
 SIGNALS = {"segfault": "SIGSEGV", "abort": "SIGABRT", "exit": None, "kill": "SIGKILL"}
 MOMENTS = ["running", "result", "with a child", "with a fork holding the socket", "half a message"]
 
 
 def new_pool(fork, **variables):
-    pool = Pool("support.jobs:preload", "support.jobs:warm_up", lambda: ({**os.environ, **variables}, None))
+    pool = Pool(jobs.preload, jobs.warm_up, lambda: ({**os.environ, **variables}, None))
     pool.fork = fork
     return pool
 
@@ -37,11 +37,11 @@ def pool(request):
 
 def run(pool, name, argument=None, events=None, **options):
     events = [] if events is None else events
-    return pool.run(Job(f"support.jobs:{name}", argument, lambda *event: events.append(event), **options))
+    return pool.run(jobs.Call(name, argument), events.append, **options)
 
 
 def children(events):
-    return [data for kind, data in events if kind == "child"]
+    return [event.pid for event in events if isinstance(event, jobs.ChildStarted)]
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
@@ -52,8 +52,8 @@ def test_a_death_is_named_loses_nothing_and_leaves_nothing(pool, way, moment):
         run(pool, "die_at", (way, moment), events)
     assert caught.value.signal == SIGNALS[way]
     assert way != "exit" or "exited with code 3" in str(caught.value)
-    assert [data["msg"] for kind, data in events if kind == "log"] == ["before dying"]
-    assert ("stderr", ["unfinished line"]) in events
+    assert [event.fields["msg"] for event in events if isinstance(event, Logged)] == ["before dying"]
+    assert RawOutput("stderr", ["unfinished line"]) in events
     if way in ("segfault", "abort"):
         assert "die" in [
             function for _, _, function in parse_traceback(caught.value.exit_evidence.stack_dump)
@@ -101,13 +101,13 @@ def test_a_timeout_stops_the_worker_and_its_children_and_says_where(pool, how):
 def test_an_interrupt_does_the_same(pool):
     worker, started = run(pool, "pid"), []
 
-    def interrupt(kind, data):
-        if kind == "child":
-            started.append(data)
+    def interrupt(event):
+        if isinstance(event, jobs.ChildStarted):
+            started.append(event.pid)
             raise KeyboardInterrupt
 
     with pytest.raises(Interrupted) as caught:
-        pool.run(Job("support.jobs:hang", "sleeping", interrupt))
+        pool.run(jobs.Call("hang", "sleeping"), interrupt)
     assert "in hang" in caught.value.exit_evidence.stack_dump
     assert gone(worker, *started)
 
@@ -115,14 +115,13 @@ def test_an_interrupt_does_the_same(pool):
 def test_output_of_every_kind_arrives_in_order(pool):
     events = []
     run(pool, "chatter", events=events)
-    said = [(kind, data["msg"] if kind == "log" else data[0]) for kind, data in events if kind != "tick"]
-    assert said == [
-        ("stdout", "one"),
-        ("log", "two"),
-        ("stderr", "three"),
-        ("warning", "four"),
-        ("stdout", "five"),
-    ]
+    one, two, three, four, five = [event for event in events if not isinstance(event, Waiting)]
+    assert (one, three, five) == (
+        RawOutput("stdout", ["one"]),
+        RawOutput("stderr", ["three"]),
+        RawOutput("stdout", ["five"]),
+    )
+    assert (two.fields["msg"], type(four), four.text) == ("two", WarningShown, "four")
 
 
 def test_a_job_that_cannot_run_is_not_a_death(pool):
@@ -204,12 +203,12 @@ def test_loading_pauses_while_the_cpus_are_busy_and_no_job_waits(load, wanted, p
 
 
 def test_a_peer_without_the_token_is_turned_away():
-    listener = Listener()
-    with socket.create_connection(("127.0.0.1", int(listener.address.split(":")[0]))) as stranger:
+    server = Server()
+    with socket.create_connection(("127.0.0.1", int(server.address.split(":")[0]))) as stranger:
         stranger.sendall(b"0" * 32)
-        assert listener.accept(5) is None
-    ours = Channel.connect(listener.address)
-    theirs = listener.accept(5)
+        assert server.accept(5) is None
+    ours = Channel.connect(server.address)
+    theirs = server.accept(5)
     ours.send("hello")
     assert theirs.recv() == "hello"
     ours.close()

@@ -18,7 +18,7 @@ import torch
 from torch._logging import _internal as torch_logging
 
 from ipy_inductor import user_code
-from ipy_inductor.bridge import shared_pool
+from ipy_inductor.bridge import variables
 
 # A backend's flag, a precision's name, or a flag with its options. None where torch refuses to say.
 _Value = bool | str | tuple[bool, ...] | None
@@ -152,7 +152,7 @@ class ProcessState:
     def take(cls) -> ProcessState:
         loggers = {"": logging.root, **logging.root.manager.loggerDict}
         return cls(
-            variables=shared_pool.job_variables(),
+            variables=variables.job_variables(),
             directory=os.getcwd(),
             path=[entry for entry in sys.path if isinstance(entry, str)],
             recursion_limit=sys.getrecursionlimit(),
@@ -174,7 +174,7 @@ class ProcessState:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        shared_pool.set_job_variables(self.variables)
+        variables.set_job_variables(self.variables)
         os.chdir(self.directory)
         sys.path[:] = self.path
         sys.setrecursionlimit(self.recursion_limit)

@@ -10,10 +10,11 @@ from ipy_inductor.bridge.patching import Patches
 from ipy_inductor.bridge.recording import logs
 from ipy_inductor.bridge.recording import recorder as recorders
 from ipy_inductor.bridge.recording.recorder import Recorder
+from ipy_inductor.bridge.shared_pool import pool
 
 from . import calls, dynamo, fresh, inductor
 
-PATCHES = Patches(*dynamo.PATCHES, *inductor.PATCHES, *probes.PATCHES)
+PATCHES = Patches(*dynamo.PATCHES, *inductor.PATCHES, *probes.shared_in(lambda: pool.scratch))
 
 
 @contextlib.contextmanager
@@ -40,4 +41,4 @@ def attached(recorder: Recorder) -> Iterator[None]:
         finally:
             for group in groups:
                 for feature, name in group.missing.items():
-                    recorder.notice_missing(feature, name)
+                    recorder.notices.add_missing(feature, name)

@@ -3,36 +3,52 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING
 
-from ipy_inductor.bridge.patching import Patch, Patches
+from ipy_inductor.bridge import patch_points
+from ipy_inductor.bridge.patching import Patch, Patches, R
 from ipy_inductor.bridge.recording import triton_ir
-from ipy_inductor.bridge.recording.graph import RecordedGraph, line_maps
+from ipy_inductor.bridge.recording.graph import RecordedGraph, compiled_earlier
 from ipy_inductor.bridge.recording.recorder import Recorder
-from ipy_inductor.report.record import new_graph
 
-from .common import Original, hook
+from .common import hook
 from .guard import TrialGuard
 
+if TYPE_CHECKING:
+    from torch._inductor.output_code import CompiledFxGraph, CompiledFxGraphConstants
+    from torch._inductor.utils import InputType
 
-def first_call(recorder: Recorder, graph: RecordedGraph, compiled: Any, constants: Any) -> None:
+    from ipy_inductor.bridge.isolation.trial import Trial
+
+
+def first_call(
+    recorder: Recorder, graph: RecordedGraph, compiled: CompiledFxGraph, constants: CompiledFxGraphConstants
+) -> None:
     with recorder.shield("Reading Triton's IR"):
         triton_ir.add_compiled(graph, _module(compiled))
     options = recorder.options
+    state, graph.state = graph.state, None
     if options.trial == "off" or options.isolation == "off":
         if graph.captured and graph.role != "forward":
             graph.captured.unpin()
         return
     from ipy_inductor.bridge.isolation.trial import Trial
 
-    trial = Trial(compiled, constants.unwrap(compiled), graph, options)
-    TrialGuard.install(trial, recorder.observer.recorder_for)
+    trial = Trial(compiled, constants.unwrap(compiled), graph, options, state)
+    TrialGuard.install(trial, recorder.observer.recorder_opener())
     if options.trial == "always":
         recorder.trials[id(compiled)] = trial
 
 
 @hook
-def _every_call(recorder: Recorder, original: Original, compiled: Any, inputs: Any) -> Any:
+def _every_call(
+    recorder: Recorder,
+    original: Callable[[CompiledFxGraph, list[InputType]], R],
+    compiled: CompiledFxGraph,
+    inputs: list[InputType],
+) -> R:
     trial = None
     if recorder.options.trial == "always" and not isinstance(compiled.current_callable, TrialGuard):
         with recorder.shield("--trial always"):
@@ -42,33 +58,23 @@ def _every_call(recorder: Recorder, original: Original, compiled: Any, inputs: A
             trial.attempt(recorder, inputs)
         finally:
             if trial.has_crashed:
-                TrialGuard.install(trial, recorder.observer.recorder_for)
+                TrialGuard.install(trial, recorder.observer.recorder_opener())
     return original(compiled, inputs)
 
 
-def _trial_for(recorder: Recorder, compiled: Any) -> Any:
+def _trial_for(recorder: Recorder, compiled: CompiledFxGraph) -> Trial:
     from ipy_inductor.bridge.isolation.trial import Trial
 
     if id(compiled) not in recorder.trials:
         frozen = {name: getattr(_module(compiled), name) for name in compiled.frozen_param_names}
         graph = compiled_earlier(compiled.cache_key, compiled.source_code)
         constants = {**(compiled.constants or {}), **frozen}
-        recorder.trials[id(compiled)] = Trial(compiled, constants, graph, recorder.options)
+        recorder.trials[id(compiled)] = Trial(compiled, constants, graph, recorder.options, None)
     return recorder.trials[id(compiled)]
 
 
-def compiled_earlier(key: str, code: str) -> RecordedGraph:
-    graph = RecordedGraph(new_graph("compiled earlier"), "inference", key=key)
-    graph.entry["reason"] = "it was compiled before this capture"
-    graph.lines = line_maps.get(key, graph.lines)
-    graph.add_code(code)
-    return graph
-
-
-def _module(compiled: Any) -> Any:
+def _module(compiled: CompiledFxGraph) -> ModuleType | None:
     return sys.modules.get(f"torch._inductor.runtime.compile_tasks.{compiled.cache_key}")
 
 
-EVERY_CALL = Patches(
-    Patch("torch._inductor.output_code", "CompiledFxGraph.__call__", _every_call, "--trial always")
-)
+EVERY_CALL = Patches(Patch(patch_points.CALL_COMPILED, _every_call))

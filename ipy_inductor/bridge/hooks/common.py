@@ -5,30 +5,30 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Concatenate
 
 from ipy_inductor.bridge.isolation import deadline
+from ipy_inductor.bridge.patching import P, R
 from ipy_inductor.bridge.raising import passing_through_torch
 from ipy_inductor.bridge.recording import recorder as recorders
 from ipy_inductor.bridge.recording.recorder import Recorder
-from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.errors import CompileTimeout
 
-Original = Callable[..., Any]
 
-
-def hook(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Passes the current recorder first. With none, or in a fork, the call goes straight through."""
+def hook(
+    function: Callable[Concatenate[Recorder, Callable[..., R], P], R],
+) -> Callable[Concatenate[Callable[..., R], P], R]:
+    """Passes the current recorder first. With none, the call goes straight through."""
 
     @functools.wraps(function)
-    def call(original: Original, /, *args: Any, **kwargs: Any) -> Any:
-        recorder = None if pool.forked else recorders.current()
+    def call(original: Callable[..., R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        recorder = recorders.current()
         return function(recorder, original, *args, **kwargs) if recorder else original(*args, **kwargs)
 
     return call
 
 
-def observed(recorder: Recorder, work: Callable[[], Any]) -> Any:
+def observed(recorder: Recorder, work: Callable[[], R]) -> R:
     """Do `work` under the timeout, and note how it fails."""
     try:
         with _timeout(recorder.options.timeout):
@@ -36,7 +36,7 @@ def observed(recorder: Recorder, work: Callable[[], Any]) -> Any:
     except (Exception, KeyboardInterrupt) as error:
         # A backend raises this to have Dynamo trace the frame again, as when a float must be specialised.
         if "RestartAnalysis" not in {kind.__name__ for kind in type(error).__mro__}:
-            recorder.observe(error)
+            recorder.incidents.observe(error)
         raise
 
 

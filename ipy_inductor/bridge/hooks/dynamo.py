@@ -6,25 +6,26 @@ import contextlib
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, Concatenate
 
-from ipy_inductor.bridge.patching import Patch, Patches
+from ipy_inductor.bridge import patch_points
+from ipy_inductor.bridge.patching import P, Patch, Patches, R
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.diagnose.evidence import Origin
 
-from .common import Original, hook, observed
+from .common import hook, observed
 
 
 @hook
-def _handle_errors(recorder: Recorder, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+def _handle_errors(recorder: Recorder, original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """What this swallows was either suppressed, or no more than a reason to run a frame eagerly."""
     known = list(recorder.incidents)
     result = original(*args, **kwargs)
     for incident in list(recorder.incidents):
-        if incident.thread == threading.get_ident() and not any(incident is one for one in known):
-            if {"Unsupported", "UserError"} & {kind.__name__ for kind in type(incident.error).__mro__}:
+        if incident.thread == threading.get_ident() and incident not in known:
+            if {"Unsupported", "UserError"} & set(incident.evidence.chain[0].bases):
                 recorder.incidents.remove(incident)
             else:
                 incident.handled = "suppressed"
@@ -32,17 +33,24 @@ def _handle_errors(recorder: Recorder, original: Original, /, *args: Any, **kwar
 
 
 @hook
-def _compile_frame(recorder: Recorder, original: Original, /, *args: Any, **kwargs: Any) -> Any:
-    if recorder.activity:  # torch compiles some higher-order operators while it traces them
-        return original(*args, **kwargs)
-    with recorder.active() as activity:
+def _compile_frame(
+    recorder: Recorder,
+    original: Callable[Concatenate[CodeType, P], R],
+    code: CodeType,
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> R:
+    if recorder.timeline.activity:  # torch compiles some higher-order operators while it traces them
+        return original(code, *args, **kwargs)
+    with recorder.timeline.active() as activity:
         with recorder.shield("Following Dynamo"):
             recorder.traced = True
             activity.compile_id = str(kwargs.get("compile_id", "?"))
             activity.call_site = call_site()
-            activity.function = (args[0].co_filename, args[0].co_firstlineno, args[0].co_name)
-            recorder.enter_stage("trace")
-        return observed(recorder, lambda: original(*args, **kwargs))
+            activity.function = (code.co_filename, code.co_firstlineno, code.co_name)
+            recorder.timeline.enter_stage("trace")
+        return observed(recorder, lambda: original(code, *args, **kwargs))
 
 
 def call_site() -> Origin:
@@ -56,23 +64,24 @@ def noting_first_call(recorder: Recorder) -> Iterator[None]:
     """Learn the backend of the first compiled function that is called, then get off the call path."""
     stack = contextlib.ExitStack()
 
-    def called(original: Original, callback: Any) -> Any:
+    def called(original: Callable[[R], R], callback: R) -> R:
         chosen = original(callback)
         if callback:  # `torch.compiler.disable` passes None
-            while hasattr(callback, "_torchdynamo_orig_backend"):
-                callback = callback._torchdynamo_orig_backend
-            name = getattr(callback, "compiler_name", None) or getattr(callback, "__name__", "unknown")
-            recorder.backend = name if chosen else "eager, by torch.compiler.set_stance"
             with recorder.shield("Hiding our hooks from Dynamo"):
                 _never_trace(sys._getframe(1).f_code)
+                recorder.backend = _backend_of(callback) if chosen else "eager, by torch.compiler.set_stance"
             stack.close()
         return chosen
 
     with stack:
-        stack.enter_context(
-            Patches(Patch("torch._dynamo.eval_frame", "_callback_from_stance", called, "")).applied()
-        )
+        stack.enter_context(Patches(Patch(patch_points.CALLBACK_FROM_STANCE, called)).applied())
         yield
+
+
+def _backend_of(callback: Any) -> str:
+    while hasattr(callback, "_torchdynamo_orig_backend"):
+        callback = callback._torchdynamo_orig_backend
+    return str(getattr(callback, "compiler_name", None) or getattr(callback, "__name__", "unknown"))
 
 
 def _never_trace(wrapper: CodeType) -> None:
@@ -82,8 +91,7 @@ def _never_trace(wrapper: CodeType) -> None:
     frames.set_code_exec_strategy(wrapper, frames._FrameExecStrategy(skip, skip))
 
 
-_MODULE = "torch._dynamo.convert_frame"
 PATCHES = (
-    Patch(_MODULE, "_compile", _compile_frame, "Following Dynamo"),
-    Patch(_MODULE, "ConvertFrame.__call__", _handle_errors, "Telling suppressed errors from caught ones"),
+    Patch(patch_points.COMPILE_FRAME, _compile_frame),
+    Patch(patch_points.HANDLE_FRAME_ERRORS, _handle_errors),
 )

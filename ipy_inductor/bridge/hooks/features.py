@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 
-from ipy_inductor.bridge import hooks
-from ipy_inductor.bridge.recording import line_map
-
-from . import calls, fresh
+from ipy_inductor.bridge import patch_points
 
 SUPPORTED = "2.11 to 2.16"
 
@@ -20,16 +16,9 @@ def is_supported(version: str) -> bool:
 
 def missing() -> list[str]:
     """Imports Dynamo and Inductor."""
-    lost = {}
-    for group in (hooks.PATCHES, calls.EVERY_CALL, fresh.PATCHES, line_map.PATCHES):
-        for patch in group.patches:
-            try:
-                importlib.import_module(patch.module)
-                patch.resolve()
-            except (ImportError, AttributeError, KeyError):
-                lost[patch.feature] = f"no {patch.module}.{patch.name}"
+    lost = {point.feature: f"no {point}" for point in patch_points.all_points() if not point.probe()}
     try:
-        importlib.import_module("ipy_inductor.bridge.isolation.compile")
+        from ipy_inductor.bridge.isolation import compile  # noqa: F401
     except Exception as error:
         lost["Isolation"] = str(error)
     return [f"{feature} is off ({why})" for feature, why in lost.items()]

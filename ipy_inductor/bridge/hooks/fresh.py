@@ -5,10 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
+from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.patching import Patch, Patches
+
+if TYPE_CHECKING:
+    from torch._C._dynamo.guards import RootGuardManager
+    from torch._dynamo.guards import GuardManagerWrapper
 
 REASON = "--fresh asked for a new compile"
 _GUARD = "_ipy_inductor_fresh_guard"
@@ -20,12 +25,12 @@ class _FreshGuard:
     Resetting by code object would not do: the instances of a class, and all of torch.nn's modules, share one.
     """
 
-    def __init__(self, manager: Any) -> None:
+    def __init__(self, manager: GuardManagerWrapper) -> None:
         self._manager = weakref.ref(manager)
         self.armed = False
         self.retired = False
 
-    def __call__(self, _: Any) -> bool:
+    def __call__(self, frame_locals: dict[str, Any]) -> bool:
         if self.armed and not self.retired:
             self.retired = True
             # An entry that was made for another object does not count towards the recompile limit.
@@ -34,14 +39,8 @@ class _FreshGuard:
         return not self.retired
 
 
-def _no_candidates(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
-    return iter(())
-
-
 # Both of the on-disk caches look for entries here. They still store what is compiled.
-PATCHES = Patches(
-    Patch("torch._inductor.codecache", "GuardedCache.iterate_over_candidates", _no_candidates, "--fresh")
-)
+PATCHES = Patches(Patch(patch_points.CACHE_CANDIDATES, lambda *args, **kwargs: iter(())))
 
 
 @contextlib.contextmanager
@@ -75,7 +74,7 @@ def _guards() -> Iterator[_FreshGuard]:
             yield vars(manager)[_GUARD]
 
 
-def _add_guard(root: Any, guard: _FreshGuard) -> None:
+def _add_guard(root: RootGuardManager, guard: _FreshGuard) -> None:
     try:
         root.add_epilogue_lambda_guard(guard, [REASON], None)
     except TypeError:  # older releases take no user stack

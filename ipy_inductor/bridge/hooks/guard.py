@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from ipy_inductor.bridge.recording.recorder import Recorder
-from ipy_inductor.options import Options
+from ipy_inductor.bridge.recording.observer import OpenRecorder
 
 if TYPE_CHECKING:
-    from ipy_inductor.bridge.isolation.trial import Trial
+    from torch._inductor.utils import InputType
 
-# Gives the recorder of the capture under way, or of a new one; None once the extension is unloaded.
-OpenRecorder = Callable[[Options], AbstractContextManager[Recorder | None]]
+    from ipy_inductor.bridge.isolation.trial import Trial
 
 
 class TrialGuard:
@@ -28,7 +24,7 @@ class TrialGuard:
     def install(cls, trial: Trial, open_recorder: OpenRecorder) -> None:
         trial.compiled.current_callable = cls(trial, open_recorder)
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[InputType]) -> Any:
         if trial := self._trial:
             with self._open_recorder(trial.options) as recorder:
                 if recorder:

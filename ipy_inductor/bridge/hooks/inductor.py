@@ -2,57 +2,68 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import sys
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate
 
-from ipy_inductor.bridge.patching import Patch
-from ipy_inductor.bridge.recording import trace
-from ipy_inductor.bridge.recording.graph import RecordedGraph
-from ipy_inductor.bridge.recording.recorder import Activity, Recorder
+from ipy_inductor.bridge import patch_points
+from ipy_inductor.bridge.patching import P, Patch, R
+from ipy_inductor.bridge.recording import history, trace
+from ipy_inductor.bridge.recording.graph import RecordedGraph, Role
+from ipy_inductor.bridge.recording.recorder import Recorder
+from ipy_inductor.bridge.recording.timeline import Activity
 from ipy_inductor.errors import InductorCompileError
 from ipy_inductor.report.record import Stage
 
 from . import calls, dynamo
-from .common import Original, hook, observed
+from .common import hook, observed
 
-_BACKWARDS_KEPT = 32
-# A backward graph is compiled at its first use, perhaps cells later. By Inductor's id for the pair.
-awaiting_backward: collections.OrderedDict[Any, Activity] = collections.OrderedDict()
+if TYPE_CHECKING:
+    import torch
+    from torch._inductor.output_code import CompiledFxGraph, CompiledFxGraphConstants
+    from torch._inductor.utils import InputType
 
 
 @hook
 def _compile_fx(
-    recorder: Recorder, original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs: Any
-) -> Any:
+    recorder: Recorder,
+    original: Callable[..., Callable[..., R]],
+    module: torch.fx.GraphModule,
+    inputs: list[InputType],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Callable[..., R]:
     if kwargs.get("config_patches"):  # it applies them and calls itself again
         return original(module, inputs, *args, **kwargs)
-    with recorder.active() as activity:
+    with recorder.timeline.active() as activity:
         captured = None
         with recorder.shield("Keeping the captured graph"):
-            from ipy_inductor.bridge.carry import config
             from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 
-            recorder.config.update(config.changed())
+            activity.call_site = activity.call_site or dynamo.call_site()
             captured = CapturedGraph.take(module, inputs)
+            recorder.config.update(captured.state.changed_settings())
         activity.captured = captured
-        activity.call_site = activity.call_site or dynamo.call_site()
-        recorder.enter_stage("aot")
+        recorder.timeline.enter_stage("aot")
         compiled = observed(recorder, lambda: original(module, inputs, *args, **kwargs))
         if captured and callable(compiled):
             with recorder.shield("--check"):
-                compiled = recorder.observer.wrap_compiled(recorder, captured, compiled)
+                compiled = recorder.observer.wrap_compiled(captured, compiled)
         return compiled
 
 
 @hook
-def _compile_fx_inner(recorder: Recorder, original: Original, /, *args: Any, **options: Any) -> Any:
-    with recorder.active() as activity:
-        graph = _new_graph(recorder, activity, _role(options), options.get("graph_id"))
-        with recorder.working_on(graph):
+def _compile_fx_inner(
+    recorder: Recorder, original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs
+) -> R:
+    with recorder.timeline.active() as activity:
+        if (graph := _new_graph(recorder, activity, kwargs)) is None:
+            return original(*args, **kwargs)
+        with recorder.timeline.working_on(graph):
             try:
-                compiled = observed(recorder, lambda: original(*args, **options))
+                compiled = observed(recorder, lambda: original(*args, **kwargs))
             except Exception as error:
                 inner = vars(error).get("inner_exception")
                 if isinstance(inner, InductorCompileError):
@@ -60,106 +71,120 @@ def _compile_fx_inner(recorder: Recorder, original: Original, /, *args: Any, **o
                 raise
         # Only now: with dynamic shapes, a backward that fails is compiled again at its first use.
         if graph.role == "backward":
-            awaiting_backward.pop(options.get("graph_id"), None)
+            history.awaiting_backward.discard(graph.pair)
         return compiled
 
 
-def _role(options: dict[str, Any]) -> str:
-    if options.get("is_backward"):
-        return "backward"
-    return "inference" if options.get("is_inference") else "forward"
+def _new_graph(recorder: Recorder, activity: Activity, options: Mapping[str, Any]) -> RecordedGraph | None:
+    """`options` are Inductor's own for the graph."""
+    with recorder.shield(patch_points.COMPILE_FX_INNER.feature):
+        role: Role = "inference" if options.get("is_inference") else "forward"
+        role = "backward" if options.get("is_backward") else role
+        graph = _listed_graph(recorder, _origin_of(activity, role, options.get("graph_id")), role)
+        graph.pair = options.get("graph_id")
+        recorder.timeline.graph_changed(graph)
+        return graph
+    return None
 
 
-def _new_graph(recorder: Recorder, activity: Activity, role: str, pair: Any) -> RecordedGraph:
+def _origin_of(activity: Activity, role: Role, pair: int | None) -> Activity:
+    """A backward is compiled at its first use, perhaps cells after the frame that it comes of."""
     if role == "forward" and pair is not None:
-        awaiting_backward[pair] = dataclasses.replace(activity, spans=[], artifacts=dict(activity.artifacts))
-        if len(awaiting_backward) > _BACKWARDS_KEPT:
-            awaiting_backward.popitem(last=False)
-    elif role == "backward":
-        activity = awaiting_backward.get(pair, activity)
+        kept = dataclasses.replace(activity, spans=[], artifacts=dict(activity.artifacts))
+        history.awaiting_backward.put(pair, kept)
+    return history.awaiting_backward.get(pair, activity) if role == "backward" else activity
+
+
+def _listed_graph(recorder: Recorder, activity: Activity, role: Role) -> RecordedGraph:
     compile_id = activity.compile_id
     if compile_id == "?":
         compile_id = str(
             sys.modules["torch._guards"].CompileContext.current_compile_id() or len(recorder.graphs)
         )
-    graph = recorder.add_graph(f"{compile_id} {'backward' if role == 'backward' else 'forward'}", role)
+    graph = recorder.graphs.add(f"{compile_id} {'backward' if role == 'backward' else 'forward'}", role)
     graph.captured, graph.call_site = activity.captured, activity.call_site or dynamo.call_site()
+    graph.entry["function"] = activity.function[2] if activity.function else ""
     # Until it is known to need the kernel: a cache hit compiles nothing anywhere.
-    graph.entry["isolated"] = True
     if recorder.options.isolation == "off":
-        graph.stay_in_kernel(recorder.options, "isolation is off")
-    elif not hasattr(sys.modules.get(_MODULE), "fx_codegen_and_compile"):
-        graph.stay_in_kernel(recorder.options, "this torch has no fx_codegen_and_compile")
+        graph.entry["reason"] = "isolation is off"
+    elif not patch_points.CODEGEN_AND_COMPILE.probe():
+        graph.entry["reason"] = f"this torch has no {patch_points.CODEGEN_AND_COMPILE.name}"
+    graph.entry["isolated"] = graph.entry["reason"] is None
     if graph.captured:
         graph.captured.graphs.append(graph.entry)
     for name, text in activity.artifacts.items():
         title, artifact_role, roles = trace.ARTIFACTS[name]
         if role in roles:
             graph.add_artifact(title, "python", artifact_role, text)
-    recorder.tell("graph", graph.entry)
     return graph
 
 
 @hook
-def _codegen_and_compile(recorder: Recorder, original: Original, /, *args: Any, **kwargs: Any) -> Any:
-    with recorder.active() as activity:
-        graph = activity.graph or _new_graph(recorder, activity, "inference", None)
-        graph.generated = True
-        try:
+def _codegen_and_compile(
+    recorder: Recorder, original: Callable[P, CompiledFxGraph], /, *args: P.args, **kwargs: P.kwargs
+) -> CompiledFxGraph:
+    with recorder.timeline.active() as activity:
+        if (graph := activity.graph or _new_graph(recorder, activity, {"is_inference": True})) is None:
+            return original(*args, **kwargs)
+        graph.generated, job = True, None
+        with recorder.shield(patch_points.CODEGEN_AND_COMPILE.feature):
             from ipy_inductor.bridge.isolation.compile import compile_graph
-            from ipy_inductor.bridge.jobs.compile import Task
+            from ipy_inductor.bridge.jobs.compile import Compile
 
-            options = dict(kwargs)
-            task = Task(*args, region_name=options.pop("compile_region_name", None), options=options)  # type: ignore[misc]
-        except Exception as error:
-            graph.stay_in_kernel(
-                recorder.options, f"this torch is not understood ({type(error).__name__}: {error})"
-            )
-        else:
-            with recorder.working_on(graph):
-                return compile_graph(recorder, graph, lambda: original(*args, **kwargs), task)
-        return original(*args, **kwargs)
+            job = Compile.of_call(*args, **kwargs)
+        if job is None:
+            graph.stay_in_kernel(recorder.options, "this torch is not understood")
+            return original(*args, **kwargs)
+        with recorder.timeline.working_on(graph):
+            return compile_graph(recorder, graph, lambda: original(*args, **kwargs), job)
 
 
 @hook
-def _post_compile(recorder: Recorder, original: Original, compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Every graph passes here, whichever cache it came from."""
-    result = original(compiled, *args, **kwargs)
-    with recorder.shield("Following a compiled graph"), recorder.active() as activity:
-        graph = activity.graph
-        if graph is None:  # a hit in AOTAutograd's cache
-            graph = _new_graph(recorder, activity, _role(compiled.fx_kwargs), None)
-            with recorder.working_on(graph):
+def _post_compile(
+    recorder: Recorder,
+    original: Callable[Concatenate[CompiledFxGraph, list[InputType], CompiledFxGraphConstants, P], R],
+    compiled: CompiledFxGraph,
+    /,
+    example_inputs: list[InputType],
+    constants: CompiledFxGraphConstants,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> R:
+    result = original(compiled, example_inputs, constants, *args, **kwargs)
+    with recorder.shield("Following a compiled graph"), recorder.timeline.active() as activity:
+        # There is none yet after a hit in AOTAutograd's cache.
+        if graph := activity.graph or _new_graph(
+            recorder, activity, {**compiled.fx_kwargs, "graph_id": None}
+        ):
+            with recorder.timeline.working_on(graph):
                 pass  # hands it the stages so far
-        if not graph.generated and hasattr(sys.modules[_MODULE], "fx_codegen_and_compile"):
-            graph.add_cached(compiled)
-        graph.remember(compiled.cache_key)
-        # After the original, whose CUDA-graph and alignment wrappers hold on to the callable.
-        calls.first_call(recorder, graph, compiled, kwargs.get("constants") or args[1])
+            if not graph.generated and patch_points.CODEGEN_AND_COMPILE.probe():
+                graph.add_cached(compiled)
+            graph.remember(compiled.cache_key)
+            # After the original, whose CUDA-graph and alignment wrappers hold on to the callable.
+            calls.first_call(recorder, graph, compiled, constants)
     return result
 
 
-def _in_stage(stage: Stage) -> Any:
+def _in_stage(point: patch_points.PatchPoint, stage: Stage) -> Patch:
     @hook
-    def run(recorder: Recorder, original: Original, /, *args: Any, **kwargs: Any) -> Any:
-        with recorder.active() as activity:
+    def run(recorder: Recorder, original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with recorder.timeline.active() as activity:
             outer = activity.stage
-            recorder.enter_stage(stage)
+            recorder.timeline.enter_stage(stage)
             result = observed(recorder, lambda: original(*args, **kwargs))
-            recorder.enter_stage(outer)
+            recorder.timeline.enter_stage(outer)
             return result
 
-    return run
+    return Patch(point, run)
 
 
-_MODULE = "torch._inductor.compile_fx"
-_STAGES = "The timeline of stages"
 PATCHES = (
-    Patch(_MODULE, "compile_fx", _compile_fx, "Checking, minimizing and workarounds"),
-    Patch(_MODULE, "_compile_fx_inner", _compile_fx_inner, "Following graphs"),
-    Patch(_MODULE, "fx_codegen_and_compile", _codegen_and_compile, "Isolation"),
-    Patch(_MODULE, "_recursive_pre_grad_passes", _in_stage("pass"), _STAGES),
-    Patch(_MODULE, "_recursive_joint_graph_passes", _in_stage("pass"), _STAGES),
-    Patch("torch._inductor.output_code", "CompiledFxGraph.post_compile", _post_compile, "Trials"),
-    Patch("torch._inductor.package", "load_package", _in_stage("build"), "Following AOTInductor's loading"),
+    Patch(patch_points.COMPILE_FX, _compile_fx),
+    Patch(patch_points.COMPILE_FX_INNER, _compile_fx_inner),
+    Patch(patch_points.CODEGEN_AND_COMPILE, _codegen_and_compile),
+    _in_stage(patch_points.PRE_GRAD_PASSES, "pass"),
+    _in_stage(patch_points.JOINT_PASSES, "pass"),
+    Patch(patch_points.POST_COMPILE, _post_compile),
+    _in_stage(patch_points.LOAD_PACKAGE, "build"),
 )

@@ -8,16 +8,20 @@ from typing import Any
 
 import torch
 from torch._inductor import compile_fx
+from torch._inductor.output_code import OutputCode
+from torch._inductor.utils import InputType
+
+from ipy_inductor.bridge.patching import R
 
 
 def compile_with_inductor(
-    module: Any,
-    inputs: list[Any],
+    module: torch.fx.GraphModule,
+    inputs: list[InputType],
     mode: str | None,
     options: dict[str, Any] | None,
-    context: Callable[[], AbstractContextManager[Any]],
-) -> Any:
-    def compile_graph(*args: Any, **kwargs: Any) -> Any:
+    context: Callable[[], AbstractContextManager[R]],
+) -> OutputCode:
+    def compile_graph(*args: Any, **kwargs: Any) -> OutputCode:
         with context():
             return compile_fx.compile_fx_inner(*args, **kwargs)
 

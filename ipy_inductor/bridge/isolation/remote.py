@@ -1,26 +1,37 @@
-"""Run a job in a worker on behalf of a recorder."""
+"""Run a job in a worker, under the kernel's state."""
 
 from __future__ import annotations
 
 import dataclasses
 import logging
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable
+from typing import Generic
 
 import torch
 
 from ipy_inductor.bridge import devices
-from ipy_inductor.bridge.carry.pickling import Packer, Serializer
+from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.carry.pickling import Packer, Pickled, Serializer
 from ipy_inductor.bridge.carry.state import Baseline, State
+from ipy_inductor.bridge.jobs.base import AskBaseline, FakeCall, PickledJob, TorchJob
 from ipy_inductor.bridge.raising import passing_through_torch
 from ipy_inductor.bridge.recording import incidents, logs, trace
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.shared_pool import pool
-from ipy_inductor.diagnose.evidence import Evidence
 from ipy_inductor.errors import CompileCrash, CompileTimeout
-from ipy_inductor.worker.outcomes import Died, Interrupted, Stopped, Unavailable
-from ipy_inductor.worker.worker_handle import Job
+from ipy_inductor.report import notices
+from ipy_inductor.worker.messages import (
+    Event,
+    Listener,
+    Logged,
+    Printed,
+    RawOutput,
+    Result,
+    Waiting,
+    WarningShown,
+)
+from ipy_inductor.worker.outcomes import Died, Interrupted, JobFailed, Stopped, Unavailable
 
 from . import deadline
 
@@ -28,23 +39,18 @@ _baseline: Baseline | None = None
 
 
 @dataclasses.dataclass
-class Request:
-    """A job for a function that `jobs.frame.job` decorates."""
-
-    function: str
+class Request(Generic[Result]):
+    job: TorchJob[Result]
     state: State
-    payload: Any
-    what: str  # names the payload in a reason
-    runnable: bool = False  # custom operators go with their real kernels
     uses_gpu: bool = False
     timeout: float | None = None
 
 
-def run(request: Request, on_event: Callable[[str, Any], Any]) -> tuple[Any, Serializer]:
-    """The job's result, and the serializer for parcels in it. Raises Uncarried and the worker's outcomes."""
+def run(request: Request[Result], on_event: Listener) -> tuple[Result, Serializer]:
+    """The job's result, and the serializer for what is pickled in it. Raises Uncarried and the worker's outcomes."""
     try:
         return _run(request, on_event)
-    except Unavailable as error:
+    except (Unavailable, Uncarried) as error:
         # Something that the supervisor imported has started CUDA, so none of its forks can use it.
         if not (pool.fork and devices.is_bad_fork(str(error))):
             raise
@@ -52,82 +58,89 @@ def run(request: Request, on_event: Callable[[str, Any], Any]) -> tuple[Any, Ser
     return _run(request, on_event)
 
 
-def _run(request: Request, on_event: Callable[[str, Any], Any]) -> tuple[Any, Serializer]:
-    key = (request.state.process.key(), request.uses_gpu)
+def _run(request: Request[Result], on_event: Listener) -> tuple[Result, Serializer]:
+    job, key = request.job, (request.state.process.key(), request.uses_gpu)
     with deadline.paused():
         baseline = _workers_baseline(key, on_event)
-        packer = Packer(baseline.operators, runnable=request.runnable)
+        packer = Packer(baseline.operators, runnable=job.runs_operators)
         request.state.pack(packer, baseline)
         uses_cuda = request.uses_gpu and torch.cuda.is_initialized()
         packer.add(torch.cuda.current_device() if uses_cuda else None, "the device")
-        packer.add(request.payload, request.what)
+        packer.add(job, job.contents)
         serializer = Serializer(list(packer.originals.values()))
-        packer.add(serializer.originals, request.what)
+        packer.add(serializer.originals, job.contents)
 
-        def listen(kind: str, data: Any) -> Any:
-            return _answer(serializer, data) if kind == "question" else on_event(kind, data)
+        def listen(event: Event) -> None:
+            if isinstance(event, FakeCall):
+                event.answer = _call_on_fakes(serializer, event.call)
+            else:
+                on_event(event)
 
-        job = Job(request.function, (packer.pickled(), request.uses_gpu), listen, request.timeout)
-        pickled = pool.run(job, key, devices.LINGER_SECONDS if request.uses_gpu else None)
-        return serializer.unpack(pickled), serializer
+        result = pool.run(
+            PickledJob(packer.pickled(), request.uses_gpu),
+            listen,
+            timeout=request.timeout,
+            key=key,
+            linger=devices.LINGER_SECONDS if request.uses_gpu else None,
+        )
+        if isinstance(result, Uncarried):
+            raise result
+        return serializer.unpack(result), serializer
 
 
-def _workers_baseline(key: Any, on_event: Callable[[str, Any], Any]) -> Baseline:
+def _workers_baseline(key: Hashable, on_event: Listener) -> Baseline:
     global _baseline
     if _baseline is None:
-        _baseline = pool.run(Job("ipy_inductor.bridge.jobs.preload:baseline", None, on_event), key)
+        _baseline = pool.run(AskBaseline(), on_event, key=key)
     return _baseline
 
 
-def _answer(serializer: Serializer, question: Any) -> Any:
-    """Call a custom operator on fake tensors for the worker."""
+def _call_on_fakes(serializer: Serializer, call: Pickled) -> Pickled | None:
     try:
-        op, args, kwargs = serializer.unpack(question)
+        op, args, kwargs = serializer.unpack(call)
         with torch._guards.detect_fake_mode((args, kwargs)):
             return serializer.pack(op(*args, **kwargs))
-    except Exception:
+    except Exception:  # the kernel then compiles the graph, and meets the same error in its place
         return None
 
 
-def listener(recorder: Recorder, *, echo: bool = True) -> Callable[[str, Any], None]:
+def listener(recorder: Recorder, *, echo: bool = True) -> Listener:
     """Files a worker's events with the recorder. With `echo`, the user's prints show in the cell."""
 
-    def listen(kind: str, data: Any) -> None:
+    def listen(event: Event) -> None:
         if recorder.interrupted:  # the interrupt reached another thread
             raise KeyboardInterrupt
         with recorder.shield("Capturing the worker's output"):
-            _file_event(recorder, kind, data, echo)
+            _file_event(recorder, event, echo)
 
     return listen
 
 
-def _file_event(recorder: Recorder, kind: str, data: Any, echo: bool) -> None:
-    if kind in ("stdout", "stderr"):
-        for line in data:
-            recorder.log("worker", kind.upper(), line)
-    elif kind == "log":
-        logs.replay_record(data)
-    elif kind == "trace":
-        logging.getLogger(trace.LOGGER).callHandlers(trace.revive(data))
-    elif kind == "warning":
-        logs.replay_warning(*data)
-    elif kind == "print" and echo:
-        getattr(sys, data[0]).write(data[1])
-    elif kind != "tick":
-        take_event(recorder, "worker", kind, data)
-    recorder.tick(idle=kind == "tick")
+def _file_event(recorder: Recorder, event: Event, echo: bool) -> None:
+    match event:
+        case RawOutput():
+            for line in event.lines:
+                recorder.logbook.log("worker", event.stream.upper(), line)
+        case Logged():
+            logs.replay_record(event)
+        case trace.TraceRecord():
+            logging.getLogger(trace.LOGGER).callHandlers(trace.revive(event))
+        case WarningShown():
+            logs.replay_warning(event)
+        case Printed() if echo:
+            getattr(sys, event.stream).write(event.text)
+        case _:
+            recorder.take_event("worker", event)
+    recorder.timeline.tick(idle=isinstance(event, Waiting))
 
 
-def take_event(recorder: Recorder, process: str, kind: str, data: Any) -> None:
-    """An event of `attribution`, from either process."""
-    if kind == "stage":
-        recorder.enter_stage(data, process)
-    elif kind == "notice":
-        recorder.notice(data)
-    elif kind == "missing":
-        recorder.notice_missing(*data)
-    elif recorder.activity and recorder.activity.graph:
-        recorder.activity.graph.take_event(kind, data)
+def reason_for(recorder: Recorder, feature: str, error: Exception) -> str:
+    """Why work could not be done in a worker. What we did not foresee is filed as a fault of ours."""
+    if isinstance(error, (Uncarried, Unavailable)) and not isinstance(error, JobFailed):
+        return str(error)
+    summary, traceback = notices.describe(error)
+    recorder.notices.add_fault(feature, summary, traceback)
+    return f"ipy_inductor failed ({summary})"
 
 
 def reported(recorder: Recorder, stop: Stopped | Interrupted, *, compiling: bool) -> BaseException:
@@ -137,11 +150,10 @@ def reported(recorder: Recorder, stop: Stopped | Interrupted, *, compiling: bool
     if isinstance(stop, Stopped):
         kind = CompileCrash if isinstance(stop, Died) else CompileTimeout
         error = (passing_through_torch(kind) if compiling else kind)(f"While {doing} a graph, {stop}")
-
-    def amend(evidence: Evidence) -> None:
+    with recorder.shield("Diagnosing a failure"):
+        evidence = incidents.evidence_of(error)
         incidents.add_exit_evidence(evidence, stop.exit_evidence)
         if isinstance(stop, Died):
             evidence.kind, evidence.signal, evidence.death = "crash", stop.signal, str(stop)
-
-    recorder.observe(error, amend)
+        recorder.incidents.add(error, evidence)
     return error

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import torch
+from torch._inductor.utils import InputType
 
 from ipy_inductor.bridge.carry import Uncarried, operators
 from ipy_inductor.bridge.carry.tensors import storage_bytes
@@ -14,8 +14,9 @@ from ipy_inductor.bridge.carry.tensors import storage_bytes
 _PURE_NAMESPACES = ("aten", "prims", "inductor", "mkldnn", "mkl", "onednn", "quantized", "_quantized")
 
 
-def refuse_unless_repeatable(used: Iterable[Any], values: Sequence[Any], max_bytes: int) -> None:
-    """`used` are the graph's operator overloads."""
+def refuse_unless_repeatable(
+    used: Iterable[torch._ops.OpOverload], values: Sequence[InputType], max_bytes: int
+) -> None:
     for op in used:
         if operators.is_collective(op):
             raise Uncarried("it takes part in collectives")

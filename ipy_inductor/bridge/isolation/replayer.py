@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ipy_inductor.bridge.carry import fx_graphs, triton_kernels
 from ipy_inductor.bridge.carry.state import State
+from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.recording import provenance
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.replay.attempt import ReplayedGraph, Variant
+from ipy_inductor.bridge.replay.attempt import Attempt, ReplayedGraph, Variant
 from ipy_inductor.bridge.replay.graph_variants import steps
 from ipy_inductor.bridge.replay.inputs import count_missing
+from ipy_inductor.bridge.replay.listing import ListGraph, Listing
 from ipy_inductor.bridge.replay.outcome import Outcome, Symptom
+from ipy_inductor.bridge.replay.run_repro import RunRepro
 from ipy_inductor.diagnose.evidence import Origin
+from ipy_inductor.worker.messages import Event, Result
 from ipy_inductor.worker.outcomes import Stopped
 
 from . import remote, repeatable
-
-if TYPE_CHECKING:
-    from ipy_inductor.bridge.replay.listing import Listing
 
 
 class Replayer:
@@ -40,7 +40,7 @@ class Replayer:
                 n for n, value in enumerate(values) if isinstance(value, torch.Tensor) and value.grad_fn
             ]
         self.made_up = count_missing(captured.original, values)
-        self._subject = ReplayedGraph(
+        self._graph = ReplayedGraph(
             captured.original, values, computed, triton_kernels.used_by(captured.original)
         )
 
@@ -49,20 +49,20 @@ class Replayer:
         return [provenance.origin_of(node) for node in steps(self.captured.original)]
 
     def attempt(self, variant: Variant, timeout: float | None = None) -> Outcome:
-        return self._outcome("attempt:attempt", self.captured.state, (self._subject, variant), timeout)
+        return self._outcome(Attempt(self._graph, variant), self.captured.state, timeout)
 
     def listing(self, with_data: bool) -> Listing:
-        return self._run("listing:listing", self.captured.state, (self._subject, with_data), None, Outcome())  # type: ignore[no-any-return]
+        return self._run(ListGraph(self._graph, with_data), self.captured.state, None, Outcome())
 
     def run_script(self, text: str, timeout: float | None) -> Outcome:
         """With none of the kernel's settings, passes or lowerings."""
         bare = dataclasses.replace(self.captured.state, config={}, tables=None, choices=None)
-        return self._outcome("run_repro:run_script", bare, text, timeout)
+        return self._outcome(RunRepro(text), bare, timeout)
 
-    def _outcome(self, function: str, state: State, payload: Any, timeout: float | None) -> Outcome:
+    def _outcome(self, job: TorchJob[None], state: State, timeout: float | None) -> Outcome:
         outcome = Outcome()
         try:
-            self._run(function, state, payload, timeout, outcome)
+            self._run(job, state, timeout, outcome)
         except Stopped as stop:
             if outcome.phase == "eager":
                 outcome.eager_error = str(stop)
@@ -70,24 +70,14 @@ class Replayer:
                 outcome.symptom, outcome.stop = Symptom.of_stop(stop), stop
         return outcome
 
-    def _run(self, function: str, state: State, payload: Any, timeout: float | None, outcome: Outcome) -> Any:
-        def listen(kind: str, data: Any) -> None:
-            if kind == "outcome":
-                vars(outcome).update(data)
-            elif kind == "uses":
-                outcome.uses += data
+    def _run(self, job: TorchJob[Result], state: State, timeout: float | None, outcome: Outcome) -> Result:
+        def listen(event: Event) -> None:
+            if isinstance(event, Outcome):
+                vars(outcome).update(vars(event))
             self._waiting()
 
         self._waiting()
-        request = remote.Request(
-            f"ipy_inductor.bridge.replay.{function}",
-            state,
-            payload,
-            "the graph or an input",
-            runnable=True,
-            uses_gpu=self.captured.uses_gpu,
-            timeout=timeout,
-        )
+        request = remote.Request(job, state, self.captured.uses_gpu, timeout)
         with repeatable.outside_modes():
             return remote.run(request, listen)[0]
 

@@ -2,65 +2,70 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
+from torch._inductor.output_code import CompiledFxGraph
+from torch._inductor.utils import InputType
 
 from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry import Uncarried, operators
+from ipy_inductor.bridge.carry.pickling import Pickled
 from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.carry.tensors import storage_bytes
 from ipy_inductor.bridge.jobs.run import TrialRun
+from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.diagnose import generated
-from ipy_inductor.diagnose.evidence import Evidence
 from ipy_inductor.options import Options
 from ipy_inductor.worker import exceptions
-from ipy_inductor.worker.outcomes import Died, Interrupted, Stopped, Unavailable
+from ipy_inductor.worker.outcomes import Died, Interrupted, Stopped
 
 from . import postmortem, remote, repeatable
 
 
 class Trial:
     def __init__(
-        self, compiled: Any, constants: dict[str, Any], graph: RecordedGraph, options: Options
+        self,
+        compiled: CompiledFxGraph,
+        constants: dict[str, torch.Tensor],
+        graph: RecordedGraph,
+        options: Options,
+        state: State | None,
     ) -> None:
         self.compiled, self.options = compiled, options
         self.has_crashed = False
         self._constants, self._graph = constants, graph
-        self._state = State.take_for_running()
+        self._state = (state or State.take()).for_running()
 
-    def attempt(self, recorder: Recorder, inputs: list[Any]) -> None:
+    def attempt(self, recorder: Recorder, inputs: list[InputType]) -> None:
         """Raises if the kernel must not run the graph on these inputs."""
-        graph = self._graph = recorder.own_copy(self._graph)
-        with recorder.working_on(graph):
+        graph = self._graph = recorder.graphs.own_copy(self._graph)
+        with recorder.timeline.working_on(graph):
             try:
                 error = self._run(recorder, inputs)
             except (Stopped, Interrupted) as stop:
                 error = self._stopped(recorder, stop, inputs)
             except Exception as trouble:
-                known = isinstance(trouble, (Uncarried, Unavailable))
-                note = str(trouble) if known else f"the trial failed: {type(trouble).__name__}: {trouble}"
+                note = remote.reason_for(recorder, "The trial", trouble)
                 graph.entry["trial"], graph.entry["trial_note"] = "skipped", note
-                recorder.notice(f"Graph {graph.entry['id']} ran without a trial: {note}.")
+                recorder.notices.add(f"Graph {graph.entry['id']} ran without a trial: {note}.")
                 error = None
         if error is not None:
             graph.entry["trial"] = "failed"
-            recorder.adopt(graph)
+            recorder.graphs.adopt(graph)
             raise error
         pool.settle()  # the call may need the memory of a worker that is ending
         if graph.captured and graph.role != "forward":
             graph.captured.unpin()
 
-    def _request(self, recorder: Recorder, inputs: list[Any]) -> remote.Request:
+    def _job(self, inputs: list[InputType]) -> TrialRun:
         compiled, values = self.compiled, [*inputs, *self._constants.values()]
         used = [operators.find(name) for name in generated.operators_in(compiled.source_code)]
         repeatable.refuse_unless_repeatable(used, values, self.options.max_trial_bytes)
         if reason := _why_not(compiled, values):
             raise Uncarried(reason)
-        runnable = TrialRun(
+        return TrialRun(
             used,
             compiled.cache_key,
             compiled.source_code,
@@ -70,20 +75,17 @@ class Trial:
             torch.get_rng_state(),
             torch.get_num_threads(),
         )
-        return remote.Request(
-            "ipy_inductor.bridge.jobs.run:run_graph",
-            self._state,
-            runnable,
-            "an input or a custom operator",
-            runnable=True,
-            uses_gpu=devices.any_gpu(compiled.device_types),
-            timeout=recorder.options.timeout,
-        )
 
-    def _run(self, recorder: Recorder, inputs: list[Any]) -> BaseException | None:
+    def _request(
+        self, recorder: Recorder, job: TrialRun
+    ) -> remote.Request[list[exceptions.Packed[Pickled]] | None]:
+        uses_gpu = devices.any_gpu(self.compiled.device_types)
+        return remote.Request(job, self._state, uses_gpu, recorder.options.timeout)
+
+    def _run(self, recorder: Recorder, inputs: list[InputType]) -> BaseException | None:
         with repeatable.outside_modes():
-            request = self._request(recorder, inputs)
-            recorder.enter_stage("run", "worker")
+            request = self._request(recorder, self._job(inputs))
+            recorder.timeline.enter_stage("run", "worker")
             packed, serializer = remote.run(request, remote.listener(recorder, echo=False))
         if packed is None:
             self._graph.entry["trial"] = self._graph.entry["trial"] or "passed"
@@ -94,28 +96,29 @@ class Trial:
             # The kernel survives a plain exception, and is the one to say whether it is real.
             raise Uncarried(f"in the worker it raised {type(error).__name__}: {text.partition(chr(10))[0]}")
         self.has_crashed = True
-
-        def amend(evidence: Evidence) -> None:
-            evidence.process = "worker"
-            evidence.stderr = "\n".join(
-                log["message"] for log in recorder.logs.items()[-50:] if log["level"] == "STDERR"
-            )
-
-        recorder.observe(error, amend)
+        evidence = incidents.evidence_of(error)
+        evidence.process = "worker"
+        evidence.stderr = "\n".join(
+            log["message"] for log in recorder.logbook.logs.items()[-50:] if log["level"] == "STDERR"
+        )
+        recorder.incidents.add(error, evidence)
         return error
 
-    def _stopped(self, recorder: Recorder, stop: Stopped | Interrupted, inputs: list[Any]) -> BaseException:
+    def _stopped(
+        self, recorder: Recorder, stop: Stopped | Interrupted, inputs: list[InputType]
+    ) -> BaseException:
         error = remote.reported(recorder, stop, compiling=False)
         # SIGKILL comes from outside, and says nothing about the code.
         if isinstance(stop, Died) and stop.signal != "SIGKILL":
             self.has_crashed = True
             with recorder.shield("CheckResult the statement that crashed"), repeatable.outside_modes():
-                if incident := recorder.incident_in(error):
-                    postmortem.examine(self._graph, incident.evidence, self._request(recorder, inputs))
+                if incident := recorder.incidents.behind(error):
+                    job = self._job(inputs)
+                    postmortem.examine(self._graph, incident.evidence, job, self._request(recorder, job))
         return error
 
 
-def _why_not(compiled: Any, values: list[Any]) -> str | None:
+def _why_not(compiled: CompiledFxGraph, values: list[InputType]) -> str | None:
     if any(isinstance(value, torch.Tensor) and value.is_mkldnn for value in values):
         return "its weights are packed in a form of oneDNN's that cannot be copied faithfully"
     if set(compiled.device_types) - {"cpu", "meta", "cuda"}:

@@ -1,1 +1,1 @@
-"""What runs inside a worker. Imports torch."""
+"""What runs inside a worker to compile a graph and to try it."""

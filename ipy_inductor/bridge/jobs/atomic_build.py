@@ -7,15 +7,15 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Callable
-from typing import Any
+from typing import Concatenate
 
-from ipy_inductor.bridge.patching import Patch
-
-# Added to every command; a post-mortem asks for line tables.
-extra_flags: list[str] = []
+from ipy_inductor.bridge import patch_points
+from ipy_inductor.bridge.patching import P, Patch
 
 
-def _build_aside(original: Callable[..., None], command: str, *args: Any, **kwargs: Any) -> None:
+def _build_aside(
+    original: Callable[Concatenate[str, P], None], command: str, *args: P.args, **kwargs: P.kwargs
+) -> None:
     words = shlex.split(command)
     if "-o" not in words[:-1]:
         return original(command, *args, **kwargs)
@@ -23,10 +23,10 @@ def _build_aside(original: Callable[..., None], command: str, *args: Any, **kwar
     target = words[position]
     with tempfile.TemporaryDirectory() as folder:
         aside = words[position] = os.path.join(folder, os.path.basename(target))
-        original(shlex.join(words + extra_flags), *args, **kwargs)
+        original(shlex.join(words), *args, **kwargs)
         # The first move may be a copy to another file system; the second is a rename.
         os.replace(shutil.move(aside, f"{target}.{os.getpid()}"), target)
     return None
 
 
-PATCH = Patch("torch._inductor.cpp_builder", "run_compile_cmd", _build_aside, "Atomic builds")
+PATCH = Patch(patch_points.RUN_COMPILER, _build_aside)

@@ -2,52 +2,83 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
-from unittest import mock
+from typing import Any, ClassVar, Generic
 
 import torch
 from torch._inductor.codecache import PyCodeCache
 
+from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry import Uncarried, operators, state
 from ipy_inductor.bridge.carry.pickling import Pickled, Serializer, Unpacker
+from ipy_inductor.bridge.patching import Patch
 from ipy_inductor.worker import link
+from ipy_inductor.worker.messages import Job, Question, Result
 
 
-def job(work: Callable[[Any, Serializer], Any]) -> Callable[[tuple[Pickled, bool]], Pickled]:
-    """Make `work(payload, serializer)` the function of a `remote.Request`."""
+class TorchJob(abc.ABC, Generic[Result]):
+    """A job that needs the kernel's state, and our pickler for its fields and its result."""
 
-    @functools.wraps(work)
-    def run(argument: tuple[Pickled, bool]) -> Pickled:
-        pickled, uses_gpu = argument
-        unpacker = Unpacker(pickled)
-        with contextlib.nullcontext() if uses_gpu else _without_gpu(), state.applied(unpacker):
+    contents: ClassVar[str] = "the graph"  # names the fields, if they cannot be sent
+    runs_operators: ClassVar[bool] = False  # custom operators then go with their real kernels
+
+    @abc.abstractmethod
+    def perform(self, serializer: Serializer) -> Result:
+        """Called in the worker."""
+
+
+class AskBaseline(Job[state.Baseline]):
+    def run(self) -> state.Baseline:
+        return state.Baseline.of_this_process()
+
+
+@dataclasses.dataclass
+class FakeCall(Question[Pickled]):
+    """Asks the kernel to call a custom operator on fake tensors."""
+
+    call: Pickled  # the operator, its arguments and its keywords
+
+
+@dataclasses.dataclass
+class PickledJob(Job[Pickled | Uncarried]):
+    pickled: Pickled  # the state, the CUDA device, a TorchJob, and the originals
+    uses_gpu: bool
+
+    def run(self) -> Pickled | Uncarried:
+        try:
+            with contextlib.ExitStack() as stack:
+                job, serializer = self._load(stack)
+                return serializer.pack(job.perform(serializer))
+        except Uncarried as reason:
+            link.retire()
+            return reason
+
+    def _load(self, stack: contextlib.ExitStack) -> tuple[TorchJob[Any], Serializer]:
+        if not self.uses_gpu:
+            stack.enter_context(Patch(patch_points.CUDA_IS_AVAILABLE, lambda _: False).applied())
+        unpacker = Unpacker(self.pickled)
+        try:
+            stack.enter_context(state.applied(unpacker))
             if (device := unpacker.load()) is not None:
                 torch.cuda.set_device(device)
-            payload = unpacker.load()
-            serializer = Serializer(unpacker.load())
-            operators.call_in_kernel = functools.partial(_call_in_kernel, serializer)
-            try:
-                return serializer.pack(work(payload, serializer))
-            finally:
-                operators.call_in_kernel = None
-                _release_modules()
-
-    return run
+            job, serializer = unpacker.load(), Serializer(unpacker.load())
+        except Uncarried:
+            raise
+        except Exception as error:  # unpickling runs the user's code, and imports their modules
+            raise Uncarried(f"it did not load in a worker: {type(error).__name__}: {error}") from error
+        stack.enter_context(operators.asking_kernel(functools.partial(_call_in_kernel, serializer)))
+        stack.callback(_release_modules)
+        return job, serializer
 
 
-@contextlib.contextmanager
-def _without_gpu() -> Iterator[None]:
-    """Torch reads CUDA's RNG state around every compile, which would cost a context for a CPU graph."""
-    with mock.patch.object(torch.cuda, "is_available", lambda: False):
-        yield
-
-
-def _call_in_kernel(serializer: Serializer, op: Any, args: Any, kwargs: Any) -> Any:
+def _call_in_kernel(
+    serializer: Serializer, op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     with torch.utils._python_dispatch._disable_current_modes():
-        answer = link.ask(serializer.pack((op, args, kwargs)))
+        answer = link.ask(FakeCall(serializer.pack((op, args, kwargs))))
         if answer is None:
             raise Uncarried(
                 f"the custom operator {op.name()} has no fake implementation that a worker can use"

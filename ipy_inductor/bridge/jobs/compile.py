@@ -6,27 +6,36 @@ import contextlib
 import dataclasses
 import sys
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Concatenate
 from unittest import mock
 
 import torch
 from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.metrics_context import MetricsContext
 from torch._functorch._aot_autograd import logging_utils
-from torch._guards import CompileContext, TracingContext
+from torch._guards import CompileContext, TraceId, TracingContext
 from torch._inductor import async_compile, compile_fx
 from torch._inductor.debug import DebugContext
 from torch._inductor.graph import GraphLowering
+from torch._inductor.output_code import CompiledFxGraph
+from torch._inductor.utils import InputType
 from torch._inductor.virtualized import V
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry import counters, mutations, shapes, triton_kernels
-from ipy_inductor.bridge.carry.pickling import Serializer
-from ipy_inductor.bridge.recording import incidents, line_map
+from ipy_inductor.bridge.carry.pickling import Pickled, Serializer
+from ipy_inductor.bridge.patching import P, Patch
+from ipy_inductor.bridge.recording import incidents, line_map, provenance
+from ipy_inductor.bridge.recording.events import FeatureFailed, SuspectsSeen
 from ipy_inductor.diagnose.evidence import Suspect
+from ipy_inductor.report import notices
 from ipy_inductor.worker import exceptions, link
+from ipy_inductor.worker.messages import HelperDied
 
-from .base import job
+from .base import TorchJob
 
 _TRACING_FIELDS = (
     "aot_graph_name",
@@ -37,28 +46,17 @@ _TRACING_FIELDS = (
 
 
 @dataclasses.dataclass
-class Task:
-    """The arguments of `fx_codegen_and_compile`."""
-
-    module: torch.fx.GraphModule
-    example_inputs: Any
-    inputs_to_check: Any
-    options: dict[str, Any]
-    region_name: str | None
-
-
-@dataclasses.dataclass
-class Context:
+class ThreadContext:
     """What Inductor reads from the thread that calls it. The whole tracing context would drag in the model."""
 
     tracing: dict[str, Any] | None
-    trace_id: Any
+    trace_id: TraceId | None
     triton_kernels: triton_kernels.Used
     debug_folder: str | None
-    aot_names: tuple[Any, Any, Any]
+    aot_names: tuple[list[str], int, str]
 
     @classmethod
-    def take(cls, module: torch.fx.GraphModule) -> Context:
+    def take(cls, module: torch.fx.GraphModule) -> ThreadContext:
         tracing = None
         if context := TracingContext.try_get():
             tracing = {name: getattr(context, name) for name in ("fake_mode", *_TRACING_FIELDS)}
@@ -84,77 +82,104 @@ class Context:
             torch._guards.tracing(tracing),
             torch._guards.compile_context(compiling),
             _use_lazy_graph_module(torch._dynamo.config.use_lazy_graph_module),
-            mock.patch.object(DebugContext, "create_debug_dir", lambda *_: self.debug_folder),
+            Patch(patch_points.DEBUG_FOLDER, lambda *_: self.debug_folder).applied(),
             DebugContext(),
         ):
             yield
 
 
 @dataclasses.dataclass
-class Outcome:
-    compiled: Any = None
+class CompileResult:
+    compiled: CompiledFxGraph = None  # None with an error
     cudagraphs: bool = False
-    shape_env: Any = None
+    shape_env: ShapeEnv | None = None
     guards: dict[str, Any] = dataclasses.field(default_factory=dict)
     saved_code: list[str] = dataclasses.field(default_factory=list)
     counts: counters.Counts = dataclasses.field(default_factory=lambda: ({}, {}))
     mutated: list[mutations.Mutation] = dataclasses.field(default_factory=list)
-    packed_error: list[exceptions.Packed] | None = None
+    error: list[exceptions.Packed[Pickled]] = dataclasses.field(default_factory=list)
     suspects: list[Suspect] = dataclasses.field(default_factory=list)
-    error: BaseException | None = None  # unpacked, in the kernel
 
 
-@job
-def compile_graph(payload: tuple[Task, Context], serializer: Serializer) -> Outcome:
-    task, context = payload
-    shape_env = vars(task.module).get("shape_env") or compile_fx.shape_env_from_inputs(task.example_inputs)
-    outcome = Outcome(shape_env=shape_env)
-    guards, users_objects = shapes.GuardWatch(shape_env), mutations.MutationWatch(serializer.originals)
-    counters.reset()
-    async_compile.CompiledTritonKernels.cache_clear()
-    # Our wrappers around loop bodies double the depth of the deepest recursion.
-    sys.setrecursionlimit(2 * max(sys.getrecursionlimit(), 2000))
-    with (
-        context.entered(),
-        line_map.watching(link.emit) as watch,
-        mock.patch.object(GraphLowering, "save_output_code", outcome.saved_code.append),
-    ):
-        link.inspect_samples(lambda frames: _inspect(watch, frames))
-        try:
-            outcome.compiled = _compile(task)
-        except BaseException as error:
-            link.retire()
-            outcome.packed_error = exceptions.pack(error, serializer.pack)
-            with contextlib.suppress(Exception):
-                outcome.suspects = watch.suspects(incidents.frames_of(error))
-    outcome.cudagraphs, outcome.guards = bool(task.options["cudagraphs"]), guards.added()
-    outcome.counts, outcome.mutated = counters.take(), users_objects.mutations()
-    return outcome
+@dataclasses.dataclass
+class Compile(TorchJob[CompileResult]):
+    """A call of `fx_codegen_and_compile`."""
 
+    module: torch.fx.GraphModule
+    example_inputs: list[InputType]
+    inputs_to_check: list[int]
+    options: dict[str, Any]
+    region_name: str | None
+    context: ThreadContext = dataclasses.field(init=False)  # taken only if the job is sent
 
-def _compile(task: Task) -> Any:
-    compiler = compile_fx._InProcessFxCompile()
-    compiler.compile_region_name = task.region_name
-    metrics = dynamo_utils.get_metrics_context()
-    # Inductor adds to an open metrics record and event, both of which belong to the kernel's compile.
-    with (
-        mock.patch.object(metrics, "_on_exit", lambda *_: None),
-        metrics,
-        dynamo_utils.dynamo_timed("inductor_in_worker", log_pt2_compile_event=True),
-    ):
-        compiled = compiler.codegen_and_compile(
-            task.module, task.example_inputs, task.inputs_to_check, task.options
+    @classmethod
+    def of_call(cls, *args: Any, **options: Any) -> Compile:
+        module, example_inputs, inputs_to_check = args
+        region_name = options.pop("compile_region_name", None)
+        return cls(module, example_inputs, inputs_to_check, options, region_name)
+
+    def perform(self, serializer: Serializer) -> CompileResult:
+        shape_env = vars(self.module).get("shape_env") or compile_fx.shape_env_from_inputs(
+            self.example_inputs
         )
-    compiled.prepare_for_serialization()
-    compiled.fx_kwargs = {}
-    return compiled
+        result = CompileResult(shape_env=shape_env)
+        guards, users_objects = shapes.GuardWatch(shape_env), mutations.MutationWatch(serializer.originals)
+        counters.reset()
+        async_compile.CompiledTritonKernels.cache_clear()
+        # Our wrappers around loop bodies double the depth of the deepest recursion.
+        sys.setrecursionlimit(2 * max(sys.getrecursionlimit(), 2000))
+        with (
+            self.context.entered(),
+            line_map.mapping(link.emit) as mapper,
+            mock.patch.object(GraphLowering, "save_output_code", result.saved_code.append),
+        ):
+            link.inspect_samples(lambda frames: _inspect(mapper, frames))
+            try:
+                result.compiled = self._compile()
+            except BaseException as error:
+                link.retire()
+                result.error = exceptions.pack(error, serializer.pack)
+                try:
+                    result.suspects = incidents.evidence_of(error, live=False, names=mapper.names).suspects
+                except Exception as fault:
+                    link.emit(FeatureFailed("Finding your line", *notices.describe(fault)))
+        result.cudagraphs, result.guards = bool(self.options["cudagraphs"]), guards.added()
+        result.counts, result.mutated = counters.take(), users_objects.mutations()
+        return result
+
+    def _compile(self) -> CompiledFxGraph:
+        compiler = compile_fx._InProcessFxCompile()
+        compiler.compile_region_name = self.region_name
+        # Inductor adds to an open metrics record and event, both of which belong to the kernel's compile.
+        with (
+            Patch(patch_points.CLOSE_METRICS, _close_unlogged).applied(),
+            dynamo_utils.get_metrics_context(),
+            dynamo_utils.dynamo_timed("inductor_in_worker", log_pt2_compile_event=True),
+        ):
+            compiled = compiler.codegen_and_compile(
+                self.module, self.example_inputs, self.inputs_to_check, self.options
+            )
+        compiled.prepare_for_serialization()
+        compiled.fx_kwargs = {}
+        return compiled
 
 
-def _inspect(watch: line_map.LineMapper, frames: list[types.FrameType]) -> list[Suspect]:
-    """Also stands watch over Inductor's pool, which waits for ever if its own helper process dies."""
+def _close_unlogged(
+    original: Callable[Concatenate[MetricsContext, P], None],
+    metrics: MetricsContext,
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> None:
+    with mock.patch.object(metrics, "_on_exit", lambda *_: None):
+        original(metrics, *args, **kwargs)
+
+
+def _inspect(mapper: line_map.LineMapper, frames: list[types.FrameType]) -> SuspectsSeen:
+    """Also checks on Inductor's pool, which waits for ever if its own helper process dies."""
     for pool in list(async_compile._pool_set):
         helper = getattr(pool, "process", None)
         waiting = any(frame.f_code.co_name == "_wait_futures" for frame in frames)
         if helper and waiting and (code := helper.poll()) is not None:
-            link.emit("helper died", ("compile pool of Inductor", code))
-    return watch.suspects(frames)
+            link.emit(HelperDied("compile pool of Inductor", code))
+    return SuspectsSeen(provenance.suspects_in(frames, mapper.names))

@@ -1,4 +1,7 @@
-"""Get a process ready to compile. In the supervisor this must leave no thread and no CUDA state."""
+"""Get a process ready to compile. In the supervisor this must leave no thread and no CUDA state.
+
+The kernel imports this module to name its functions, so torch is imported only inside them.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,7 @@ import contextlib
 import importlib
 import logging
 
-from torch._inductor import codecache
-
 from ipy_inductor.bridge import probes
-from ipy_inductor.bridge.carry.state import Baseline
 from ipy_inductor.bridge.patching import Patches
 from ipy_inductor.bridge.recording import trace
 from ipy_inductor.worker import link
@@ -18,8 +18,6 @@ from . import atomic_build
 
 # What a compile would otherwise import on its way.
 _MODULES = (
-    "ipy_inductor.bridge.jobs.compile",
-    "ipy_inductor.bridge.jobs.run",
     "torch._dynamo.repro.after_aot",
     "torch._inductor.codegen.cpp",
     "torch._inductor.codegen.cpp_wrapper_cpu",
@@ -35,28 +33,31 @@ _KERNEL = '#include <torch/csrc/inductor/cpp_prefix.h>\nextern "C" void kernel(f
 
 
 def preload(scratch: str) -> None:
+    from torch._inductor import codecache
+
+    from ipy_inductor.bridge.carry.state import Baseline
+
+    from . import compile, run  # noqa: F401
+
     for module in _MODULES:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
     codecache.torch_key()  # hashes torch's source
     Baseline.of_this_process()
-    probes.scratch = scratch
-    Patches(*probes.PATCHES, atomic_build.PATCH).acquire()
+    Patches(*probes.shared_in(lambda: scratch), atomic_build.PATCH).acquire()
     logger = logging.getLogger(trace.LOGGER)
     logger.handlers = [logging.NullHandler()]
     logger.addFilter(_send_trace)
 
 
 def _send_trace(record: logging.LogRecord) -> bool:
-    if link.attached() and (fields := trace.portable(record)):
-        link.emit("trace", fields)
+    if link.attached() and (event := trace.portable(record)):
+        link.emit(event)
     return False
-
-
-def baseline(_: None) -> Baseline:
-    return Baseline.of_this_process()
 
 
 def warm_up() -> None:
     """Building one kernel runs the vector-ISA probe and precompiles the headers."""
+    from torch._inductor import codecache
+
     codecache.CppPythonBindingsCodeCache.load_pybinding(["float*"], _KERNEL)

@@ -9,75 +9,95 @@ import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Concatenate
 
 import torch
 from torch._inductor import codecache, cpp_builder, utils
+from torch._inductor.async_compile import AsyncCompile
+from torch._inductor.utils import InputType
 
-from ipy_inductor.bridge.carry.pickling import Serializer
-from ipy_inductor.bridge.patching import Patch
+from ipy_inductor.bridge import patch_points
+from ipy_inductor.bridge.carry.pickling import Pickled, Serializer
+from ipy_inductor.bridge.patching import P, Patch, R
 from ipy_inductor.worker import exceptions, link
 
-from . import atomic_build
-from .base import job
+from .base import TorchJob
 
 
 @dataclasses.dataclass
-class TrialRun:
-    operators: list[Any]  # unpickling them defines the custom ones
+class TrialRun(TorchJob[list[exceptions.Packed[Pickled]] | None]):
+    """Its result is the exception that the code raised, if any."""
+
+    contents = "an input or a custom operator"
+    runs_operators = True
+
+    operators: list[torch._ops.OpOverload]  # unpickling them defines the custom ones
     key: str
     source: str
-    constants: dict[str, Any]
-    inputs: list[Any]
+    constants: dict[str, torch.Tensor]
+    inputs: list[InputType]
     aligned_inputs: list[int]
     rng_state: torch.Tensor
     threads: int
     debug_source: str | None = None  # the C++ kernel to rebuild with line tables
     serial: bool = False  # run OpenMP's parallel regions on one thread
 
+    def perform(self, serializer: Serializer) -> list[exceptions.Packed[Pickled]] | None:
+        if self.debug_source is not None:
+            link.retire()
+            _prepare_post_mortem(self.debug_source)
+        if self.serial:
+            link.retire()
+            ctypes.CDLL(torch._C.__file__).omp_set_max_active_levels(0)
+        path = codecache.get_path(self.key, "py")[2]
+        if not os.path.exists(path):
+            codecache.write_atomic(path, self.source, make_dirs=True)
+        torch.set_rng_state(self.rng_state)
+        torch.set_num_threads(self.threads)
+        try:
+            self._call(path)
+        except Exception as error:
+            link.retire()
+            return exceptions.pack(error, serializer.pack)
+        finally:
+            serializer.originals = []
+            if torch.cuda.is_initialized():
+                with contextlib.suppress(RuntimeError):
+                    torch.cuda.empty_cache()
+        return None
 
-@job
-def run_graph(runnable: TrialRun, serializer: Serializer) -> list[exceptions.Packed] | None:
-    if runnable.debug_source is not None:
-        link.retire()
-        _prepare_post_mortem(runnable.debug_source)
-    if runnable.serial:
-        link.retire()
-        ctypes.CDLL(torch._C.__file__).omp_set_max_active_levels(0)
-    path = codecache.get_path(runnable.key, "py")[2]
-    if not os.path.exists(path):
-        codecache.write_atomic(path, runnable.source, make_dirs=True)
-    torch.set_rng_state(runnable.rng_state)
-    torch.set_num_threads(runnable.threads)
-    try:
-        module = codecache.PyCodeCache.load_by_key_path(runnable.key, path, attrs=runnable.constants)
-        utils.copy_misaligned_inputs(runnable.inputs, runnable.aligned_inputs)
+    def _call(self, path: str) -> None:
+        module = codecache.PyCodeCache.load_by_key_path(self.key, path, attrs=self.constants)
+        utils.copy_misaligned_inputs(self.inputs, self.aligned_inputs)
         with torch.no_grad():
-            module.call(runnable.inputs)
+            module.call(self.inputs)
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()  # device errors show only now
-    except Exception as error:
-        link.retire()
-        return exceptions.pack(error, serializer.pack)
-    finally:
-        serializer.originals = []
-        if torch.cuda.is_initialized():
-            with contextlib.suppress(RuntimeError):
-                torch.cuda.empty_cache()
-    return None
+
+
+def _with_line_tables(
+    original: Callable[Concatenate[str, P], None], command: str, *args: P.args, **kwargs: P.kwargs
+) -> None:
+    original(f"{command} -g1", *args, **kwargs)
 
 
 def _prepare_post_mortem(source: str) -> None:
-    def rebuild(original: Callable[..., Any], compiler: Any, argument_types: Any, code: str) -> Any:
+    def rebuild(
+        original: Callable[[AsyncCompile, list[str], str], R],
+        compiler: AsyncCompile,
+        types: list[str],
+        code: str,
+    ) -> R:
         if code != source:
-            return original(compiler, argument_types, code)
-        # The comment gives it a cache entry of its own.
-        atomic_build.extra_flags.append("-g1")
-        return codecache.CppPythonBindingsCodeCache.load_pybinding(
-            argument_types, f"{code}// with line tables\n"
-        )
+            return original(compiler, types, code)
+        with Patch(patch_points.RUN_COMPILER, _with_line_tables).applied():
+            # The comment gives it a cache entry of its own.
+            kernel: R = codecache.CppPythonBindingsCodeCache.load_pybinding(
+                types, f"{code}// with line tables\n"
+            )
+        return kernel
 
-    Patch("torch._inductor.async_compile", "AsyncCompile.cpp_pybinding", rebuild, "").apply()
+    Patch(patch_points.BUILD_KERNEL, rebuild).apply()
     library = os.path.join(link.folder(), "fault_handler.so")
     handler = Path(__file__).with_name("fault_handler.cpp")
     subprocess.run(

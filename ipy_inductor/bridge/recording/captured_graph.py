@@ -6,15 +6,16 @@ import copy
 import dataclasses
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
 import torch
+from torch._inductor.utils import InputType
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.carry.tensors import storage_bytes
 from ipy_inductor.diagnose.evidence import Origin
+from ipy_inductor.report.record import Graph
 
 from . import provenance
 
@@ -25,21 +26,21 @@ class CapturedGraph:
     original: torch.fx.GraphModule  # a copy from before the passes, which rewrite `module` in place
     state: State  # at the time: a `with config.patch(...)` may have ended since
     uses_gpu: bool
-    _references: list[Any]
-    _pinned: list[Any]
-    graphs: list[Any] = dataclasses.field(default_factory=list)  # the record's entries that came of it
+    _references: list[weakref.ref[torch.Tensor] | InputType]
+    _pinned: list[InputType]
+    graphs: list[Graph] = dataclasses.field(default_factory=list)  # the record's entries that came of it
 
     @classmethod
-    def take(cls, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> CapturedGraph:
+    def take(cls, module: torch.fx.GraphModule, inputs: Sequence[InputType]) -> CapturedGraph:
         tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
         uses_gpu = devices.any_gpu(tensor.device.type for tensor in tensors)
         return cls(module, _copy_of(module), State.take(), uses_gpu, _refer_to(inputs), tensors)
 
-    def use(self, inputs: Sequence[Any]) -> None:
+    def use(self, inputs: Sequence[InputType]) -> None:
         """Stand for a call with these inputs from now on."""
         self._references = _refer_to(inputs)
 
-    def inputs(self) -> list[Any]:
+    def inputs(self) -> list[InputType]:
         """One for each placeholder, with sizes as ints. A tensor that is gone is None."""
         return [value() if isinstance(value, weakref.ref) else value for value in self._references]
 
@@ -66,9 +67,9 @@ def _copy_of(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
     return _LazyGraphModule(module, graph)
 
 
-def _refer_to(inputs: Sequence[Any]) -> list[Any]:
+def _refer_to(inputs: Sequence[InputType]) -> list[weakref.ref[torch.Tensor] | InputType]:
     return [weakref.ref(value) if isinstance(value, torch.Tensor) else _concrete(value) for value in inputs]
 
 
-def _concrete(value: Any) -> Any:
+def _concrete(value: InputType) -> InputType:
     return value.node.hint if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)) else value

@@ -6,7 +6,7 @@ import dataclasses
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -14,19 +14,26 @@ from ipy_inductor import user_code
 from ipy_inductor.diagnose.evidence import Evidence, Raised, Step
 from ipy_inductor.diagnose.stacks import parse_fault_dump
 from ipy_inductor.errors import CompileTimeout
+from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Kind, Stage
 from ipy_inductor.worker.exceptions import PROCESS_MARK, text_of
 from ipy_inductor.worker.outcomes import ExitEvidence
 
 from . import provenance
+from .events import SuspectsSeen
+from .timeline import Activity, Timeline
 
 if TYPE_CHECKING:
+    import torch
+
     from .captured_graph import CapturedGraph
     from .graph import RecordedGraph
 
 
 @dataclasses.dataclass(eq=False)
 class Incident:
+    """A failure that has been seen and not yet diagnosed."""
+
     error: BaseException
     evidence: Evidence
     graph: RecordedGraph | None = None
@@ -35,7 +42,77 @@ class Incident:
     thread: int = dataclasses.field(default_factory=threading.get_ident)
 
 
-def chain_of(error: BaseException) -> Iterator[tuple[BaseException, str]]:
+class IncidentList(list[Incident]):
+    def __init__(self, timeline: Timeline, notices: Notices) -> None:
+        self._timeline, self._notices = timeline, notices
+
+    def observe(self, error: BaseException, names: Mapping[torch.fx.Node, str] | None = None) -> None:
+        """Note a failure on its way up. The innermost hook sees it first and best, and outer ones add nothing."""
+        with self._notices.shield("Diagnosing a failure"):
+            if not self.behind(error):
+                self.add(error, evidence_of(error, names=names))
+
+    def add(self, error: BaseException, evidence: Evidence) -> None:
+        """As a failure of what the thread is working on."""
+        activity = self._timeline.activity or Activity()
+        evidence.stage, evidence.call_site = evidence.stage or activity.stage, activity.call_site
+        if graph := activity.graph:
+            graph.entry["status"] = "failed"
+        self.append(Incident(error, evidence, graph, graph.captured if graph else activity.captured))
+
+    def behind(self, error: BaseException) -> Incident | None:
+        """The incident of this exception, or of one that torch has wrapped in it."""
+        for one, link in _chain_of(error):
+            if link not in ("raised", "wrapped"):
+                break
+            if incident := next((incident for incident in self if incident.error is one), None):
+                return incident
+        return None
+
+
+def evidence_of(
+    error: BaseException,
+    stage: Stage | None = None,
+    *,
+    live: bool = True,
+    names: Mapping[torch.fx.Node, str] | None = None,
+) -> Evidence:
+    """With `live`, the present stack is that of the exception's callers. `names` are the report's for FX nodes."""
+    kind: Kind = "interrupt" if isinstance(error, KeyboardInterrupt) else "exception"
+    evidence = Evidence("timeout" if isinstance(error, CompileTimeout) else kind, stage, [])
+    frames: list[FrameType] = []  # of the exception and of what torch wrapped in it
+    is_wrapped = True
+    for one, link in _chain_of(error):
+        walked = list(traceback.walk_tb(one.__traceback__))
+        bases = tuple(base.__name__ for base in type(one).__mro__)
+        evidence.chain.append(Raised(bases[0], text_of(one), [_step(*pair) for pair in walked], link, bases))
+        is_wrapped = is_wrapped and link in ("raised", "wrapped")
+        frames += [frame for frame, _ in walked if is_wrapped]
+        if not evidence.traced and (stack := vars(one).get("real_stack")):
+            evidence.traced = [(frame.filename, frame.lineno or 0, frame.name) for frame in stack]
+    if live:
+        first = error.__traceback__.tb_frame if error.__traceback__ else None
+        top = first.f_back if first and PROCESS_MARK not in first.f_globals else sys._getframe(1)
+        evidence.callers = [_step(*pair) for pair in traceback.walk_stack(top)][::-1] if top else []
+    if "torch.fx" in sys.modules:
+        evidence.traced_module = provenance.traced_module(frames)
+        evidence.suspects = provenance.suspects_in(frames, names)
+    return evidence
+
+
+def add_exit_evidence(evidence: Evidence, left: ExitEvidence) -> None:
+    """Extend the traceback into a worker that is gone."""
+    sampled = left.samples[-1].frames if left.samples else []
+    stack = parse_fault_dump(left.stack_dump, user_code.is_ours) or sampled
+    evidence.chain[0].steps += [Step(*frame, "worker") for frame in stack]
+    evidence.process = "worker"
+    evidence.stack_is_sampled = not left.stack_dump
+    evidence.stderr = left.stderr
+    seen = (sample.inspection for sample in left.samples)
+    evidence.samples = [one.suspects for one in seen if isinstance(one, SuspectsSeen)]
+
+
+def _chain_of(error: BaseException) -> Iterator[tuple[BaseException, str]]:
     """The exception and those behind it, each with how the one before refers to it."""
     seen: set[int] = set()
     link = "raised"
@@ -47,64 +124,11 @@ def chain_of(error: BaseException) -> Iterator[tuple[BaseException, str]]:
         if isinstance(inner, BaseException):
             current, link = inner, "wrapped"
         elif type(current).__name__ in ("LoweringException", "InternalTorchDynamoError"):
-            current, link = current.__context__, "wrapped"
+            current, link = current.__context__, "wrapped"  # torch raises these `from None`
         elif current.__cause__ is not None:
             current, link = current.__cause__, "cause"
         else:
             current, link = (None if current.__suppress_context__ else current.__context__), "context"
-
-
-def wrapped_in(error: BaseException) -> list[BaseException]:
-    """The exception and what torch wrapped in it."""
-    found = []
-    for one, link in chain_of(error):
-        if link not in ("raised", "wrapped"):
-            break
-        found.append(one)
-    return found
-
-
-def frames_of(error: BaseException) -> list[FrameType]:
-    return [frame for one in wrapped_in(error) for frame, _ in traceback.walk_tb(one.__traceback__)]
-
-
-def evidence_of(error: BaseException, stage: Stage | None, *, live: bool = True) -> Evidence:
-    """With `live`, the exception is still on its way up, and the present stack is its callers'."""
-    kind: Kind = "interrupt" if isinstance(error, KeyboardInterrupt) else "exception"
-    chain = [
-        Raised(
-            type(one).__name__,
-            text_of(one),
-            [_step(*pair) for pair in traceback.walk_tb(one.__traceback__)],
-            link,
-        )
-        for one, link in chain_of(error)
-    ]
-    evidence = Evidence("timeout" if isinstance(error, CompileTimeout) else kind, stage, chain)
-    if live:
-        first = error.__traceback__.tb_frame if error.__traceback__ else None
-        top = first.f_back if first and PROCESS_MARK not in first.f_globals else sys._getframe(1)
-        evidence.callers = [_step(*pair) for pair in traceback.walk_stack(top)][::-1] if top else []
-    for one, _ in chain_of(error):
-        if stack := vars(one).get("real_stack"):
-            evidence.traced = [(frame.filename, frame.lineno or 0, frame.name) for frame in stack]
-            break
-    if "torch.fx" in sys.modules:
-        evidence.traced_module = provenance.traced_module(frames_of(error))
-        evidence.suspects = provenance.suspects_in(frames_of(error))
-    return evidence
-
-
-def add_exit_evidence(evidence: Evidence, words: ExitEvidence) -> None:
-    """Extend the traceback into a worker that is gone."""
-    stack = parse_fault_dump(words.stack_dump, user_code.is_ours) or (
-        words.samples[-1][0] if words.samples else []
-    )
-    evidence.chain[0].steps += [Step(*frame, "worker") for frame in stack]
-    evidence.process = "worker"
-    evidence.stack_is_sampled = not words.stack_dump
-    evidence.stderr = words.stderr
-    evidence.samples = [found for _, found in words.samples if found is not None]
 
 
 def _step(frame: FrameType, line: int | None) -> Step:

@@ -1,4 +1,4 @@
-"""LineMapper Inductor compile one graph: its stages, its nodes, and the node behind each generated statement.
+"""Watch Inductor compile one graph: its stages, its nodes, and the node behind each generated statement.
 
 Nothing here changes the generated text, so cache keys stay as they are.
 """
@@ -11,34 +11,43 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, SupportsIndex
 
-from ipy_inductor.bridge.patching import Patch, Patches
-from ipy_inductor.diagnose.evidence import Suspect
+from ipy_inductor.bridge import patch_points
+from ipy_inductor.bridge.patching import P, Patch, Patches, R
 from ipy_inductor.diagnose.generated import match_statements
+from ipy_inductor.report import notices
+from ipy_inductor.report.record import Stage
+from ipy_inductor.worker.messages import Listener
 
 from . import provenance
+from .events import FeatureFailed, FeatureMissing, FusionListed, KernelMapped, NodesListed, StageEntered
 from .provenance import OWNER
 
-Emit = Callable[[str, Any], Any]
+if TYPE_CHECKING:
+    import sympy
+    from torch._inductor import ir
+    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+    from torch._inductor.dependencies import Dep
+    from torch._inductor.graph import GraphLowering
+    from torch._inductor.scheduler import Scheduler
+    from torch._inductor.utils import DeferredLineBase, IndentedBuffer
+    from torch.fx import Node
+    from torch.fx.proxy import TracerBase
 
 
 @dataclasses.dataclass
 class LineMapper:
-    emit: Emit
-    names: dict[Any, str] = dataclasses.field(default_factory=dict)  # FX node -> its name in the report
-    owners: list[Any] = dataclasses.field(default_factory=list)
+    emit: Listener
+    names: dict[Node, str] = dataclasses.field(default_factory=dict)  # in the report
+    owners: list[Node] = dataclasses.field(default_factory=list)  # whose loop bodies are being traced
     buffers: list[list[tuple[str, str]]] = dataclasses.field(default_factory=list)
     graphs: int = 0
     broken: bool = False
 
-    def suspects(self, frames: list[FrameType]) -> list[Suspect]:
-        return provenance.suspects_in(frames, self.names)
-
 
 class _Local(threading.local):
-    watch: LineMapper | None = None
+    mapper: LineMapper | None = None
 
 
 _local = _Local()
@@ -47,132 +56,131 @@ _local = _Local()
 class _Tagged(str):
     """A generated line that knows its node. Inductor slices lines to dedent them."""
 
-    node: Any
+    node: Node
 
-    def __getitem__(self, index: Any) -> str:
+    def __getitem__(self, index: SupportsIndex | slice) -> str:
         return _tagged(super().__getitem__(index), self.node)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str.__str__(self),)
 
 
-def _tagged(text: str, node: Any) -> str:
+def _tagged(text: str, node: Node) -> str:
     line = _Tagged(text)
     line.node = node
     return line
 
 
 @contextlib.contextmanager
-def watching(emit: Emit) -> Iterator[LineMapper]:
-    outer, _local.watch = _local.watch, LineMapper(emit)
+def mapping(emit: Listener) -> Iterator[LineMapper]:
+    outer, _local.mapper = _local.mapper, LineMapper(emit)
     try:
         with PATCHES.applied():
             for feature, name in PATCHES.missing.items():
-                emit("missing", (feature, name))
-            yield _local.watch
+                emit(FeatureMissing(feature, name))
+            yield _local.mapper
     finally:
-        _local.watch = outer
+        _local.mapper = outer
 
 
-def _note(function: Callable[..., Any], *args: Any) -> Any:
-    """Call one of our observers. Its fault costs the line map, never the compile."""
-    watch = _local.watch
-    if watch is None or watch.broken:
+def _shielded(
+    observer: Callable[Concatenate[LineMapper, P], R], *args: P.args, **kwargs: P.kwargs
+) -> R | None:
+    """A fault of the observer's costs the line map, never the compile."""
+    mapper = _local.mapper
+    if mapper is None or mapper.broken:
         return None
     try:
-        return function(watch, *args)
+        return observer(mapper, *args, **kwargs)
+    except RecursionError:  # Inductor has used up the stack, and will say so itself
+        return None
     except Exception as error:
-        if not isinstance(error, RecursionError):
-            watch.broken = True
-            watch.emit(
-                "notice", f"Mapping generated code to your lines failed: {type(error).__name__}: {error}"
-            )
+        mapper.broken = True
+        mapper.emit(FeatureFailed(patch_points.LOWER_GRAPH.feature, *notices.describe(error)))
         return None
 
 
-def _before(observer: Callable[..., None]) -> Callable[..., Any]:
-    def hook(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        _note(observer, *args, *kwargs.values())
+def _before(point: patch_points.PatchPoint, observer: Callable[..., None], count: int) -> Patch:
+    """The observer gets the first `count` arguments."""
+
+    def hook(original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        _shielded(observer, *(*args, *kwargs.values())[:count])
         return original(*args, **kwargs)
 
-    return hook
+    return Patch(point, hook)
 
 
-def _after(observer: Callable[..., None]) -> Callable[..., Any]:
-    def hook(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _after(point: patch_points.PatchPoint, observer: Callable[..., None], count: int) -> Patch:
+    def hook(original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         result = original(*args, **kwargs)
-        _note(observer, result, *args, *kwargs.values())
+        _shielded(observer, *(*args, *kwargs.values())[:count])
         return result
 
-    return hook
+    return Patch(point, hook)
 
 
 def _virtual() -> Any:
     return sys.modules["torch._inductor.virtualized"].V
 
 
-def _stage(stage: str) -> Callable[..., Any]:
-    return _before(lambda watch, *_: watch.emit("stage", stage))
+def _stage(point: patch_points.PatchPoint, stage: Stage) -> Patch:
+    return _before(point, lambda mapper: mapper.emit(StageEntered(stage)), 0)
 
 
-def _lowering_starts(watch: LineMapper, lowering: Any, *_: Any) -> None:
+def _lowering_starts(mapper: LineMapper, lowering: GraphLowering) -> None:
     graph = lowering.module.graph
-    if not watch.graphs:
-        watch.emit("stage", "lowering")
-    prefix = f"{lowering.name or watch.graphs}." if watch.graphs else ""
-    watch.graphs += 1
-    if next(iter(graph.nodes)) not in watch.names:
-        watch.names.update({node: prefix + node.name for node in graph.nodes})
-        watch.emit("nodes", provenance.rows_of(graph, watch.names))
+    if not mapper.graphs:
+        mapper.emit(StageEntered("lowering"))
+    prefix = f"{lowering.name or mapper.graphs}." if mapper.graphs else ""
+    mapper.graphs += 1
+    if next(iter(graph.nodes)) not in mapper.names:
+        mapper.names.update({node: prefix + node.name for node in graph.nodes})
+        mapper.emit(NodesListed(provenance.rows_of(graph, mapper.names)))
 
 
-def _own(function: Callable[..., Any], owner: Any, owners: list[Any]) -> Callable[..., Any]:
-    def _owned(*args: Any, **kwargs: Any) -> Any:
-        owners.append(owner)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            owners.pop()
-
-    vars(_owned)[OWNER] = owner
-    return _owned
-
-
-def _ir_node_made(watch: LineMapper, _: None, node: Any) -> None:
+def _ir_node_made(mapper: LineMapper, node: ir.IRNode) -> None:
     """Loop bodies are traced long after lowering, so each remembers the node that it was made for."""
     function = vars(node).get("inner_fn")
     owner = getattr(_virtual().graph, "current_node", None) if function else None
-    if owner is not None and OWNER not in getattr(function, "__dict__", ()):
-        object.__setattr__(node, "inner_fn", _own(function, owner, watch.owners))
+    if function and owner is not None and OWNER not in getattr(function, "__dict__", ()):
+        object.__setattr__(node, "inner_fn", provenance.owned(function, owner, mapper.owners))
 
 
-def _store_function(original: Callable[..., Any], buffer: Any) -> Any:
-    """The store, and a reduction itself, are traced outside the loop's body."""
+def _store_function(
+    original: Callable[[ir.ComputedBuffer], Callable[P, R]], buffer: ir.ComputedBuffer
+) -> Callable[P, R]:
     store = original(buffer)
-    owner = _note(lambda _: getattr(buffer.data.inner_fn, "__dict__", {}).get(OWNER))
-    return _own(store, owner, _local.watch.owners) if owner is not None and _local.watch else store
+    owner = _shielded(lambda _: getattr(buffer.data.inner_fn, "__dict__", {}).get(OWNER))
+    mapper = _local.mapper
+    return provenance.owned(store, owner, mapper.owners) if owner is not None and mapper else store
 
 
-def _current_owner(watch: LineMapper) -> Any:
+def _current_owner() -> Node | None:
     current = getattr(_virtual().interpreter, "current_node", None)
     return current.meta.get(OWNER) if current is not None else None
 
 
-def _create_node(original: Callable[..., Any], tracer: Any, *args: Any, **kwargs: Any) -> Any:
+def _create_node(
+    original: Callable[Concatenate[TracerBase, P], Node],
+    tracer: TracerBase,
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> Node:
     node = original(tracer, *args, **kwargs)
     if type(tracer).__name__ == "LightTracer":
-        _note(_stamp, node)
+        _shielded(_stamp, node)
     return node
 
 
-def _stamp(watch: LineMapper, node: Any) -> None:
-    if (owner := watch.owners[-1] if watch.owners else _current_owner(watch)) is not None:
+def _stamp(mapper: LineMapper, node: Node) -> None:
+    if (owner := mapper.owners[-1] if mapper.owners else _current_owner()) is not None:
         node.meta[OWNER] = owner
 
 
-def _line_written(watch: LineMapper, _: None, buffer: Any, line: Any) -> None:
+def _line_written(mapper: LineMapper, buffer: IndentedBuffer, line: str | DeferredLineBase) -> None:
     text = line if isinstance(line, str) else vars(line).get("line") if hasattr(line, "__dict__") else None
-    node = text.node if type(text) is _Tagged else _current_owner(watch) if text else None
+    node = text.node if type(text) is _Tagged else _current_owner() if text else None
     if node is not None:
         written = buffer._lines[-1]
         if isinstance(written, str):
@@ -181,32 +189,31 @@ def _line_written(watch: LineMapper, _: None, buffer: Any, line: Any) -> None:
             written.line = _tagged(written.line, node)
 
 
-def _text_made(watch: LineMapper, _: Any, buffer: Any) -> None:
+def _text_made(mapper: LineMapper, buffer: IndentedBuffer) -> None:
     lines = (line if isinstance(line, str) else getattr(line, "line", None) for line in buffer._lines)
-    tagged = [line for line in lines if type(line) is _Tagged and line.node in watch.names]
+    tagged = [line for line in lines if type(line) is _Tagged and line.node in mapper.names]
     if tagged:
-        watch.buffers.append(
-            [(part.strip(), watch.names[line.node]) for line in tagged for part in line.split("\n")]
+        mapper.buffers.append(
+            [(part.strip(), mapper.names[line.node]) for line in tagged for part in line.split("\n")]
         )
 
 
-def _kernel_defined(watch: LineMapper, wrapper: Any, name: str, body: str, *_: Any) -> None:
+def _kernel_defined(mapper: LineMapper, wrapper: PythonWrapperCodegen, name: str, body: str) -> None:
     """Inductor also generates variants that it throws away; the one that was kept matches best."""
-    buffers, watch.buffers = watch.buffers, []
+    buffers, mapper.buffers = mapper.buffers, []
     if buffers:
         best = max(reversed(buffers), key=lambda statements: len(match_statements(statements, body)))
-        watch.emit("statements", (name, best))
+        mapper.emit(KernelMapped(name, best))
 
 
-def _scheduled(watch: LineMapper, scheduler: Any) -> None:
+def _scheduled(mapper: LineMapper, scheduler: Scheduler) -> None:
+    names = mapper.names
     lines: list[tuple[str, str | None]] = []
     for group in scheduler.nodes:
         lines.append((f"{group.get_name()}: {type(group).__name__}", None))
         for member in group.get_nodes():
-            origins = [watch.names[one] for one in getattr(member.node, "origins", ()) if one in watch.names]
-            owner = watch.names.get(
-                getattr(member.node, "origin_node", None), origins[-1] if origins else None
-            )
+            origins = [names[one] for one in getattr(member.node, "origins", ()) if one in names]
+            owner = names.get(getattr(member.node, "origin_node", None), origins[-1] if origins else None)
             kind = type(vars(member.node).get("data", member.node)).__name__
             lines.append((f"  {member.get_name()}: {kind} of {', '.join(origins)}", owner))
             for verb, accesses in (
@@ -214,32 +221,28 @@ def _scheduled(watch: LineMapper, scheduler: Any) -> None:
                 ("writes", member.read_writes.writes),
             ):
                 lines += [(f"    {verb} {one.name}{_index(one)}", owner) for one in accesses]
-    watch.emit("fusion", lines)
+    mapper.emit(FusionListed(lines))
 
 
-def _index(access: Any) -> str:
-    # Printing sympy expressions is slow, and the same few recur.
+def _index(access: Dep) -> str:
     return f"[{_printed(access.index)}]" if type(access).__name__ == "MemoryDep" else ""
 
 
-_printed = functools.lru_cache(maxsize=4096)(str)
+@functools.lru_cache(maxsize=4096)
+def _printed(index: sympy.Expr) -> str:
+    """Printing is slow, and the same few recur."""
+    return str(index)
 
-_GRAPH, _IR, _UTILS = (f"torch._inductor.{name}" for name in ("graph", "ir", "utils"))
-_STAGES, _LINES = "The timeline of stages", "Mapping generated code to your lines"
+
 PATCHES = Patches(
-    Patch(_GRAPH, "GraphLowering.run", _before(_lowering_starts), _LINES),
-    Patch(_GRAPH, "GraphLowering.codegen", _stage("codegen"), _STAGES),
-    Patch(_GRAPH, "GraphLowering._compile_to_module_lines", _stage("build"), _STAGES),
-    Patch("torch._inductor.scheduler", "Scheduler.codegen", _before(_scheduled), "The fusion IR"),
-    Patch(_IR, "IRNode.__post_init__", _after(_ir_node_made), _LINES),
-    Patch(_IR, "ComputedBuffer.get_store_function", _store_function, _LINES),
-    Patch("torch.fx.proxy", "TracerBase.create_node", _create_node, _LINES),
-    Patch(_UTILS, "IndentedBuffer.writeline", _after(_line_written), _LINES),
-    Patch(_UTILS, "IndentedBuffer.getvalue", _after(_text_made), _LINES),
-    Patch(
-        "torch._inductor.codegen.wrapper",
-        "PythonWrapperCodegen.define_kernel",
-        _before(_kernel_defined),
-        _LINES,
-    ),
+    _before(patch_points.LOWER_GRAPH, _lowering_starts, 1),
+    _stage(patch_points.GENERATE_CODE, "codegen"),
+    _stage(patch_points.BUILD_MODULE, "build"),
+    _before(patch_points.SCHEDULE, _scheduled, 1),
+    _after(patch_points.MAKE_IR_NODE, _ir_node_made, 1),
+    Patch(patch_points.STORE_FUNCTION, _store_function),
+    Patch(patch_points.CREATE_NODE, _create_node),
+    _after(patch_points.WRITE_LINE, _line_written, 2),
+    _after(patch_points.JOIN_LINES, _text_made, 1),
+    _before(patch_points.DEFINE_KERNEL, _kernel_defined, 3),
 )

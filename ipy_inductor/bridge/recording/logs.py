@@ -8,24 +8,27 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ipy_inductor import user_code
+from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.patching import Patch, Patches
-from ipy_inductor.bridge.shared_pool import pool
+from ipy_inductor.worker.messages import Logged, WarningShown
 
 from . import recorder as recorders
 from . import trace
 
+if TYPE_CHECKING:
+    from torch._logging._internal import LogState
+
 
 def _call_handlers(original: Callable[..., None], logger: logging.Logger, record: logging.LogRecord) -> None:
-    """Below the handlers, because torch's loggers do not propagate and `set_logs` replaces their handlers."""
     recorder = recorders.current()
     is_torchs = record.name.partition(".")[0] in ("torch", "functorch", "triton")
-    if recorder is None or pool.forked or not (is_torchs or recorder.activity):
+    if recorder is None or not (is_torchs or recorder.timeline.activity):
         return original(logger, record)
     with recorder.shield("Capturing logs"):
-        recorder.take_record(record)
+        recorder.logbook.take_record(record)
     if not recorder.divert:
         return original(logger, record)
     # Files and the like still get it.
@@ -48,20 +51,21 @@ def _prints(handler: logging.Handler) -> bool:
 
 
 def _show_warning(original: Callable[..., None], warning: warnings.WarningMessage) -> None:
-    """Only warnings that have passed the user's filters get here."""
     recorder = recorders.current()
-    if recorder is None or pool.forked or not (recorder.activity or user_code.is_torch(warning.filename)):
+    if recorder is None or not (recorder.timeline.activity or user_code.is_torch(warning.filename)):
         return original(warning)
     origin = getattr(warning, "origin", "kernel")
-    recorder.warn(origin, warning.category.__name__, str(warning.message), warning.filename, warning.lineno)
+    with recorder.shield("Capturing warnings"):
+        recorder.logbook.warn(
+            origin, warning.category.__name__, str(warning.message), warning.filename, warning.lineno
+        )
     # `catch_warnings(record=True)` and `pytest.warns` collect them in a list.
     collecting = isinstance(getattr(vars(warnings).get("_showwarnmsg_impl"), "__self__", None), list)
     return original(warning) if collecting or not recorder.divert else None
 
 
 PATCHES = Patches(
-    Patch("logging", "Logger.callHandlers", _call_handlers, "Capturing logs"),
-    Patch("warnings", "_showwarnmsg", _show_warning, "Capturing warnings"),
+    Patch(patch_points.CALL_HANDLERS, _call_handlers), Patch(patch_points.SHOW_WARNING, _show_warning)
 )
 
 
@@ -77,25 +81,26 @@ def captured() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def replay_record(fields: dict[str, Any]) -> None:
+def replay_record(logged: Logged) -> None:
     """Treat a worker's record as if it had been logged here."""
-    record = logging.makeLogRecord({**fields, "ipy_inductor_origin": "worker"})
+    record = logging.makeLogRecord({**logged.fields, "ipy_inductor_origin": "worker"})
     logging.getLogger(record.name).callHandlers(record)
 
 
-def replay_warning(text: str, lineage: list[tuple[str, str]], file: str, line: int) -> None:
+def replay_warning(shown: WarningShown) -> None:
+    lineage = shown.lineage
     bases = (getattr(sys.modules.get(module), name, None) for module, name in lineage)
     category = next(base for base in bases if isinstance(base, type) and issubclass(base, Warning))
     if category.__name__ != lineage[0][1]:
         category = type(lineage[0][1], (category,), {})
     message = category.__new__(category)
-    message.args = (text,)
-    warning = warnings.WarningMessage(message, category, file, line)
+    message.args = (shown.text,)
+    warning = warnings.WarningMessage(message, category, shown.file, shown.line)
     vars(warning)["origin"] = "worker"
     vars(warnings)["_showwarnmsg"](warning)
 
 
-def parse_spec(spec: str) -> Any:
+def parse_spec(spec: str) -> LogState:
     """Raises ValueError, with one line, for what is not TORCH_LOGS syntax."""
     internals = importlib.import_module("torch._logging._internal")
     try:

@@ -5,19 +5,37 @@ from __future__ import annotations
 import collections
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ipy_inductor.bridge.patching import P, R
 from ipy_inductor.diagnose.evidence import NodeRow, Origin, Suspect
 from ipy_inductor.diagnose.stacks import parse_traceback
+
+if TYPE_CHECKING:
+    from torch.fx import Graph, Node
 
 OWNER = "ipy_inductor_owner"  # in a loop-body node's meta: the FX node that it was lowered from
 _NEIGHBOURS = 30
 _SHORT_TYPES = {"float": "f", "bfloat": "bf", "int": "i", "uint": "u", "complex": "c"}
 
 
-def origin_of(node: Any) -> Origin:
+def owned(function: Callable[P, R], owner: Node, owners: list[Node]) -> Callable[P, R]:
+    """While the result runs, `owner` is last in `owners`, and in a frame where `suspects_in` finds it."""
+
+    def _owned(*args: P.args, **kwargs: P.kwargs) -> R:
+        owners.append(owner)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            owners.pop()
+
+    vars(_owned)[OWNER] = owner
+    return _owned
+
+
+def origin_of(node: Node) -> Origin:
     """A node that a pass made may have no stack of its own; its nearest neighbour's is then a guess."""
     queue, seen = collections.deque([node]), {node}
     while queue and len(seen) < _NEIGHBOURS:
@@ -33,7 +51,7 @@ def origin_of(node: Any) -> Origin:
     return Origin((), None, _target(node), guess=True)
 
 
-def rows_of(graph: Any, names: Mapping[Any, str]) -> list[NodeRow]:
+def rows_of(graph: Graph, names: Mapping[Node, str]) -> list[NodeRow]:
     return [
         NodeRow(
             names[node],
@@ -57,9 +75,9 @@ def describe(value: Any) -> str:
     return "" if value is None else str(value)[:80]
 
 
-def suspects_in(frames: Sequence[FrameType], names: Mapping[Any, str] | None = None) -> list[Suspect]:
+def suspects_in(frames: Sequence[FrameType], names: Mapping[Node, str] | None = None) -> list[Suspect]:
     """The nodes that a stack (outermost first) was working on, likeliest first."""
-    found: dict[Any, bool] = {}
+    found: dict[Node, bool] = {}
     for frame in reversed(frames):
         for node, certain in _nodes_in(frame):
             if node.meta.get("stack_trace") or node in (names or ()):
@@ -68,14 +86,14 @@ def suspects_in(frames: Sequence[FrameType], names: Mapping[Any, str] | None = N
     return [Suspect((names or {}).get(node), origin_of(node), guess=not found[node]) for node in ranked]
 
 
-def _nodes_in(frame: FrameType) -> Iterator[tuple[Any, bool]]:
+def _nodes_in(frame: FrameType) -> Iterator[tuple[Node, bool]]:
     module = frame.f_globals.get("__name__") or ""
     if not module.startswith(
         (
             "torch.fx.interpreter",
             "torch._inductor",
             "torch._functorch",
-            "ipy_inductor.bridge.recording.line_map",
+            __name__,
         )
     ):
         return
@@ -99,7 +117,7 @@ def _nodes_in(frame: FrameType) -> Iterator[tuple[Any, bool]]:
                 yield from ((one, False) for one in value.nodes)
 
 
-def _target(node: Any) -> str:
+def _target(node: Node) -> str:
     if not node.op.startswith("call"):
         return str(node.op)
     target = node.target
@@ -115,7 +133,7 @@ def traced_module(frames: Sequence[FrameType]) -> str | None:
     return None
 
 
-def _module_path(stack: Any) -> str | None:
+def _module_path(stack: Mapping[str, tuple[str, type]] | None) -> str | None:
     if not stack:
         return None
     # Dynamo spells it as source: L['self']._modules['layers'][3].attn

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import logging
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
+
+from ipy_inductor.worker.messages import Event
 
 LOGGER = "torch.__trace"
 
@@ -21,6 +25,13 @@ ARTIFACTS = {
     "inductor_post_grad_graph": ("graph after passes", "post_grad", _ANY),
     "fx_graph_runnable": ("torch's own script", "runnable", _ANY),
 }
+
+
+@dataclasses.dataclass
+class TraceRecord(Event):
+    """A worker's, with file names in place of indices into its own table of them."""
+
+    fields: dict[str, Any]
 
 
 def name_of(record: logging.LogRecord) -> str:
@@ -45,31 +56,29 @@ def string_table() -> list[str]:
     return entries
 
 
-def portable(record: logging.LogRecord) -> dict[str, Any] | None:
-    """In the worker: a record's fields, with names in place of indices into this process's table."""
+def portable(record: logging.LogRecord) -> TraceRecord | None:
     if name_of(record) == "str":
         return None
     names = {index: name for name, index in _structured().INTERN_TABLE.items()}
     metadata = json.loads(json.dumps(vars(record)["metadata"], default=repr))
     kept = ("name", "levelno", "levelname", "pathname", "lineno", "created", "msecs", "process", "payload")
-    return {
-        **{key: vars(record)[key] for key in kept},
-        "metadata": _map_files(metadata, lambda file: names.get(file, file)),
-    }
+    fields = {key: vars(record)[key] for key in kept}
+    return TraceRecord({**fields, "metadata": _map_files(metadata, lambda file: names.get(file, file))})
 
 
-def revive(fields: dict[str, Any]) -> logging.LogRecord:
+def revive(record: TraceRecord) -> logging.LogRecord:
     metadata = _map_files(
-        fields["metadata"], lambda file: _structured().intern_string(file) if isinstance(file, str) else file
+        record.fields["metadata"],
+        lambda file: _structured().intern_string(file) if isinstance(file, str) else file,
     )
-    return logging.makeLogRecord({**fields, "metadata": metadata})
+    return logging.makeLogRecord({**record.fields, "metadata": metadata})
 
 
-def _structured() -> Any:
+def _structured() -> ModuleType:
     return sys.modules["torch._logging.structured"]
 
 
-def _map_files(value: Any, convert: Callable[[Any], Any]) -> Any:
+def _map_files(value: Any, convert: Callable[[int | str], int | str]) -> Any:
     if isinstance(value, list):
         return [_map_files(item, convert) for item in value]
     if not isinstance(value, dict):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from .graph import RecordedGraph
 
@@ -13,7 +13,7 @@ _FORMS = {"ttir": "mlir", "ttgir": "mlir", "ptx": "ptx"}
 _KERNELS_SHOWN = 40
 
 
-def add_compiled(graph: RecordedGraph, module: Any) -> None:
+def add_compiled(graph: RecordedGraph, module: ModuleType | None) -> None:
     for name in _kernels(graph)[:_KERNELS_SHOWN]:
         for result in getattr(getattr(module, name, None), "compile_results", ())[:1]:
             utilities = sys.modules["torch._inductor.runtime.runtime_utils"]

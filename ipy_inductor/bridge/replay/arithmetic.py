@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._ops import OperatorBase
+from torch.fx.node import Argument
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -25,7 +27,7 @@ class EveryOperator(TorchDispatchMode):
         return True
 
 
-def widened(value: Any) -> Any:
+def widened(value: Argument) -> Argument:
     if isinstance(value, torch.dtype):
         return _WIDER.get(value, value)
     return (
@@ -34,7 +36,13 @@ def widened(value: Any) -> Any:
 
 
 class _Float64(EveryOperator):
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        op: OperatorBase,
+        types: Sequence[type],
+        args: Sequence[Argument] = (),
+        kwargs: dict[str, Argument] | None = None,
+    ) -> Any:
         if getattr(op, "is_view", False):
             return op(*args, **(kwargs or {}))
         args, kwargs = tree_map(widened, (args, kwargs or {}))
@@ -62,7 +70,13 @@ class Jitter(EveryOperator):
         super().__init__()
         self._generator = torch.Generator().manual_seed(seed)
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        op: OperatorBase,
+        types: Sequence[type],
+        args: Sequence[Argument] = (),
+        kwargs: dict[str, Argument] | None = None,
+    ) -> Any:
         result = op(*args, **(kwargs or {}))
         schema = getattr(op, "_schema", None)
         if schema is None or any(value.alias_info for value in schema.returns) or "view" in schema.name:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._inductor.utils import InputType
 from torch.utils._pytree import tree_leaves
 
 from . import arithmetic, inputs
@@ -18,10 +19,10 @@ _JITTERED_RUNS = 3
 class Call:
     """One forward, and on request its backward. `computed` lists the inputs that are not leaves."""
 
-    def __init__(self, values: Sequence[Any], names: Sequence[str], computed: Sequence[int]) -> None:
+    def __init__(self, values: Sequence[InputType], names: Sequence[str], computed: Sequence[int]) -> None:
         self._originals, self._names, self._computed = values, names, computed
         self._leaves = inputs.copied(values)
-        self._outputs: list[Any] = []
+        self._outputs: list[InputType] = []
 
     def widen(self) -> Call:
         for position, value in enumerate(self._leaves):
@@ -31,7 +32,7 @@ class Call:
                 )
         return self
 
-    def forward(self, function: Callable[..., Any]) -> dict[str, Any]:
+    def forward(self, function: Callable[..., Any]) -> dict[str, InputType]:
         arguments = inputs.with_history(self._leaves, self._computed)
         torch.manual_seed(0)
         with modes_restored():
@@ -49,7 +50,7 @@ class Call:
     def has_backward(self) -> bool:
         return any(map(_requires_grad, self._outputs)) and any(map(_requires_grad, self._leaves))
 
-    def backward(self) -> dict[str, Any]:
+    def backward(self) -> dict[str, InputType]:
         outputs = {position: value for position, value in enumerate(self._outputs) if _requires_grad(value)}
         leaves = {
             name: leaf for name, leaf in zip(self._names, self._leaves, strict=True) if _requires_grad(leaf)
@@ -69,7 +70,7 @@ class Call:
 def comparison_with(eager: Results, tolerance: Tolerance, run: Callable[[bool], Results]) -> Comparison:
     """`run(wide)` runs eager once more; with `wide`, on inputs in float64."""
 
-    def under(mode: contextlib.AbstractContextManager[Any], wide: bool) -> Results:
+    def under(mode: contextlib.AbstractContextManager[None], wide: bool) -> Results:
         with contextlib.suppress(Exception), mode:
             return run(wide)
         return {}
@@ -103,7 +104,7 @@ def random_state() -> list[bytes]:
     return [bytes(state.tolist()) for state in states]
 
 
-def _requires_grad(value: Any) -> bool:
+def _requires_grad(value: InputType) -> bool:
     return isinstance(value, torch.Tensor) and value.requires_grad
 
 

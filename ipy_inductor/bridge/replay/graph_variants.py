@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -79,6 +78,6 @@ def switch_off_dropout(module: torch.fx.GraphModule) -> None:
             part.recompile()
 
 
-def _name(target: Any) -> str:
+def _name(target: torch.fx.node.Target) -> str:
     is_torchs = (getattr(target, "__module__", None) or "").partition(".")[0] == "torch"
     return getattr(target, "__name__", "") if is_torchs else ""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import torch
+from torch._inductor.utils import InputType
+from torch.autograd.function import FunctionCtx
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
+from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.patching import Patch
@@ -16,7 +18,7 @@ from ipy_inductor.bridge.patching import Patch
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-def examples_of(module: torch.fx.GraphModule) -> list[Any]:
+def examples_of(module: torch.fx.GraphModule) -> list[InputType]:
     return [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
 
 
@@ -26,7 +28,7 @@ def short_name(name: str) -> str:
     return re.sub(r"(?:^|(?<=_))(?:modules|parameters|buffers)_", "", name).strip("_") or "x"
 
 
-def hint(value: Any) -> Any:
+def hint(value: InputType) -> InputType:
     """What a symbolic number was when the graph was captured."""
     if not isinstance(value, SYMBOLS):
         return value
@@ -40,7 +42,7 @@ def span(shape: Sequence[int], stride: Sequence[int]) -> int:
     return 0 if 0 in shape else 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
 
 
-def _numbers_in_tensors(module: torch.fx.GraphModule) -> dict[int, Any]:
+def _numbers_in_tensors(module: torch.fx.GraphModule) -> dict[int, torch.SymFloat]:
     """Dynamo passes a float that may change as a tensor, which the graph reads with `item`. By position."""
     return {
         position: number
@@ -52,7 +54,7 @@ def _numbers_in_tensors(module: torch.fx.GraphModule) -> dict[int, Any]:
     }
 
 
-def completed(module: torch.fx.GraphModule, values: Sequence[Any]) -> list[Any]:
+def completed(module: torch.fx.GraphModule, values: Sequence[InputType]) -> list[InputType]:
     generator, numbers = torch.Generator().manual_seed(0), _numbers_in_tensors(module)
     found = list(values)
     for position, example in enumerate(examples_of(module)):
@@ -63,7 +65,7 @@ def completed(module: torch.fx.GraphModule, values: Sequence[Any]) -> list[Any]:
     return found
 
 
-def count_missing(module: torch.fx.GraphModule, values: Sequence[Any]) -> int:
+def count_missing(module: torch.fx.GraphModule, values: Sequence[InputType]) -> int:
     numbers = _numbers_in_tensors(module)
     return sum(value is None and position not in numbers for position, value in enumerate(values))
 
@@ -77,14 +79,16 @@ def _made_up(example: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     return tensor.requires_grad_(example.requires_grad)
 
 
-def copied(values: Sequence[Any]) -> list[Any]:
+def copied(values: Sequence[InputType]) -> list[InputType]:
     """With the same layout, aliasing and alignment."""
     serializer = Serializer([])
     with torch.utils._python_dispatch._disable_current_modes():
         return list(serializer.unpack(serializer.pack(list(values))))
 
 
-def faked(module: torch.fx.GraphModule, values: Sequence[Any]) -> tuple[Any, list[Any]]:
+def faked(
+    module: torch.fx.GraphModule, values: Sequence[InputType]
+) -> tuple[torch._subclasses.FakeTensorMode, list[InputType]]:
     """The fake mode, and inputs that are symbolic where Dynamo's were."""
     examples = examples_of(module)
     traced = [node.meta.get("example_value") for node in module.graph.nodes]
@@ -104,25 +108,25 @@ def faked(module: torch.fx.GraphModule, values: Sequence[Any]) -> tuple[Any, lis
     return mode, fakes
 
 
-def settle_floats(module: torch.fx.GraphModule, fakes: Sequence[Any]) -> None:
+def settle_floats(module: torch.fx.GraphModule, fakes: Sequence[InputType]) -> None:
     """No Dynamo is here to trace again, and the kernel's has specialised the floats that it had to."""
-    Patch("torch._dynamo.symbolic_convert", "TensorifyState.should_specialize", lambda *_: True, "").apply()
+    Patch(patch_points.SPECIALIZE_FLOAT, lambda *_: True).apply()
     for position, number in _numbers_in_tensors(module).items():
         fakes[position].item_memo = number
 
 
 class _Computed(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, tensor: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
+    def forward(context: FunctionCtx, tensor: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
         context.mark_dirty(tensor)
         return tensor
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[None, torch.Tensor]:
+    def backward(context: FunctionCtx, gradient: torch.Tensor) -> tuple[None, torch.Tensor]:
         return None, gradient
 
 
-def with_history(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+def with_history(values: Sequence[InputType], positions: Sequence[int]) -> list[InputType]:
     """Copies are leaves, which a graph may not write to. Those at `positions` were not, in the kernel."""
     with torch.enable_grad():
         return [

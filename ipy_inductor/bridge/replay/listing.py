@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ipy_inductor.bridge.carry.pickling import Serializer
-from ipy_inductor.bridge.jobs.base import job
+from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.recording import provenance
 from ipy_inductor.diagnose.evidence import Origin
 
@@ -58,14 +58,24 @@ class _Observer(torch.fx.Interpreter):
         return value
 
 
-@job
-def listing(payload: tuple[ReplayedGraph, bool], serializer: Serializer) -> Listing:
-    subject, with_data = payload
-    subject.prepare()
-    module = subject.module
+@dataclasses.dataclass
+class ListGraph(TorchJob[Listing]):
+    contents = "the graph or an input"
+    runs_operators = True
+
+    graph: ReplayedGraph
+    with_data: bool
+
+    def perform(self, serializer: Serializer) -> Listing:
+        self.graph.prepare()
+        return _listing(self.graph, self.with_data)
+
+
+def _listing(graph: ReplayedGraph, with_data: bool) -> Listing:
+    module = graph.module
     observer = _Observer(module, with_data)
     with contextlib.suppress(Exception):  # what eager does not reach then has no stand-in
-        subject.call().forward(observer.run)
+        graph.call().forward(observer.run)
     names = _names(module, set(_RESERVED))
     lines = []
     for node, name in names.items():

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from ipy_inductor.diagnose import headlines
 from ipy_inductor.diagnose.evidence import Origin, Raised
 from ipy_inductor.plain import straight_quotes
+from ipy_inductor.worker import link
+from ipy_inductor.worker.messages import Event
 from ipy_inductor.worker.outcomes import Died, Stopped
 
 # "eager" is the reference run; "forward" and "backward" each compile and run.
@@ -63,7 +65,9 @@ class Use(NamedTuple):
 
 
 @dataclasses.dataclass
-class Outcome:
+class Outcome(Event):
+    """A job sends it again after each step, so that a crash loses nothing."""
+
     symptom: Symptom | None = None  # None if nothing went wrong with the compiled graph
     phase: Phase = "eager"  # the last that was begun
     eager_error: str | None = None  # with one, nothing was compared
@@ -73,6 +77,10 @@ class Outcome:
     uses: list[Use] = dataclasses.field(default_factory=list)
     kernels: int = 0  # how many Inductor generated
     stop: Stopped | None = None
+
+    def begin(self, phase: Phase) -> None:
+        self.phase = phase
+        link.emit(self)
 
     @property
     def passed(self) -> bool:

@@ -6,11 +6,10 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
-from torch.fx.node import _get_qualified_name
+from torch.fx.node import Argument, Target, _get_qualified_name
 
 _SYMBOLS = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
@@ -54,16 +53,16 @@ class Printer:
                 return f"{_PREFIXES[name]}{self._operand(args[0])}"
         return f"{_name_of(target)}({self._arguments(args, node.kwargs)})"
 
-    def _arguments(self, args: Any, kwargs: Mapping[str, Any]) -> str:
+    def _arguments(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> str:
         return ", ".join(
             [*map(self.value, args), *(f"{key}={self.value(one)}" for key, one in kwargs.items())]
         )
 
-    def _operand(self, value: Any) -> str:
+    def _operand(self, value: Argument) -> str:
         text = self.value(value)
         return f"({text})" if text.startswith("-") else text
 
-    def _index(self, index: Any) -> str:
+    def _index(self, index: Argument) -> str:
         if isinstance(index, tuple) and index:
             return ", ".join(map(self._index, index)) + "," * (len(index) == 1)
         if not isinstance(index, slice):
@@ -71,7 +70,7 @@ class Printer:
         parts = ["" if part is None else self.value(part) for part in (index.start, index.stop, index.step)]
         return ":".join(parts if parts[2] else parts[:2])
 
-    def value(self, value: Any) -> str:
+    def value(self, value: Argument) -> str:
         if isinstance(value, torch.fx.Node):
             return self._names[value]
         if isinstance(value, tuple):
@@ -97,7 +96,7 @@ class Printer:
         raise Unprintable(f"an argument is a {type(value).__name__}")
 
 
-def _name_of(function: Any) -> str:
+def _name_of(function: Target) -> str:
     name = getattr(function, "__name__", type(function).__name__)
     short = name.removeprefix("linalg_").removeprefix("special_").removeprefix("fft_")
     for home in _HOMES:

@@ -2,34 +2,47 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves
 
+from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry.pickling import Serializer
-from ipy_inductor.bridge.jobs.base import job
+from ipy_inductor.bridge.jobs.base import TorchJob
+from ipy_inductor.bridge.patching import P, Patch, R
 from ipy_inductor.worker import link
 
 from . import graph_call
-from .attempt import keep_out_of_caches, symptom_of, tell
+from .attempt import keep_out_of_caches, symptom_of
 from .compare import Results, Tolerance
+from .outcome import Outcome
 
 
-@job
-def run_script(text: str, serializer: Serializer) -> None:
+@dataclasses.dataclass
+class RunRepro(TorchJob[None]):
     """The script defines `f` and `run(function)`, and calls `torch.compile` once eager has run."""
+
+    text: str
+
+    def perform(self, serializer: Serializer) -> None:
+        outcome = Outcome()
+        _run(self.text, outcome)
+        link.emit(outcome)
+
+
+def _run(text: str, outcome: Outcome) -> None:
     link.retire()
     keep_out_of_caches()
     namespace: dict[str, Any] = {"__name__": "__main__"}
-    compile_, assert_close = torch.compile, torch.testing.assert_close
 
-    def announced(*args: Any, **options: Any) -> Any:
-        tell(phase="forward")
-        return compile_(*args, **options)
+    def announced(original: Callable[P, R], /, *args: P.args, **options: P.kwargs) -> R:
+        outcome.begin("forward")
+        return original(*args, **options)
 
-    def judged(got: Any, want: Any, **options: Any) -> None:
+    def judged(assert_close: Callable[..., None], got: R, want: R, **options: float) -> None:
         try:
             assert_close(got, want, **options)
         except AssertionError:
@@ -39,20 +52,20 @@ def run_script(text: str, serializer: Serializer) -> None:
                 Tolerance(),
                 lambda wide: {} if wide else _named(namespace["run"](namespace["f"])),
             )
-            tell(symptom=comparison.first_difference(_named(got)))
+            outcome.symptom = comparison.first_difference(_named(got))
 
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
         torch._C._DisableAutocast(),
-        mock.patch.object(torch, "compile", announced),
-        mock.patch.object(torch.testing, "assert_close", judged),
+        Patch(patch_points.TORCH_COMPILE, announced).applied(),
+        Patch(patch_points.ASSERT_CLOSE, judged).applied(),
     ):
         torch.set_default_dtype(torch.float32)
         try:
             exec(compile(text, "repro.py", "exec"), namespace)
         except Exception as error:
-            tell(symptom=symptom_of(error))
+            outcome.symptom = symptom_of(error)
 
 
 def _named(results: Any) -> Results:

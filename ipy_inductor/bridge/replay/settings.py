@@ -33,11 +33,11 @@ def fallback_code(operators: list[str]) -> str:
     )
 
 
-def switch_code(key: str, value: Any) -> str:
+def switch_code(key: str, value: int) -> str:
     return f"import torch\nimport {INDUCTOR}\n\n{INDUCTOR}.{key} = {value!r}\ntorch.compiler.reset()\n"
 
 
-def can_switch(state: State, key: str, value: Any) -> bool:
+def can_switch(state: State, key: str, value: int) -> bool:
     """Whether this torch has the setting, and the cell would leave a new value of it alone."""
     entry = sys.modules[INDUCTOR]._config.get(key)
     return entry is not None and state.config.get((INDUCTOR, key), entry.default) == entry.default != value
@@ -50,27 +50,26 @@ def as_statements(state: State) -> list[str]:
         for (module, key), value in state.config.items()
         if module in _SCRIPTED and value != sys.modules[module]._config[key].default and _is_literal(value)
     ]
-    switches = state.process.switches
-    if str(switches["dtype"]) != "torch.float32":
-        statements.append(f"torch.set_default_dtype({switches['dtype']})")
-    if switches["deterministic"][0]:
+    modes = state.process.modes
+    if str(modes.dtype) != "torch.float32":
+        statements.append(f"torch.set_default_dtype({modes.dtype})")
+    if modes.deterministic:
         statements.append(
-            f"torch.use_deterministic_algorithms(True, warn_only={switches['deterministic'][1]})"
+            f"torch.use_deterministic_algorithms(True, warn_only={modes.deterministic_warn_only})"
         )
-    if switches.get("float32_matmul_precision") not in (None, "highest"):
-        statements.append(f"torch.set_float32_matmul_precision({switches['float32_matmul_precision']!r})")
-    return [*statements, f"torch.set_num_threads({switches['threads']})"]
+    if modes.matmul_precision not in (None, "highest"):
+        statements.append(f"torch.set_float32_matmul_precision({modes.matmul_precision!r})")
+    return [*statements, f"torch.set_num_threads({modes.threads})"]
 
 
 def as_contexts(state: State) -> list[str]:
     """What the call was made inside of."""
-    switches = state.process.switches
-    without_grad = "torch.inference_mode()" if state.process.inference else "torch.no_grad()"
-    contexts = [] if switches["grad"] else [without_grad]
+    modes = state.process.modes
+    contexts = [] if modes.grad else ["torch.inference_mode()" if modes.inference else "torch.no_grad()"]
     return contexts + [
-        f'torch.autocast("{device}", {switches[f"{device}_autocast_dtype"]})'
-        for device in ("cpu", "cuda")
-        if switches[f"{device}_autocast_enabled"]
+        f'torch.autocast("{device}", {dtype})'
+        for device, (enabled, dtype) in modes.autocast.items()
+        if enabled
     ]
 
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import bisect
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._inductor import decomposition, lowering
+from torch._ops import OperatorBase
+from torch.fx.node import Argument
 
 from ipy_inductor.bridge.carry.fx_graphs import all_nodes
 from ipy_inductor.bridge.recording import provenance
@@ -23,7 +26,7 @@ class Survey(torch.fx.Interpreter):
         super().__init__(module)
         self.extra_traceback = False
         self.watching = _Watching(self)
-        self._found: dict[tuple[Any, torch.fx.Node, bool], None] = {}
+        self._found: dict[tuple[OperatorBase, torch.fx.Node, bool], None] = {}
         self._running: torch.fx.Node | None = None
         self._started: list[tuple[int, torch.fx.Node]] = []  # autograd numbers its nodes as it makes them
 
@@ -35,7 +38,7 @@ class Survey(torch.fx.Interpreter):
         finally:
             self._running = None
 
-    def note(self, op: Any) -> None:
+    def note(self, op: OperatorBase) -> None:
         if self._running is not None:
             self._found[op, self._running, False] = None
         elif step := torch._C._current_autograd_node():
@@ -55,7 +58,13 @@ class _Watching(EveryOperator):
         super().__init__()
         self._survey = survey
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        op: OperatorBase,
+        types: Sequence[type],
+        args: Sequence[Argument] = (),
+        kwargs: dict[str, Argument] | None = None,
+    ) -> Any:
         self._survey.note(op)
         return op(*args, **(kwargs or {}))
 
@@ -69,7 +78,7 @@ def uses_in(module: torch.fx.GraphModule, backward: bool) -> list[Use]:
     ]
 
 
-def _can_fall_back(op: Any) -> bool:
+def _can_fall_back(op: OperatorBase) -> bool:
     """It is one that Inductor does something with, other than leave it to ATen."""
     if not isinstance(op, torch._ops.OpOverload) or op.namespace not in ("aten", "prims"):
         return False

@@ -1,0 +1,122 @@
+"""Every place where we patch torch or Python: why, and which feature is lost if a release has moved it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import sys
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class PatchPoint:
+    module: str
+    name: str  # "function" or "Class.method"
+    feature: str  # what is lost without it
+    why: str
+    parameters: tuple[str, ...] = ()  # those that our hook reads by name
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.name}{f'({self.parameters[0]}=)' if self.parameters else ''}"
+
+    def resolve(self) -> tuple[Any, str, Any]:
+        """Its owner, attribute and value, in a module that is loaded. Raises if it has moved or changed."""
+        *owners, attribute = self.name.split(".")
+        owner = functools.reduce(getattr, owners, sys.modules[self.module])
+        found = vars(owner)[attribute]
+        for parameter in self.parameters:
+            inspect.unwrap(found).__code__.co_varnames.index(parameter)
+        return owner, attribute, found
+
+    def probe(self) -> bool:
+        """Whether this release has it. Imports its module."""
+        try:
+            importlib.import_module(self.module)
+            self.resolve()
+        except Exception:
+            return False
+        return True
+
+
+def all_points() -> list[PatchPoint]:
+    return [value for value in globals().values() if isinstance(value, PatchPoint)]
+
+
+_DYNAMO, _INDUCTOR = "torch._dynamo", "torch._inductor"
+_COMPILE_FX = f"{_INDUCTOR}.compile_fx"
+_STAGES, _LINES, _REMEDIES = "The timeline of stages", "Mapping generated code to your lines", "Remedies"
+
+# fmt: off
+# In the kernel, while a capture runs.
+CALL_HANDLERS = PatchPoint("logging", "Logger.callHandlers", "Capturing logs",
+    "Torch's loggers do not propagate, and `set_logs` replaces their handlers.")
+SHOW_WARNING = PatchPoint("warnings", "_showwarnmsg", "Capturing warnings",
+    "It comes after the user's filters, and `catch_warnings` leaves it alone.")
+CALLBACK_FROM_STANCE = PatchPoint(f"{_DYNAMO}.eval_frame", "_callback_from_stance", "Saying why nothing compiled",
+    "Nothing else shows that a compiled function was called. Taken out at the first call.")
+COMPILE_FRAME = PatchPoint(f"{_DYNAMO}.convert_frame", "_compile", "Following Dynamo",
+    "Dynamo's callbacks give neither the frame nor the exception.", ("compile_id",))
+HANDLE_FRAME_ERRORS = PatchPoint(f"{_DYNAMO}.convert_frame", "ConvertFrame.__call__",
+    "Telling suppressed errors from caught ones", "Only here are errors swallowed.")
+COMPILE_FX = PatchPoint(_COMPILE_FX, "compile_fx", "Checking, minimizing and workarounds",
+    "The graph is needed as Dynamo captured it, before passes rewrite it.", ("config_patches",))
+COMPILE_FX_INNER = PatchPoint(_COMPILE_FX, "_compile_fx_inner", "Following graphs",
+    "Each forward and backward passes here, lazily compiled ones too.")
+CODEGEN_AND_COMPILE = PatchPoint(_COMPILE_FX, "fx_codegen_and_compile", "Isolation",
+    "Torch's own subprocess mode loses custom passes, logs and the exception.")
+PRE_GRAD_PASSES = PatchPoint(_COMPILE_FX, "_recursive_pre_grad_passes", _STAGES, "No event marks its start.")
+JOINT_PASSES = PatchPoint(_COMPILE_FX, "_recursive_joint_graph_passes", _STAGES, "No event marks its start.")
+POST_COMPILE = PatchPoint(f"{_INDUCTOR}.output_code", "CompiledFxGraph.post_compile", "Trials",
+    "Every graph passes here, whichever cache it came from.", ("constants",))
+CALL_COMPILED = PatchPoint(f"{_INDUCTOR}.output_code", "CompiledFxGraph.__call__", "--trial always",
+    "Graphs from earlier cells have no guard of ours.")
+LOAD_PACKAGE = PatchPoint(f"{_INDUCTOR}.package", "load_package", "Following AOTInductor's loading",
+    "It can fail outside any compile.")
+CACHE_CANDIDATES = PatchPoint(f"{_INDUCTOR}.codecache", "GuardedCache.iterate_over_candidates", "--fresh",
+    "Turning the caches off would also keep the new code out of them.")
+
+# Wherever Inductor generates code.
+LOWER_GRAPH = PatchPoint(f"{_INDUCTOR}.graph", "GraphLowering.run", _LINES, "It has the nodes as they are lowered.")
+GENERATE_CODE = PatchPoint(f"{_INDUCTOR}.graph", "GraphLowering.codegen", _STAGES, "No event marks its start.")
+BUILD_MODULE = PatchPoint(f"{_INDUCTOR}.graph", "GraphLowering._compile_to_module_lines", _STAGES,
+    "No event marks its start.")
+SCHEDULE = PatchPoint(f"{_INDUCTOR}.scheduler", "Scheduler.codegen", "The fusion IR",
+    "Torch prints it only to debug logs, and without the nodes.")
+MAKE_IR_NODE = PatchPoint(f"{_INDUCTOR}.ir", "IRNode.__post_init__", _LINES,
+    "Torch's own provenance stops at whole kernels, and changes cache keys.")
+STORE_FUNCTION = PatchPoint(f"{_INDUCTOR}.ir", "ComputedBuffer.get_store_function", _LINES,
+    "Stores and reductions are traced outside the loop's body.")
+CREATE_NODE = PatchPoint("torch.fx.proxy", "TracerBase.create_node", _LINES,
+    "A loop body's nodes do not know which FX node they were lowered from.")
+WRITE_LINE = PatchPoint(f"{_INDUCTOR}.utils", "IndentedBuffer.writeline", _LINES, "Tags each line with its node.")
+JOIN_LINES = PatchPoint(f"{_INDUCTOR}.utils", "IndentedBuffer.getvalue", _LINES, "The tags end here.")
+DEFINE_KERNEL = PatchPoint(f"{_INDUCTOR}.codegen.wrapper", "PythonWrapperCodegen.define_kernel", _LINES,
+    "It names the kernel that the tagged lines went into.")
+CHECK_ISA = PatchPoint(f"{_INDUCTOR}.cpu_vec_isa", "VecISA.check_build", "Sharing the vector-ISA probe",
+    "Torch repeats it, for seconds, in every process.")
+PRECOMPILE_HEADER = PatchPoint(f"{_INDUCTOR}.codecache", "_precompile_header", "Sharing precompiled headers",
+    "Torch runs the preprocessor again in every process, to find the header's key.")
+
+# In a worker.
+RUN_COMPILER = PatchPoint(f"{_INDUCTOR}.cpp_builder", "run_compile_cmd", "Atomic builds",
+    "Inductor trusts the half of a library that a killed linker leaves.")
+CUDA_IS_AVAILABLE = PatchPoint("torch.cuda", "is_available", "Keeping CUDA out of workers for CPU graphs",
+    "Torch reads CUDA's random state around every compile, which costs a context.")
+DEBUG_FOLDER = PatchPoint(f"{_INDUCTOR}.debug", "DebugContext.create_debug_dir", "Isolation",
+    "TORCH_COMPILE_DEBUG's files belong in the folder that the kernel has made.")
+CLOSE_METRICS = PatchPoint(f"{_DYNAMO}.metrics_context", "MetricsContext.__exit__", "Isolation",
+    "Inductor needs an open record of metrics, but the kernel's is the one to be logged.")
+BUILD_KERNEL = PatchPoint(f"{_INDUCTOR}.async_compile", "AsyncCompile.cpp_pybinding",
+    "Finding the statement that crashed", "Torch can add line tables only to all kernels, under other keys.")
+SAVE_GRAPH = PatchPoint(f"{_INDUCTOR}.codecache", "FxGraphCache._save_graph", _REMEDIES,
+    "Cache keys leave out fallbacks, so the kernel could be served an experiment's code.")
+SAVE_AUTOGRAD = PatchPoint("torch._functorch._aot_autograd.autograd_cache", "AOTAutogradCache.save", _REMEDIES,
+    "As for Inductor's cache.")
+SPECIALIZE_FLOAT = PatchPoint(f"{_DYNAMO}.symbolic_convert", "TensorifyState.should_specialize", _REMEDIES,
+    "Inductor would ask Dynamo to trace again, and a graph is replayed without Dynamo.")
+TORCH_COMPILE = PatchPoint("torch", "compile", _REMEDIES, "It marks the end of a repro's eager run.")
+ASSERT_CLOSE = PatchPoint("torch.testing", "assert_close", _REMEDIES,
+    "A shrinking repro must not drift from a wrong result to a rounding error.")
+# fmt: on

@@ -1,0 +1,44 @@
+"""The little that outlives a capture, because torch finishes or runs a graph cells later."""
+
+from __future__ import annotations
+
+import collections
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from ipy_inductor.diagnose.evidence import LineMap
+
+    from .timeline import Activity
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class Latest(Generic[Key, Value]):
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._items: collections.OrderedDict[Key, Value] = collections.OrderedDict()
+
+    def put(self, key: Key, value: Value) -> None:
+        self._items[key] = value
+        self._items.move_to_end(key)
+        if len(self._items) > self._size:
+            self._items.popitem(last=False)
+
+    def get(self, key: Key, default: Value) -> Value:
+        return self._items.get(key, default)
+
+    def discard(self, key: Key) -> None:
+        self._items.pop(key, None)
+
+    def clear(self) -> None:
+        self._items.clear()
+
+
+line_maps: Latest[str, LineMap] = Latest(64)  # by the key of the generated module
+awaiting_backward: Latest[int | None, Activity] = Latest(32)  # by Inductor's id for the pair
+
+
+def clear() -> None:
+    line_maps.clear()
+    awaiting_backward.clear()
