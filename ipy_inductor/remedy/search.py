@@ -49,7 +49,7 @@ def check_budget(budget: float) -> None:
 
 def attempt_timeout(failure: Failure, timeout: float | None, budget: float) -> float:
     """How long one attempt may take before it counts as a hang."""
-    return timeout or (budget / 4 if failure["kind"] in ("timeout", "interrupt") else budget)
+    return timeout or (budget / 4 if failure["kind"] in ("timeout", "interrupt") else 2 * budget)
 
 
 def why_not_reproduced(failure: Failure, outcome: Outcome, made_up: int) -> str | None:
