@@ -54,6 +54,11 @@ def is_user(path: str) -> bool:
     return not (installed or is_ours(path) or is_torch(path) or generated_key(path))
 
 
+def is_runtime(path: str) -> bool:
+    """Python's, torch's, ours or generated: neither the user's nor a library's that their model comes from."""
+    return not is_user(path) and (is_torch(path) or is_ours(path) or not is_installed(path))
+
+
 def cell_sources() -> dict[str, list[str]]:
     """The text of the cells, which exists only in this process's line cache."""
     return {
