@@ -7,6 +7,7 @@ import functools
 import json
 import weakref
 import zlib
+from collections.abc import Callable
 
 from ipy_inductor.render.outputs import in_notebook
 from ipy_inductor.render.view import View
@@ -15,6 +16,13 @@ from ipy_inductor.session.report import NOTHING_TO_WORK_ON, Report
 
 # Beyond this many, the oldest widgets give way to their static copies.
 _MAX_LIVE = 50
+
+_SEARCHES: dict[str, Callable[[Report], None]] = {
+    "fix": Report.fix,
+    "minimize": Report.minimize,
+    "minimize_with_data": functools.partial(Report.minimize, with_data=True),
+}
+_ACTIONS: dict[str, Callable[[Report], None]] = {"check": Report.check, **_SEARCHES}
 
 
 class ReportView(View):
@@ -36,16 +44,16 @@ class ReportView(View):
             raise ValueError(NOTHING_TO_WORK_ON)
         newest, report._on_progress = report._on_progress, self.progress
         try:
-            getattr(report, name)()
+            _ACTIONS[name](report)
         finally:
             report._on_progress = newest
 
 
 def _actions(report: Report) -> tuple[str, ...]:
     if report._record["failures"]:
-        return ("fix", "minimize") if report._failed_captured else ()
+        return tuple(_SEARCHES) if report._failed_captured else ()
     # The widget offers the searches once a check has found a failure.
-    return ("check", "fix", "minimize") if report._captured_graphs else ()
+    return tuple(_ACTIONS) if report._captured_graphs else ()
 
 
 class Views:
@@ -71,6 +79,13 @@ class Views:
         self._live.setdefault(cell, []).append(view)
         while len(self._live) > _MAX_LIVE:
             self.close(next(iter(self._live)))
+
+    def expire_old(self) -> None:
+        """Disable the buttons of the reports that no longer have anything to work on."""
+        for views in self._live.values():
+            for view in views:
+                if not ((report := view.report()) and _actions(report)):
+                    view.expire()
 
     def close(self, cell: str) -> None:
         for view in self._live.pop(cell, ()):

@@ -6,22 +6,22 @@ from typing import Any
 
 from ipy_inductor.report.record import Artifact, Graph, Record
 
-from . import summary
+from . import excerpts, summary
 
 CUT = "[… cut …]"
 
 
 def abridge(record: Record, room: int) -> tuple[Record, bool]:
-    """A record of roughly `room` characters without the trace, and whether nothing else had to be cut."""
+    """A record of roughly `room` characters without what only files need, and whether nothing else had to be cut."""
     full = record.copy()
-    full["trace"] = []
+    full["trace"], full["needed_sources"] = [], {}
     if _fits(full, room):
         return full, True
 
     failure = summary.first_failure(record)
-    site = summary.error_site(record, failure) if failure else None
-    main = (summary.failed_graph(record, failure) if failure else None) or next(iter(record["graphs"]), None)
-    items, characters = max(room // 2000, 1), max(room // 20, 100)
+    site = excerpts.error_site(record, failure) if failure else None
+    main = (excerpts.failed_graph(record, failure) if failure else None) or next(iter(record["graphs"]), None)
+    items = max(room // 2000, 1)
 
     def graph_part(graph: Graph) -> Graph:
         if graph is not main:
@@ -41,7 +41,12 @@ def abridge(record: Record, room: int) -> tuple[Record, bool]:
     full["failures"] = record["failures"][: max(items // 40, 1)]
     full["logs"] = record["logs"][-items:]
     full["previous"] = []
-    return _limit(full, items, characters), False
+    return _limit(full, items, text_limit(room)), False
+
+
+def text_limit(room: int) -> int:
+    """The characters that one text keeps."""
+    return max(room // 20, 100)
 
 
 def _fits(data: Any, room: int) -> bool:

@@ -1,4 +1,4 @@
-"""Save a report in the format that a file's extension names. Home folders are redacted in all of them."""
+"""Save a report in the format that a file's extension names. All of them are redacted."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections.abc import Callable
 from html import escape
 from pathlib import Path
 
-from ipy_inductor.plain import one_line
 from ipy_inductor.report.files import dumps, write_atomic
 from ipy_inductor.report.record import Record
 from ipy_inductor.report.redact import redact
@@ -54,7 +53,7 @@ def render_page(record: Record) -> str:
     record = redact({**record, "trace": []})
     failure = summary.first_failure(record)
     return _PAGE.format(
-        title=escape(one_line(failure["headline"] if failure else summary.overview(record), 200)),
+        title=escape(summary.headline(failure) if failure else summary.overview(record)),
         static=render_html(record),
         # As base64, no text in these can end the script element.
         module=base64.b64encode(payload.bundle().encode()).decode(),

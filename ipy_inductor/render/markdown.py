@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import re
 
-from ipy_inductor.plain import clean, cut_middle
-from ipy_inductor.report.record import Failure, Record
+from ipy_inductor.plain import clean, count, cut_middle, one_line
+from ipy_inductor.report.record import Failure, Record, cell_number, failed_cell
 from ipy_inductor.report.redact import redact
 
-from . import summary
+from . import excerpts, summary
+from .offers import Offer, offers
 from .text import excerpt_lines
 
 MAX_CHARACTERS = 65_536  # of an issue's body on GitHub
+
+_OUR_LINES = re.compile(
+    r"(?m)^(?:(?:# )?%%?inductor_|%(?:re)?load_ext ipy_inductor|%config InductorMagics).*\n?"
+)
 
 
 def render_markdown(record: Record) -> str:
@@ -32,7 +37,10 @@ def _document(record: Record, limit: int) -> str:
     if record["failures"]:
         parts += _failure(record, record["failures"][0], limit)
     else:
-        parts += [_block(summary.overview(record), limit), *_cell(record, limit)]
+        parts += [
+            _block(summary.overview(record), limit),
+            *_cell(record, record["cell"], "The notebook cell:", limit),
+        ]
     logs = [f"{log['origin']} {log['level']} {log['message']}" for log in record["logs"]]
     logs += [f"{each['origin']} {each['category']}: {each['message']}" for each in record["warnings"]]
     parts += _folded("Logs and warnings", "\n".join(logs), limit // 8)
@@ -46,6 +54,8 @@ def _document(record: Record, limit: int) -> str:
     ):
         if settings:
             parts += [title, _block("\n".join(f"{k} = {v}" for k, v in settings.items()), limit // 10)]
+    faults = [f"{fault['feature']}\n{fault['traceback']}" for fault in record["own_faults"]]
+    parts += _folded("Faults in ipy_inductor itself, which wrote this report", "\n".join(faults), limit // 5)
     return "\n\n".join(parts) + "\n"
 
 
@@ -59,11 +69,10 @@ def _failure(record: Record, failure: Failure, limit: int) -> list[str]:
         parts += ["To reproduce:", _block(failure["repro"], limit, "python")]
         if failure["repro_note"]:
             parts.append(_block(failure["repro_note"], limit // 20))
-    else:
-        parts += _cell(record, limit)
-    if failure["workarounds"]:
-        first = failure["workarounds"][0]
-        parts += ["This works around it:", _block(first["code"], limit // 10, "python")]
+    parts += _needed(record, limit)
+    parts += _cell(record, failed_cell(record, failure), "The notebook cell that failed:", limit)
+    for offer in offers(record, failure, limit // 8):
+        parts += _workaround(offer, limit // 4)
 
     error = failure["traceback"] or f"{failure['exception']}: {failure['message']}"
     parts += ["### Error logs", _block(error, limit // 2)]
@@ -72,18 +81,57 @@ def _failure(record: Record, failure: Failure, limit: int) -> list[str]:
         for each in failure["diagnostics"]
     ]
     parts += _folded("Compiler messages", "\n".join(diagnostics), limit // 8)
-    if generated := summary.generated_excerpt(record, failure, around=20):
+    if generated := excerpts.generated_excerpt(record, failure, around=20):
         parts += _folded("Generated code", "\n".join(excerpt_lines(generated)), limit // 5)
     return parts
 
 
-def _cell(record: Record, limit: int) -> list[str]:
-    source = record["sources"].get(record["cell"] or "", "")
-    # The reader of the issue does not have this extension.
-    body = re.sub(r"\A\s*%%inductor_compile.*\n", "", source)
-    if not body.strip():
+def needed_sources_note(record: Record) -> str:
+    """Such as "2 earlier cells and 1 file", so that nobody shares them unawares. Empty if there are none."""
+    cells = sum(cell_number(name) is not None for name in record["needed_sources"])
+    numbers = {"earlier cell": cells, "file": len(record["needed_sources"]) - cells}
+    return " and ".join(count(number, noun) for noun, number in numbers.items() if number)
+
+
+def _needed(record: Record, limit: int) -> list[str]:
+    sources = record["needed_sources"]
+    if not sources:
         return []
-    return ["The notebook cell, which may use names from earlier cells:", _block(body, limit, "python")]
+    parts = [f"The failing code needs {needed_sources_note(record)} of mine, **included here**:"]
+    shown = list(sources.items())[-(1 + limit // 200) :]
+    for name, text in shown:
+        kind = "File" if cell_number(name) is None else "Earlier cell"
+        body = cut_middle(_plain_torch(text), _share(limit, [len(text) for _, text in shown]))
+        parts.append(_block(f"# {kind}: {one_line(name, 200)}\n{body}", limit + 300, "python"))
+    if len(shown) < len(sources):
+        parts.append(f"{len(sources) - len(shown):,} of them did not fit.")
+    return parts
+
+
+def _share(room: int, sizes: list[int]) -> int:
+    """The most that each text may keep: the short ones stay whole, and the long ones split the rest."""
+    for index, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - index)):
+            return share
+        room -= size
+    return max(sizes)
+
+
+def _cell(record: Record, name: str | None, title: str, limit: int) -> list[str]:
+    body = _plain_torch(record["sources"].get(name or "", ""))
+    return [title, _block(body, limit, "python")] if body.strip() else []
+
+
+def _plain_torch(source: str) -> str:
+    """The reader of the issue does not have this extension."""
+    return _OUR_LINES.sub("", source)
+
+
+def _workaround(offer: Offer, limit: int) -> list[str]:
+    parts = [f"A workaround. {offer['proof']}", _block(f"{offer['title']}\n{offer['cost']}", limit)]
+    if offer["code"]:
+        parts.append(_block(offer["code"], limit, "python"))
+    return parts + [_block(diff["text"], limit, "diff") for diff in offer["diffs"]]
 
 
 def _folded(title: str, text: str, limit: int) -> list[str]:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from html import escape
 
 from ipy_inductor.plain import clean, cut_middle, one_line
 
+from .excerpts import Excerpt
 from .highlight import Line, highlight
-from .summary import Excerpt
 
 _TONES = {"failed": "#e5484d", "warning": "#bf8700", "ok": "#2da44e", "passed": "#2da44e"}
 _GREY = "#8b8b8b"
+_CODE_OR_LINK = re.compile(r"(?<!`)``?([^`\n]+)``?|(https://[^\s<>\"'`]*[\w/#=])")
+_DIFF_TINTS = {"+": "rgba(45,164,78,0.16)", "-": "rgba(229,72,77,0.14)"}
 # Mid tones, which can be read on white and on black.
 _SYNTAX = {
     "keyword": "#a259d9",
@@ -46,17 +49,23 @@ def summary(html: str) -> str:
     return f'<summary style="cursor:pointer;display:list-item">{html}</summary>'
 
 
+def folded(title: str, html: str) -> str:
+    return f"<details>{summary(escape(title))}{html}</details>" if html else ""
+
+
 def labelled(label: str, text: str) -> str:
-    return paragraph(f"<strong>{escape(one_line(label, 200))}</strong> &ensp;{escape(one_line(text, 1000))}")
+    return paragraph(f"<strong>{prose(one_line(label, 400))}</strong> &ensp;{prose(text)}")
 
 
-def hint(parts: list[tuple[str, str]]) -> str:
-    forms = {
-        "text": "{0}",
-        "code": "<code>{0}</code>",
-        "link": '<a href="{0}" target="_blank" rel="noopener noreferrer">{0}</a>',
-    }
-    return paragraph("".join(forms[kind].format(escape(text)) for kind, text in parts))
+def hint(content: str) -> str:
+    return f'<div style="margin:4px 0;white-space:pre-wrap">{prose(content)}</div>'
+
+
+def prose(content: str) -> str:
+    """With `code` and links marked up, as js/src/ui/prose.jsx does it."""
+    forms = ("{0}", "<code>{0}</code>", '<a href="{0}" target="_blank" rel="noopener noreferrer">{0}</a>')
+    parts = _CODE_OR_LINK.split(content)
+    return "".join(forms[index % 3].format(escape(part)) for index, part in enumerate(parts) if part)
 
 
 def text(content: str, limit: int) -> str:
@@ -69,6 +78,16 @@ def text(content: str, limit: int) -> str:
 def code(source: str, language: str, limit: int) -> str:
     lines = highlight(clean(cut_middle(source.strip("\n"), limit)), language)
     return _code_block("\n".join(map(_line, lines)))
+
+
+def diff(hunks: str) -> str:
+    rows = [
+        f'<span style="background-color:{_DIFF_TINTS[line[0]]}">{escape(line)}</span>'
+        if line[:1] in _DIFF_TINTS
+        else escape(line)
+        for line in clean(hunks).split("\n")
+    ]
+    return _code_block("\n".join(rows))
 
 
 def excerpt(shown: Excerpt) -> str:

@@ -9,12 +9,15 @@ from importlib import resources
 from typing import Any
 
 from ipy_inductor.plain import clean
-from ipy_inductor.report.record import Record
+from ipy_inductor.report.record import Failure, Record, cell_number, failed_cell
 from ipy_inductor.report.strings import map_strings
 
 from . import summary
-from .abridge import abridge
+from .abridge import abridge, text_limit
 from .highlight import BLOCK_LINES, Line, blocks, highlight
+from .markdown import needed_sources_note
+from .offers import offers
+from .rerun import rerun_source
 
 # A notebook that saves widget state stores this much, and a third more for base64.
 MAX_PREVIEW_BYTES = 64_000
@@ -35,46 +38,58 @@ def preview(record: Record) -> bytes:
     room = 400_000
     while True:
         shown, complete = abridge(record, room)
-        packed = _pack(_payload(record, shown, complete))
+        packed = _pack(_payload(record, shown, None if complete else room))
         if len(packed) <= MAX_PREVIEW_BYTES or not room:
             return packed
         room //= 4
 
 
 def whole(record: Record) -> bytes:
-    return _pack(_payload(record, record, complete=True))
+    return _pack(_payload(record, record))
 
 
 def standalone(record: Record, bug_report: str) -> bytes:
     """For a page with no kernel behind it, which needs its answers in advance."""
-    payload = _payload(record, record, complete=True)
+    payload = _payload(record, record)
     payload["highlights"] |= _highlights(_code(payload["record"]), _PAGE_CHARACTERS)
     return _pack({**payload, "bug_report": bug_report})
 
 
-def _payload(record: Record, shown: Record, complete: bool) -> dict[str, Any]:
+def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str, Any]:
+    """`shown` is `record`, cut down to `room` if that is given."""
+    limit = None if room is None else text_limit(room)
     failures = shown["failures"][:_MAX_FAILURES]
-    briefs = [summary.summarise(record, failure) for failure in record["failures"][: len(failures)]]
+    uncut = record["failures"][: len(failures)]
+    briefs = [summary.summarise(record, failure, limit or summary.ROOM) for failure in uncut]
     notices = summary.checks(record) + summary.notices(shown)
     if len(record["failures"]) > _MAX_FAILURES:
         notices.append(f"Only the first {_MAX_FAILURES} of {len(record['failures']):,} failures are shown.")
-    shown = {**shown, "failures": failures, "trace": []}
+    shown = {**shown, "failures": failures, "trace": [], "needed_sources": {}}
     cleaned = map_strings(shown, clean)
-    cell = record["sources"].get(record["cell"] or "")
+    rerun = rerun_source(record)
     return {
         "record": cleaned,
-        "complete": complete,
+        "complete": room is None,
         "tone": summary.tone(record),
         "overview": summary.overview(record),
         "notices": notices,
         "summaries": briefs,
+        "remedies": [_remedies(record, failure, limit) for failure in uncut],
+        "faults": [[summary.fault_title(fault), fault["traceback"]] for fault in cleaned["own_faults"][:20]],
         "counts": {key: len(value) for key, value in record.items() if isinstance(value, list)},
-        # A cell that had to be cut must not be offered for running.
-        "rerun": summary.rerun_source(cell)
-        if cell and cell == shown["sources"].get(record["cell"] or "")
-        else None,
+        # One that does not fit is fetched when its button is pressed.
+        "rerun": rerun if limit is None or len(rerun or "") <= limit else None,
+        "needed": needed_sources_note(record),
         "block_lines": BLOCK_LINES,
         "highlights": _highlights(_first_screen(cleaned, briefs), _FIRST_SCREEN_CHARACTERS),
+    }
+
+
+def _remedies(record: Record, failure: Failure, limit: int | None) -> dict[str, Any]:
+    return {
+        "offers": map_strings(offers(record, failure, limit), clean),
+        "failed_cell": cell_number(failed_cell(record, failure) or ""),
+        "repro_is_cut": limit is not None and len(failure["repro"] or "") > limit,
     }
 
 

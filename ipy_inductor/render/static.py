@@ -12,7 +12,8 @@ from html import escape
 from ipy_inductor.plain import count, more, one_line
 from ipy_inductor.report.record import Failure, Graph, Record
 
-from . import markup, summary
+from . import excerpts, markup, summary
+from .offers import diff_title, hunks, offers
 from .text import MARKS
 
 MAX_BYTES = 80_000  # as stored in a notebook
@@ -33,18 +34,20 @@ def _report(record: Record, room: int) -> str:
     body += _notes(record, room) + _sections(record, failure, room)
     if failure is None:
         mark = markup.toned(MARKS[tone], tone)
-        body = f"<details>{markup.summary(f'{mark} {escape(summary.overview(record))}')}{body}</details>"
+        body = (
+            f"<details>{markup.summary(f'{mark} {markup.prose(summary.overview(record))}')}{body}</details>"
+        )
     return markup.card(body, tone)
 
 
 def _failure(record: Record, failure: Failure, room: int) -> str:
-    brief = summary.summarise(record, failure)
+    brief = summary.summarise(record, failure, room)
     stages = " &ensp;".join(
         markup.toned(f"{stage}&nbsp;{MARKS[state]}".removesuffix("&nbsp;"), state)
         for stage, state in brief["stages"]
     )
     parts = [
-        markup.paragraph(f"{markup.toned('✗', 'failed')} <strong>{escape(brief['headline'])}</strong>"),
+        markup.paragraph(f"{markup.toned('✗', 'failed')} <strong>{markup.prose(brief['headline'])}</strong>"),
         markup.paragraph(f"{stages} &emsp; {escape(brief['context'])}"),
     ]
     if brief["source"]:
@@ -53,30 +56,33 @@ def _failure(record: Record, failure: Failure, room: int) -> str:
         parts.append(markup.paragraph(escape("See also " + "; ".join(brief["other_locations"]))))
     if brief["generated"]:
         parts.append(markup.excerpt(brief["generated"]))
-    hints, workarounds = brief["hints"][: 1 + room // 1000], failure["workarounds"][: 1 + room // 4000]
-    parts += map(markup.hint, hints)
-    if len(hints) < len(brief["hints"]):
-        parts.append(markup.paragraph(more(len(failure["hints"]) - len(hints), "hint")))
+    parts += map(markup.hint, brief["hints"])
     if brief["rerun"]:
         parts.append(markup.paragraph(escape(summary.RERUN_ADVICE)))
-    for workaround in workarounds:
-        parts += [
-            markup.labelled(f"Workaround: {workaround['title']}", workaround["cost"]),
-            markup.code(workaround["code"], "python", room // 4),
-        ]
-    if hidden := len(failure["workarounds"]) - len(workarounds):
+    return "".join(parts + _remedies(record, failure, room))
+
+
+def _remedies(record: Record, failure: Failure, room: int) -> list[str]:
+    parts = []
+    for offer in (shown := offers(record, failure, room // 4)):
+        parts.append(markup.labelled(f"Workaround: {offer['title']}", f"{offer['cost']} {offer['proof']}"))
+        if offer["code"]:
+            parts.append(markup.code(offer["code"], "python", room // 2))
+        for diff in offer["diffs"]:
+            parts += [markup.paragraph(escape(diff_title(diff))), markup.diff(hunks(diff))]
+    if hidden := len(failure["workarounds"]) - len(shown):
         parts.append(markup.paragraph(more(hidden, "workaround")))
     if failure["fix_note"]:
-        parts.append(markup.labelled("Search for a workaround", failure["fix_note"]))
+        parts.append(markup.labelled("Search for a workaround", one_line(failure["fix_note"], 1000)))
     if failure["repro"] or failure["repro_note"]:
-        parts.append(markup.labelled("Repro", failure["repro_note"] or ""))
+        parts.append(markup.labelled("Repro", one_line(failure["repro_note"] or "", 1000)))
     if failure["repro"]:
         parts.append(markup.code(failure["repro"], "python", room // 2))
-    return "".join(parts)
+    return parts
 
 
 def _notes(record: Record, room: int) -> str:
-    notes = [("Also failed", failure["headline"]) for failure in record["failures"][1:]]
+    notes = [("Also failed", summary.headline(failure)) for failure in record["failures"][1:]]
     notes += [("Note", notice) for notice in summary.notices(record)]
     shown = notes[: room // 1600]
     if len(shown) < len(notes):
@@ -85,12 +91,12 @@ def _notes(record: Record, room: int) -> str:
 
 
 def _sections(record: Record, failure: Failure | None, room: int) -> str:
-    graph = summary.failed_graph(record, failure) if failure else None
+    graph = excerpts.failed_graph(record, failure) if failure else None
     sections = _evidence(record, failure, room) if failure else []
-    if not (failure and summary.error_site(record, failure)):
+    if not (failure and excerpts.error_site(record, failure)):
         sections.append(("Generated code", _generated(graph or next(iter(record["graphs"]), None), room)))
     remarks = [
-        f"{kind}{' at ' + summary.place(each['location']) if each['location'] else ''}: {each['reason']}"
+        f"{kind}{' at ' + excerpts.place(each['location']) if each['location'] else ''}: {each['reason']}"
         for kind, group in (("Graph break", record["graph_breaks"]), ("Recompile", record["recompiles"]))
         for each in group
     ]
@@ -108,13 +114,15 @@ def _sections(record: Record, failure: Failure | None, room: int) -> str:
         ("Environment", [f"{name}: {value}" for name, value in settings.items()], room // 4),
     ):
         sections.append((title, markup.text("\n".join(lines), share)))
-    return "".join(f"<details>{markup.summary(title)}{body}</details>" for title, body in sections if body)
+    for fault in record["own_faults"][: 1 + room // 4000]:
+        sections.append((summary.fault_title(fault), markup.text(fault["traceback"], room // 4)))
+    return "".join(markup.folded(title, body) for title, body in sections)
 
 
 def _evidence(record: Record, failure: Failure, room: int) -> list[tuple[str, str]]:
     operator = failure["operator"]
     call = [operator["target"], *operator["arguments"]] if operator else []
-    generated = summary.generated_excerpt(record, failure, around=room // 800)
+    generated = excerpts.generated_excerpt(record, failure, around=room // 800)
     messages = [
         "\n  ".join([f"{each['severity']}: {each['message']}", *each["notes"]])
         for each in failure["diagnostics"]
@@ -137,7 +145,7 @@ def _generated(graph: Graph | None, room: int) -> str:
     if not code:
         return ""
     title = f"Graph {graph['id']}" + (f", the first of {len(code)} kernels" if len(code) > 1 else "")
-    return markup.labelled(title, code[0]["name"]) + markup.text(code[0]["text"], room // 2)
+    return markup.labelled(title, one_line(code[0]["name"], 200)) + markup.text(code[0]["text"], room // 2)
 
 
 def _graphs(record: Record, failed: Graph | None) -> list[str]:

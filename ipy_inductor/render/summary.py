@@ -2,44 +2,18 @@
 
 from __future__ import annotations
 
-import re
-import textwrap
 from typing import Literal, TypedDict
 
-from ipy_inductor.plain import clean, count, first, one_line, shorten
-from ipy_inductor.report.record import (
-    STAGES,
-    Artifact,
-    Diagnostic,
-    Failure,
-    Graph,
-    Location,
-    Progress,
-    Record,
-    Stage,
-    artifacts_of,
-)
+from ipy_inductor.plain import clean, count, cut_middle, first, more, one_line, shorten
+from ipy_inductor.report.record import STAGES, Failure, OwnFault, Progress, Record, Stage
+
+from .excerpts import Excerpt, generated_excerpt, place, source_excerpt
 
 StageState = Literal["passed", "failed", "pending"]
 
 RERUN_ADVICE = "To debug inside the compiler with %debug, rerun with --isolation off."
 
-_MAGIC = "%%inductor_compile"
-# argparse also takes abbreviations, and `--isolation=auto`.
-_ISOLATION_OPTION = re.compile(r"\s+--is\w*(?:=|\s+)\S+")
-_HINT_MARKUP = re.compile(r"`(?P<code>[^`\n]+)`|(?P<link>https://[^\s<>\"'`]*[\w/#=])")
-_MAX_LINE = 400
-
-
-class Excerpt(TypedDict):
-    """A few numbered lines, one of which is pointed at."""
-
-    title: str
-    language: str
-    text: str
-    start: int
-    focus: int
-    note: str | None  # a compiler's message about the line
+ROOM = 12_000  # characters for the hints
 
 
 class Summary(TypedDict):
@@ -49,25 +23,34 @@ class Summary(TypedDict):
     source: Excerpt | None
     generated: Excerpt | None
     other_locations: list[str]
-    hints: list[list[tuple[str, str]]]  # each a list of ("text" | "code" | "link", text)
+    hints: list[str]  # may have several lines, `code` and links
     rerun: bool  # whether a rerun with --isolation off would show more
 
 
-def summarise(record: Record, failure: Failure) -> Summary:
+def summarise(record: Record, failure: Failure, room: int = ROOM) -> Summary:
     locations = failure["locations"]
     return Summary(
-        headline=one_line(failure["headline"], 200),
+        headline=headline(failure),
         stages=_stages(failure["stage"]),
         context=_context(record, failure),
         source=source_excerpt(record, locations[0]) if locations else None,
         generated=generated_excerpt(record, failure, around=1),
         other_locations=[place(location) for location in locations[1:4]],
-        hints=[_hint_parts(shorten(clean(hint), 1000)) for hint in first(failure["hints"], 6, "hint")],
+        hints=_hints(failure["hints"], room),
         # Without the worker, a crash would take the kernel with it. A mismatch has no frames to debug.
         rerun=failure["process"] == "worker"
         and failure["kind"] not in ("crash", "mismatch")
         and record["cell"] in record["sources"],
     )
+
+
+def headline(failure: Failure) -> str:
+    """Whole. The limit is only for a damaged file: no headline of ours comes near it."""
+    return " ".join(cut_middle(clean(failure["headline"]), 2000).split())
+
+
+def fault_title(fault: OwnFault) -> str:
+    return f"A fault in ipy_inductor, worth reporting to us: {one_line(fault['feature'], 200)}"
 
 
 def first_failure(record: Record) -> Failure | None:
@@ -135,75 +118,6 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s"
 
 
-def place(location: Location) -> str:
-    text = f"{location['file']}, line {location['line']}"
-    if location["function"] and location["function"] != "<module>":
-        text += f", in {location['function']}"
-    if location["module"]:
-        text += f" ({location['module']})"
-    return one_line(text, 300) + (" (a guess)" if location["guess"] else "")
-
-
-def failed_graph(record: Record, failure: Failure) -> Graph | None:
-    return next((graph for graph in record["graphs"] if graph["id"] == failure["graph"]), None)
-
-
-def error_site(record: Record, failure: Failure) -> tuple[Diagnostic, Artifact, int] | None:
-    """The first compiler error that points into generated code, with that code and the line."""
-    artifacts = artifacts_of(failed_graph(record, failure))
-    for diagnostic in failure["diagnostics"]:
-        name, line = diagnostic["artifact"], diagnostic["artifact_line"]
-        if diagnostic["severity"] == "error" and name in artifacts and line is not None:
-            return diagnostic, artifacts[name], line
-    return None
-
-
-def source_excerpt(record: Record, location: Location) -> Excerpt:
-    text, line = record["sources"].get(location["file"], ""), location["line"]
-    found = excerpt(place(location), "python", text, line, before=2, after=1)
-    return found or Excerpt(
-        title=place(location),
-        language="python",
-        text=one_line(location["source"], _MAX_LINE),
-        start=line,
-        focus=line,
-        note=None,
-    )
-
-
-def generated_excerpt(record: Record, failure: Failure, around: int) -> Excerpt | None:
-    site = error_site(record, failure)
-    if site is None:
-        return None
-    diagnostic, artifact, line = site
-    title = f"Generated {one_line(artifact['name'], 100)}, line {line}"
-    found = excerpt(title, artifact["language"], artifact["text"], line, before=around, after=around)
-    if found:
-        found["note"] = one_line(diagnostic["message"], _MAX_LINE)
-    return found
-
-
-def excerpt(title: str, language: str, text: str, focus: int, before: int, after: int) -> Excerpt | None:
-    lines = text.split("\n")
-    if not text or not 1 <= focus <= len(lines):
-        return None
-    start, end = max(focus - before, 1), min(focus + after, len(lines))
-    while start < focus and not lines[start - 1].strip():
-        start += 1
-    while end > focus and not lines[end - 1].strip():
-        end -= 1
-    shown = textwrap.dedent("\n".join(shorten(clean(line), _MAX_LINE) for line in lines[start - 1 : end]))
-    return Excerpt(title=title, language=language, text=shown, start=start, focus=focus, note=None)
-
-
-def rerun_source(cell: str) -> str:
-    """The source of a cell, changed to compile in the kernel."""
-    first, _, rest = cell.lstrip("\n").partition("\n")
-    if first.split()[:1] != [_MAGIC]:
-        return f"{_MAGIC} --isolation off\n{cell.rstrip()}"
-    return f"{_ISOLATION_OPTION.sub('', first).rstrip()} --isolation off\n{rest.rstrip()}"
-
-
 def _stages(failed: Stage) -> list[tuple[Stage, StageState]]:
     at = STAGES.index(failed)
     return [
@@ -223,10 +137,12 @@ def _context(record: Record, failure: Failure) -> str:
     return ", ".join(one_line(part, 100) for part in parts if part)
 
 
-def _hint_parts(hint: str) -> list[tuple[str, str]]:
-    parts, end = [], 0
-    for match in _HINT_MARKUP.finditer(hint):
-        kind = "code" if match["code"] else "link"
-        parts += [("text", hint[end : match.start()]), (kind, match[kind])]
-        end = match.end()
-    return [*parts, ("text", hint[end:])]
+def _hints(hints: list[str], room: int) -> list[str]:
+    """All of them, with their line breaks, unless they are far longer than anything that torch says."""
+    shown: list[str] = []
+    for hint in hints:
+        if room <= 0:
+            return [*shown, more(len(hints) - len(shown), "hint")]
+        shown.append(cut_middle(clean(hint).strip("\n").rstrip(), max(room, 200)))
+        room -= len(shown[-1]) + 50
+    return shown

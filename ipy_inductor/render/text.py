@@ -7,7 +7,8 @@ import textwrap
 from ipy_inductor.plain import clean, cut_middle, first, more, one_line
 from ipy_inductor.report.record import Failure, Record
 
-from . import summary
+from . import excerpts, summary
+from .offers import diff_title, hunks, offers
 
 MARKS = {"failed": "✗", "warning": "!", "ok": "✓", "idle": "○", "passed": "✓", "pending": ""}
 
@@ -19,13 +20,21 @@ def render_text(record: Record) -> str:
     failure = summary.first_failure(record)
     lines = _failure(record, failure) if failure else [_overview(record)]
     others = record["failures"][1:]
-    lines += _list("Also failed", "failure", [one_line(other["headline"], 200) for other in others])
+    lines += _list("Also failed", "failure", [summary.headline(other) for other in others])
     lines += [f"  {line}" for check in summary.checks(record) for line in _wrap(check)]
     lines += _list("Note", "note", summary.notices(record))
+    lines += _own_faults(record)
     return "\n".join(line.rstrip() for line in lines)
 
 
-def excerpt_lines(excerpt: summary.Excerpt) -> list[str]:
+def render_remedies(record: Record) -> str:
+    """What searches have found, for a terminal that has already shown the failure."""
+    failure = summary.first_failure(record)
+    lines = _remedies(record, failure) if failure else []
+    return "\n".join(f"  {line}".rstrip() for line in lines).strip("\n")
+
+
+def excerpt_lines(excerpt: excerpts.Excerpt) -> list[str]:
     source = excerpt["text"].split("\n")
     width = len(str(excerpt["start"] + len(source) - 1))
     lines = [excerpt["title"]]
@@ -49,35 +58,51 @@ def _failure(record: Record, failure: Failure) -> list[str]:
         body += ["", *excerpt_lines(brief["source"])]
     if brief["other_locations"]:
         body.append("See also " + "; ".join(brief["other_locations"]))
-    if generated := summary.generated_excerpt(record, failure, around=0):
+    if generated := excerpts.generated_excerpt(record, failure, around=0):
         body += ["", *excerpt_lines(generated)]
-    advice = first(failure["hints"], _MAX_ITEMS, "hint")
-    if brief["rerun"]:
-        advice.append(summary.RERUN_ADVICE)
-    if advice:
+    if advice := brief["hints"] + ([summary.RERUN_ADVICE] if brief["rerun"] else []):
         body += ["", *(line for hint in advice for line in _wrap(hint))]
-    return [f"✗ {brief['headline']}", *(f"  {line}" for line in body + _remedies(failure))]
+    return [f"✗ {brief['headline']}", *(f"  {line}" for line in body + _remedies(record, failure))]
 
 
-def _remedies(failure: Failure) -> list[str]:
+def _remedies(record: Record, failure: Failure) -> list[str]:
     lines = []
-    for workaround in failure["workarounds"][:_MAX_ITEMS]:
-        lines += ["", *_wrap(f"Workaround: {workaround['title']}"), *_wrap(workaround["cost"])]
-        lines += _code(workaround["code"], 2000)
-    if (hidden := len(failure["workarounds"]) - _MAX_ITEMS) > 0:
+    for offer in (shown := offers(record, failure, 4000)):
+        lines += [
+            "",
+            *_wrap(f"Workaround: {offer['title']}"),
+            *_wrap(f"{offer['cost']} {offer['proof']}".strip()),
+        ]
+        if offer["code"]:
+            lines += _code(offer["code"], 8000)
+        for diff in offer["diffs"]:
+            lines += [f"{diff_title(diff)}:", *_code(hunks(diff), 8000)]
+    if hidden := len(failure["workarounds"]) - len(shown):
         lines += ["", more(hidden, "workaround")]
     if failure["fix_note"]:
-        lines += ["", *_wrap(failure["fix_note"])]
+        lines += ["", *_wrap(one_line(failure["fix_note"], 1000))]
     if not failure["workarounds"]:
         tried = [
             one_line(f"{attempt['title']}: {attempt['outcome']}", 200) for attempt in failure["attempts"]
         ]
         lines += _list("Tried", "attempt", tried, limit=20)
     if failure["repro"] or failure["repro_note"]:
-        lines += ["", *_wrap(f"Repro: {failure['repro_note'] or ''}")]
+        lines += ["", *_wrap(f"Repro: {one_line(failure['repro_note'] or '', 1000)}")]
     if failure["repro"]:
         lines += _code(failure["repro"], 8000)
     return lines
+
+
+def _own_faults(record: Record) -> list[str]:
+    """Text cannot fold a traceback away, so this gives its end and says where the rest is."""
+    lines = []
+    for fault in record["own_faults"][:_MAX_ITEMS]:
+        end = cut_middle(clean(fault["traceback"]), 2000).strip().split("\n")
+        innermost = [line.strip() for line in end if line.startswith("  File ")][-1:]
+        lines += [summary.fault_title(fault), *(f"    {line}" for line in (*innermost, end[-1]))]
+    if lines:
+        lines.append("A report saved as .md has the whole traceback.")
+    return [f"  {line}" for line in lines]
 
 
 def _list(label: str, noun: str, items: list[str], limit: int = _MAX_ITEMS) -> list[str]:
@@ -86,8 +111,10 @@ def _list(label: str, noun: str, items: list[str], limit: int = _MAX_ITEMS) -> l
 
 
 def _wrap(text: str) -> list[str]:
-    # Unbroken words keep links and code usable.
-    return textwrap.wrap(one_line(text, 1000), _WIDTH, break_long_words=False, break_on_hyphens=False)
+    """Indented lines are code, and stay as they are. Unbroken words keep links usable."""
+    wrapper = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
+    lines = clean(text).split("\n")
+    return [row for line in lines for row in (wrapper.wrap(line) if line[:1].strip() else [line])]
 
 
 def _code(code: str, limit: int) -> list[str]:

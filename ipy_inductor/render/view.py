@@ -8,25 +8,26 @@ from __future__ import annotations
 
 import sys
 import threading
+import traceback
 import uuid
 from collections.abc import Callable, Mapping
 from html import escape
 from typing import TYPE_CHECKING
 
 from ipy_inductor.plain import cut_middle
-from ipy_inductor.report.record import Progress, Record
+from ipy_inductor.report.record import OwnFault, Progress, Record
 
 from .highlight import load_lexers
 from .outputs import Output, in_notebook
 from .static import render_html
-from .summary import progress_line
-from .text import render_text
+from .summary import first_failure, progress_line
+from .text import render_remedies, render_text
 from .throttle import Throttle
 
 if TYPE_CHECKING:
     from .widget import Inspector
 
-_MAX_TEXT = 10_000
+_MAX_TEXT = 16_000
 _PROGRESS_INTERVAL = 0.25
 _PROGRESS_STYLE = (
     "border-left:3px solid #3b7ddd;padding:2px 12px;font-size:13px;"
@@ -48,7 +49,7 @@ def mime_bundle(record: Record) -> dict[str, str]:
 class View:
     """The progress line, and then the report, of one capture. Any thread may call it.
 
-    `actions` maps "fix", "minimize" and "check" to what their buttons run.
+    `actions` maps "fix", "minimize", "minimize_with_data" and "check" to what their buttons run.
     """
 
     def __init__(self, actions: Mapping[str, Callable[[], None]], widgets: bool = True) -> None:
@@ -60,6 +61,7 @@ class View:
         self._inspector: Inspector | None = None
         self._throttle = Throttle(self._draw_progress, _PROGRESS_INTERVAL, self._lock)
         self._shown = self._closed = self._terminal_line = False
+        self._printed: tuple[str | None, str] | None = None
 
     def progress(self, progress: Progress | None) -> None:
         """None blanks the line: the cell goes on, with nothing to compile for now."""
@@ -73,6 +75,7 @@ class View:
                 load_lexers()
 
     def show(self, record: Record) -> None:
+        """May be called again, also in mid-search: the progress line then carries on below the report."""
         with self._lock:
             if self._closed:
                 return
@@ -80,8 +83,14 @@ class View:
             if in_notebook():
                 self._show_in_notebook(record)
             else:
-                print(render_text(record))
+                self._print(record)
             self._shown = True
+
+    def expire(self) -> None:
+        """The actions can no longer work: their buttons say so."""
+        with self._lock:
+            if self._inspector is not None:
+                self._inspector.expired = True
 
     def close(self) -> None:
         with self._lock:
@@ -103,6 +112,16 @@ class View:
             self._terminal_line = True
             print(f"\r\x1b[K{line[:79]}", end="", file=sys.stderr, flush=True)
 
+    def _print(self, record: Record) -> None:
+        """A search shows its report more than once, and a terminal cannot take back what it has printed."""
+        failure = first_failure(record)
+        cause, remedies = failure["headline"] if failure else None, render_remedies(record)
+        if self._printed is None or cause != self._printed[0] or not remedies:
+            print(render_text(record))
+        elif remedies != self._printed[1]:
+            print(remedies)
+        self._printed = cause, remedies
+
     def _show_in_notebook(self, record: Record) -> None:
         try:
             if self._inspector is not None:
@@ -112,7 +131,12 @@ class View:
                 self._live.write(*self._inspector.output())
         except Exception as error:
             self._close_inspector()
-            record = {**record, "notices": [*record["notices"], f"The widget could not be shown: {error!r}"]}
+            fault = OwnFault(feature="Showing the widget", traceback=traceback.format_exc())
+            record = {
+                **record,
+                "notices": [*record["notices"], f"The widget could not be shown: {error!r}"],
+                "own_faults": [*record["own_faults"], fault],
+            }
         bundle = mime_bundle(record)
         if self._inspector is not None:
             bundle["text/html"] = _COPY.format(name=self._static_class, html=bundle["text/html"])

@@ -29,6 +29,7 @@ class Inspector(anywidget.AnyWidget):
     preview = traitlets.Bytes().tag(sync=True)
     static_class = traitlets.Unicode().tag(sync=True)
     actions = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    expired = traitlets.Bool().tag(sync=True)
     running = traitlets.Unicode().tag(sync=True)
     progress = traitlets.Unicode().tag(sync=True)
     error = traitlets.Unicode().tag(sync=True)

@@ -4,6 +4,11 @@ import { useServices } from "./context.js";
 import { inJupyter, interruptKernel } from "./jupyter.js";
 import { copy, download } from "./transfer.js";
 import { Icon } from "./ui/icon.jsx";
+import { failedCell, NewCellButton } from "./ui/new-cell.jsx";
+import { Note, Prose } from "./ui/prose.jsx";
+
+const EXPIRED = "Only the latest compile is kept for these buttons. Run this cell again to use them.";
+const DISCONNECTED = "The kernel that made this report has stopped. Run the cell again to search or to save.";
 
 /** @type {Record<string, string>} */
 const FORMATS = {
@@ -13,26 +18,32 @@ const FORMATS = {
   ".log": "tlparse trace",
 };
 
-/** @param {{ index: number, activity: Activity, element: HTMLElement }} props */
-export function Actions({ index, activity, element }) {
-  const { host, payload, announce, newCell } = useServices();
+/** @param {{ index: number, activity: Activity }} props */
+export function Actions({ index, activity }) {
+  const { host, payload, announce, element } = useServices();
   const [requested, setRequested] = useState(false);
   const [saving, setSaving] = useState(false);
-  const busy = requested || activity.running !== "";
+  const busy = !activity.disconnected && (requested || activity.running !== "");
+  const expired = activity.expired || activity.disconnected;
   const { failures, graphs, id } = payload.record;
-  const { rerun } = payload;
+  const { rerun, needed } = payload;
 
   // The kernel's searches work on the first failure.
   const searchable = failures.length > 0 && index === 0;
   const offered = /** @type {const} */ ([
     ["fix", "Find a workaround", searchable],
     ["minimize", "Minimize", searchable],
+    [
+      "minimize_with_data",
+      "Minimize with my data",
+      searchable && failures[0].repro_note?.includes("--with-data"),
+    ],
     ["check", "Check against eager", failures.length === 0 && graphs.length > 0],
   ]).filter(([action, , applies]) => applies && host.actions.includes(action));
 
   /** @param {string} action */
   const act = async (action) => {
-    if (busy) return;
+    if (busy || expired) return;
     setRequested(true);
     await host.act(action).catch((error) => announce(error.message));
     setRequested(false);
@@ -47,7 +58,9 @@ export function Actions({ index, activity, element }) {
   };
   const copyBugReport = () =>
     withExport(".md", async (text) =>
-      (await copy(text)) ? "Copied the bug report." : "The browser refused to copy. Save it as .md instead.",
+      (await copy(text))
+        ? `Copied the bug report${needed && `, with ${needed} of yours`}.`
+        : "The browser refused to copy. Save it as .md instead.",
     );
   /** @param {string} extension */
   const save = (extension) =>
@@ -64,23 +77,23 @@ export function Actions({ index, activity, element }) {
             key={action}
             type="button"
             class={action === "fix" && failures[0].workarounds.length === 0 ? "button primary" : "button"}
-            aria-disabled={busy}
+            aria-disabled={busy || expired}
             onClick={() => act(action)}
           >
             {label}
           </button>
         ))}
-        {host.live && rerun && payload.summaries[index]?.rerun && (
-          <button
-            type="button"
-            class="button"
+        {host.live && payload.summaries[index]?.rerun && (
+          <NewCellButton
+            cells={[rerun ?? ""]}
+            cut={rerun === null}
+            position={failedCell(payload, index, "below")}
             title="Adds a cell that compiles in the kernel, where %debug has the compiler's variables"
-            onClick={() => newCell(rerun, "below")}
           >
             Rerun with --isolation off
-          </button>
+          </NewCellButton>
         )}
-        <button type="button" class="button" onClick={copyBugReport}>
+        <button type="button" class="button" aria-disabled={activity.disconnected} onClick={copyBugReport}>
           Copy as bug report
         </button>
         <button type="button" class="button" aria-expanded={saving} onClick={() => setSaving(!saving)}>
@@ -90,18 +103,29 @@ export function Actions({ index, activity, element }) {
       {saving && (
         <div class="actions">
           {host.formats.map((extension) => (
-            <button key={extension} type="button" class="button" onClick={() => save(extension)}>
+            <button
+              key={extension}
+              type="button"
+              class="button"
+              aria-disabled={activity.disconnected}
+              onClick={() => save(extension)}
+            >
               <Icon name="download" /> {FORMATS[extension]} <span class="muted">{extension}</span>
             </button>
           ))}
-          <span class="muted">Home folders are redacted. Your code and logs are included.</span>
+          <span class="muted">
+            Home folders and secrets are redacted. Your code and logs are included
+            {needed && `, with ${needed}`}.
+          </span>
         </div>
       )}
+      {activity.disconnected && <Note text={DISCONNECTED} />}
+      {!activity.disconnected && expired && offered.length > 0 && <Note text={EXPIRED} />}
       {busy && <Running activity={activity} element={element} />}
       {!busy && activity.error && (
         <p class="hint" role="alert">
           <Icon name="warning" />
-          <span>{activity.error}</span>
+          <Prose text={activity.error} />
         </p>
       )}
     </>

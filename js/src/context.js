@@ -7,7 +7,9 @@ import { useContext } from "preact/hooks";
  * @property {Host} host
  * @property {Payload} payload
  * @property {(message: string) => void} announce Show a short message, and have screen readers say it.
- * @property {(code: string, side: "above" | "below") => Promise<void>} newCell
+ * @property {HTMLElement} element The inspector's, in the page.
+ * @property {() => void} loadWhole Ask for the uncut payload.
+ * @property {string} problem Why that did not come.
  */
 
 export const Context = createContext(/** @type {Services | null} */ (null));

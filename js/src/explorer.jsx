@@ -53,9 +53,9 @@ function sections({ record, counts, complete }, failure) {
   ];
 }
 
-/** @param {{ failure?: Failure, place: Place, setPlace(place: Place): void, problem: string }} props */
-export function Explorer({ failure, place, setPlace, problem }) {
-  const { host, payload } = useServices();
+/** @param {{ failure?: Failure, place: Place, setPlace(place: Place): void }} props */
+export function Explorer({ failure, place, setPlace }) {
+  const { host, payload, problem } = useServices();
   const [query, setQuery] = useState("");
   const { record } = payload;
   const available = sections(payload, failure).filter(([, , , content]) => content);

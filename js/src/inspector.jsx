@@ -3,29 +3,22 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Actions } from "./actions.jsx";
 import { Context } from "./context.js";
 import { Explorer } from "./explorer.jsx";
-import { insertCell } from "./jupyter.js";
-import { Cause, Notes } from "./overview.jsx";
+import { Cause, Notes, OwnFaults } from "./overview.jsx";
 import { Remedies } from "./remedies.jsx";
-import { copy } from "./transfer.js";
 import { Icon } from "./ui/icon.jsx";
+import { Prose } from "./ui/prose.jsx";
 
 /** @param {{ given: Payload, activity: Activity, host: Host, element: HTMLElement }} props */
 export function Inspector({ given, activity, host, element }) {
   const [place, setPlace] = useState(/** @type {Place} */ ({ section: null, failure: 0 }));
   const [expanded, setExpanded] = useState(false);
   const [message, announce] = useMessage();
-  const { payload, problem } = useWhole(given, host, place.section !== null || expanded);
-
-  const services = useMemo(() => {
-    /** @type {(code: string, side: "above" | "below") => Promise<void>} */
-    const newCell = async (code, side) => {
-      if (await insertCell(element, code, side)) announce(`Added a cell ${side}. It has not been run.`);
-      else if (await copy(code))
-        announce("Cannot add a cell here, so the code was copied. Paste it into one.");
-      else announce("Cannot add a cell here, and the browser refused to copy.");
-    };
-    return { host, payload, announce, newCell };
-  }, [host, payload, announce, element]);
+  const [asked, setAsked] = useState(false);
+  const { payload, problem } = useWhole(given, host, place.section !== null || expanded || asked);
+  const services = useMemo(
+    () => ({ host, payload, announce, element, problem, loadWhole: () => setAsked(true) }),
+    [host, payload, announce, element, problem],
+  );
 
   const index = place.failure < payload.record.failures.length ? place.failure : 0;
   const failure = payload.record.failures.at(index);
@@ -42,7 +35,7 @@ export function Inspector({ given, activity, host, element }) {
             onClick={() => setExpanded(!expanded)}
           >
             <Icon name={payload.tone} />
-            <span>{payload.overview}</span>
+            <Prose text={payload.overview} />
             <Icon name="chevron" />
           </button>
         )}
@@ -51,10 +44,11 @@ export function Inspector({ given, activity, host, element }) {
             <div class="overview">
               {summary && <Cause summary={summary} />}
               <Notes current={index} select={(failure) => setPlace({ section: null, failure })} />
-              <Actions index={index} activity={activity} element={element} />
-              {failure && <Remedies failure={failure} />}
+              <Actions index={index} activity={activity} />
+              {failure && <Remedies failure={failure} index={index} />}
+              <OwnFaults />
             </div>
-            <Explorer failure={failure} place={place} setPlace={setPlace} problem={problem} />
+            <Explorer failure={failure} place={place} setPlace={setPlace} />
           </>
         )}
         <div role="status" class="toast">

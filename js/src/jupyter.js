@@ -5,28 +5,85 @@
 export const inJupyter = (element) => element.closest(".jp-Notebook .jp-Cell") !== null;
 
 /**
- * Put `code` in a new cell beside the one that holds `element`, without running it.
- * @param {HTMLElement} element
- * @param {string} code
- * @param {"above" | "below"} side
- * @returns {Promise<boolean>} Whether that was possible here.
+ * A side of the cell that last ran as `In[number]`, with the text that it had then.
+ * @typedef {{ side: "above" | "below", number: number | null, source?: string }} Position
  */
-export async function insertCell(element, code, side) {
-  const cell = element.closest(".jp-Notebook .jp-Cell");
-  const notebook = cell?.closest(".jp-Notebook");
-  if (!cell || !notebook || !cell.classList.contains("jp-mod-active")) return false;
+
+/**
+ * Add cells without running them. If the cell that `position` names is gone, the one that holds `element`
+ * stands in for it.
+ * @param {HTMLElement} element
+ * @param {string[]} sources
+ * @param {Position} position
+ * @returns {Promise<string | null>} What they were put beside, in words; null if that is not possible here.
+ */
+export async function insertCells(element, sources, position) {
+  const own = element.closest(".jp-Notebook .jp-Cell");
   // The static copy is drawn anew just after a search ends, which is when this is likely to be clicked.
-  if (!(await eventually(() => cell.querySelector(".ipy-inductor-static") !== null))) return false;
+  if (!own || !(await eventually(() => own.querySelector(".ipy-inductor-static")))) return null;
+  const found = findCell(own, position);
+  let [beside, side] = [found ?? own, position.side];
+  for (const source of sources) {
+    const added = await insertCell(own, beside, side, source);
+    if (!added) return null;
+    [beside, side] = [added, "below"];
+  }
+  return found ? "the cell that failed" : "this one";
+}
+
+/**
+ * Numbers come again after a restart, and change when a cell is rerun, so the text counts for more.
+ * @param {Element} own
+ * @param {Position} position
+ */
+function findCell(own, { number, source }) {
+  const cells = [...(own.closest(".jp-Notebook")?.querySelectorAll(".jp-CodeCell") ?? [])];
+  const at = cells.indexOf(own);
+  const nearestFirst = [...cells.slice(0, at + 1).reverse(), ...cells.slice(at + 1)];
+  /** @param {Element} cell */
+  const hasNumber = (cell) => cell.querySelector(".jp-InputPrompt")?.textContent?.includes(`[${number}]`);
+  /** @param {Element} cell */
+  const hasText = (cell) => {
+    const lines = [...cell.querySelectorAll(".jp-InputArea .cm-line")].map((line) => line.textContent);
+    return lines.join("\n").trim() === source?.trim();
+  };
+  return (
+    nearestFirst.find((cell) => hasNumber(cell) && hasText(cell)) ??
+    nearestFirst.find(hasText) ??
+    nearestFirst.find(hasNumber)
+  );
+}
+
+/**
+ * @param {Element} own
+ * @param {Element} beside
+ * @param {"above" | "below"} side
+ * @param {string} source
+ */
+async function insertCell(own, beside, side, source) {
+  const notebook = own.closest(".jp-Notebook");
+  if (!notebook || !(await eventually(() => activate(beside)))) return null;
   const known = new Set(notebook.querySelectorAll(".jp-Cell"));
-  run(cell, `notebook:insert-cell-${side}`);
+  run(own, `notebook:insert-cell-${side}`);
   // Writing goes to the active cell, so make sure that it is the new one and not one of the user's.
-  const inserted = await eventually(() => {
+  const added = await eventually(() => {
     const active = notebook.querySelector(".jp-Cell.jp-mod-active");
-    return Boolean(active && !known.has(active) && active.querySelector(".cm-content")?.textContent === "");
+    return active && !known.has(active) && active.querySelector(".cm-content")?.textContent === ""
+      ? active
+      : null;
   });
-  if (!inserted) return false;
-  run(cell, "notebook:replace-selection", { text: code });
-  return eventually(() => Boolean(notebook.querySelector(".jp-Cell.jp-mod-active .cm-content")?.textContent));
+  if (!added) return null;
+  run(own, "notebook:replace-selection", { text: source });
+  return eventually(() => (added.querySelector(".cm-content")?.textContent ? added : null));
+}
+
+/**
+ * Commands work on the active cell. Unlike `focus()`, the event also reaches a cell that is scrolled away.
+ * @param {Element} cell
+ */
+function activate(cell) {
+  cell.dispatchEvent(new FocusEvent("focusin", { bubbles: true }));
+  return cell.classList.contains("jp-mod-active") ? cell : null;
 }
 
 /** @param {HTMLElement} element */
@@ -50,11 +107,14 @@ function run(cell, command, args = {}) {
   button.remove();
 }
 
-/** @param {() => boolean} condition */
-async function eventually(condition) {
+/**
+ * @param {() => Element | null} find
+ */
+async function eventually(find) {
   for (let attempt = 0; attempt < 200; attempt++) {
-    if (condition()) return true;
+    const found = find();
+    if (found) return found;
     await new Promise((resolve) => setTimeout(resolve, 50));
   }
-  return false;
+  return null;
 }

@@ -1,6 +1,7 @@
 /** @import { Activity, Host, Payload } from "./types" */
 import { render } from "preact";
 import { Inspector } from "./inspector.jsx";
+import { shareKeys } from "./keys.js";
 import base from "./styles/base.css";
 import code from "./styles/code.css";
 import overview from "./styles/overview.css";
@@ -15,8 +16,7 @@ import { followTheme } from "./theme.js";
 export function mount(parent, host) {
   const element = document.createElement("div");
   element.className = "ipy-inductor";
-  // Otherwise JupyterLab takes typing in the search box for commands, such as "d d" to delete the cell.
-  element.dataset.lmSuppressShortcuts = "true";
+  const unshareKeys = shareKeys(element);
   const style = document.createElement("style");
   style.textContent = base + overview + code + sections;
   const root = document.createElement("div");
@@ -33,6 +33,7 @@ export function mount(parent, host) {
       render(<Inspector given={payload} activity={activity} host={host} element={element} />, root),
     remove() {
       unfollow();
+      unshareKeys();
       render(null, root);
       element.remove();
     },

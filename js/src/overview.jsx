@@ -2,6 +2,8 @@
 /** @import { Excerpt, Summary } from "./types" */
 import { useServices } from "./context.js";
 import { Icon } from "./ui/icon.jsx";
+import { Pane } from "./ui/pane.jsx";
+import { Note, Prose } from "./ui/prose.jsx";
 import { Snippet } from "./ui/snippet.jsx";
 
 const STATES = { passed: "passed", failed: "failed", pending: "not reached" };
@@ -12,7 +14,9 @@ export function Cause({ summary }) {
     <>
       <div class="headline">
         <Icon name="failed" />
-        <strong>{summary.headline}</strong>
+        <strong>
+          <Prose text={summary.headline} />
+        </strong>
       </div>
       <div class="pipeline">
         <ol aria-label="Stages">
@@ -28,10 +32,10 @@ export function Cause({ summary }) {
       </div>
       {summary.source && <Quote excerpt={summary.source} also={summary.other_locations} />}
       {summary.generated && <Quote excerpt={summary.generated} also={[]} />}
-      {summary.hints.map((parts, index) => (
+      {summary.hints.map((hint, index) => (
         <p key={index} class="hint">
           <Icon name="hint" />
-          <span>{parts.map(hintPart)}</span>
+          <Prose text={hint} />
         </p>
       ))}
     </>
@@ -54,17 +58,14 @@ export function Notes({ current, select }) {
               <span>
                 Also failed:{" "}
                 <button type="button" class="link" onClick={() => select(index)}>
-                  {summary.headline}
+                  <Prose text={summary.headline} />
                 </button>
               </span>
             </p>
           ),
       )}
       {payload.notices.map((note, index) => (
-        <p key={index} class="hint muted">
-          <Icon name="idle" />
-          <span>{note}</span>
-        </p>
+        <Note key={index} text={note} />
       ))}
     </>
   );
@@ -83,13 +84,15 @@ function Quote({ excerpt, also }) {
   );
 }
 
-/** @param {[string, string]} part */
-function hintPart([kind, text]) {
-  if (kind === "code") return <code>{text}</code>;
-  if (kind !== "link") return text;
-  return (
-    <a href={text} target="_blank" rel="noopener noreferrer">
-      {text}
-    </a>
-  );
+/** Tracebacks of ipy_inductor's own, folded away. */
+export function OwnFaults() {
+  const { payload } = useServices();
+  return payload.faults.map(([title, traceback], index) => (
+    <details key={index} class="attempts">
+      <summary>{title}</summary>
+      <Pane title="Its traceback" name="ipy_inductor_fault.txt" text={() => traceback}>
+        <Snippet text={traceback} language="text" label={title} />
+      </Pane>
+    </details>
+  ));
 }

@@ -24,7 +24,7 @@ export async function openPage(container, preview, standalone) {
     highlight: async (text, language) => (await whole()).highlights[`${language}:${text}`] ?? null,
     whole,
   });
-  inspector.draw(payload, { running: "", progress: "", error: "" });
+  inspector.draw(payload, { running: "", progress: "", error: "", expired: false, disconnected: false });
   fallback?.remove();
 }
 

@@ -1,64 +1,113 @@
-/** @import { Failure } from "./types" */
+/** @import { Failure, Offer } from "./types" */
+/** @import { Position } from "./jupyter.js" */
+import { Fragment } from "preact";
 import { useServices } from "./context.js";
 import { count } from "./format.js";
-import { Icon } from "./ui/icon.jsx";
-import { Pane } from "./ui/pane.jsx";
+import { Diff } from "./ui/diff.jsx";
+import { failedCell, NewCellButton } from "./ui/new-cell.jsx";
+import { Pane, PaneHead } from "./ui/pane.jsx";
+import { Note, Prose } from "./ui/prose.jsx";
 import { Snippet } from "./ui/snippet.jsx";
 
 /**
  * What the searches for a workaround and for a small script found.
- * @param {{ failure: Failure }} props
+ * @param {{ failure: Failure, index: number }} props
  */
-export function Remedies({ failure }) {
-  const { workarounds, attempts, fix_note, repro, repro_note } = failure;
+export function Remedies({ failure, index }) {
+  const { payload } = useServices();
+  const { attempts, fix_note, repro, repro_note, workarounds } = failure;
+  const { offers, repro_is_cut } = payload.remedies[index];
+  const hidden = workarounds.length - offers.length;
   return (
     <>
-      {workarounds.map(({ title, code, cost }, index) => (
-        <Script key={index} title={`Workaround: ${title}`} name="workaround.py" code={code} note={cost} />
+      {offers.map((offer, at) => (
+        <Workaround key={at} offer={offer} position={failedCell(payload, index, "above")} first={at === 0} />
       ))}
+      {hidden > 0 && <Note text={`… and ${count(hidden, "more workaround")}`} />}
       {fix_note && <Note text={fix_note} />}
       {attempts.length > 0 && (
         <details class="attempts">
           <summary>Tried {count(attempts.length, "change")}</summary>
           <dl class="facts">
-            {attempts.map(({ title, outcome }, index) => (
-              <div key={index}>
-                <dt>{title}</dt>
-                <dd>{outcome}</dd>
+            {attempts.map(({ title, outcome }, at) => (
+              <div key={at}>
+                <dt>
+                  <Prose text={title} />
+                </dt>
+                <dd>
+                  <Prose text={outcome} />
+                </dd>
               </div>
             ))}
           </dl>
         </details>
       )}
-      {repro && <Script title="Script that reproduces it" name="repro.py" code={repro} note={repro_note} />}
+      {/* A repro may crash on purpose, so it has no button that puts it in a cell. */}
+      {repro && (
+        <Pane title="Script that reproduces it" name="repro.py" text={() => repro} cut={repro_is_cut}>
+          <Snippet text={repro} language="python" label="Script that reproduces it" />
+          {repro_note && (
+            <div class="pane-foot">
+              <Prose text={repro_note} />
+            </div>
+          )}
+        </Pane>
+      )}
       {!repro && repro_note && <Note text={repro_note} />}
     </>
   );
 }
 
-/** @param {{ title: string, name: string, code: string, note: string | null }} props */
-function Script({ title, name, code, note }) {
-  const { host, newCell } = useServices();
-  // A repro may crash on purpose, so only workarounds get a cell: above, since they must run first.
-  const tools = host.live && name === "workaround.py" && (
-    <button type="button" class="button primary" onClick={() => newCell(code.trimEnd(), "above")}>
-      Put in a new cell
-    </button>
+/** @param {{ offer: Offer, position: Position, first: boolean }} props */
+function Workaround({ offer, position, first }) {
+  const { host } = useServices();
+  const { code, diffs, cells, cut } = offer;
+  const title = `Workaround: ${offer.title}`;
+  const button = host.live && cells.length > 0 && (
+    <NewCellButton cells={cells} cut={cut} position={position} primary={first}>
+      {cells.length > 1 ? `Put in ${cells.length} new cells` : "Put in a new cell"}
+    </NewCellButton>
   );
   return (
-    <Pane title={title} name={name} text={() => code} tools={tools}>
-      <Snippet text={code} language="python" label={title} />
-      {note && <div class="pane-foot">{note}</div>}
-    </Pane>
-  );
-}
-
-/** @param {{ text: string }} props */
-function Note({ text }) {
-  return (
-    <p class="hint muted">
-      <Icon name="idle" />
-      <span>{text}</span>
-    </p>
+    <div class="pane workaround">
+      {code ? (
+        <>
+          <PaneHead
+            title={<Prose text={title} />}
+            name="workaround.py"
+            text={() => code}
+            cut={cut}
+            tools={button}
+          />
+          <Snippet text={code} language="python" label={title} />
+        </>
+      ) : (
+        <div class="pane-head">
+          <span class="title">
+            <Prose text={title} />
+          </span>
+          {button}
+        </div>
+      )}
+      {diffs.map(({ file, text, cell }, at) => (
+        <Fragment key={at}>
+          <PaneHead
+            title={
+              <span class="muted">
+                Change {file}
+                {cell === null && ", which is left for you to edit"}
+              </span>
+            }
+            name={cell === null ? `${file.split(/[\\/]/).at(-1)}.diff` : "edited_cell.py"}
+            text={() => cell ?? `${text}\n`}
+            cut={cut}
+          />
+          <Diff text={text} label={`Change to ${file} for ${offer.title}`} />
+        </Fragment>
+      ))}
+      <div class="pane-foot">
+        <Prose text={`${offer.cost} ${offer.proof}`} />
+      </div>
+    </div>
   );
 }

@@ -1,4 +1,4 @@
-// The parts of ipy_inductor/report/record.py, render/summary.py and render/payload.py that are read here.
+// The parts of ipy_inductor/report/record.py, render/{summary,offers,payload}.py that are read here.
 
 export interface Location {
   file: string;
@@ -88,6 +88,7 @@ export interface Graph {
   trial: string | null;
   trial_note: string | null;
   check: string | null;
+  function: string;
 }
 
 export interface Log {
@@ -118,7 +119,7 @@ export interface Report {
   graph_breaks: Remark[];
   recompiles: Remark[];
   dropped_logs: number;
-  previous: { graph: number; name: string; text: string }[];
+  previous: { graph: number; name: string; text: string; function: string; graph_id: string }[];
   environment: Record<"versions" | "config" | "variables", Record<string, string>>;
 }
 
@@ -138,8 +139,18 @@ export interface Summary {
   source: Excerpt | null;
   generated: Excerpt | null;
   other_locations: string[];
-  hints: [kind: string, text: string][][];
+  hints: string[];
   rerun: boolean;
+}
+
+export interface Offer {
+  title: string;
+  cost: string;
+  proof: string;
+  code: string;
+  diffs: { file: string; text: string; cell: string | null }[];
+  cells: string[];
+  cut: boolean;
 }
 
 export type Tokens = [style: string, text: string][];
@@ -152,6 +163,11 @@ export interface Payload {
   overview: string;
   notices: string[];
   summaries: Summary[];
+  /** One for each failure. */
+  remedies: { offers: Offer[]; failed_cell: number | null; repro_is_cut: boolean }[];
+  faults: [title: string, traceback: string][];
+  /** What the bug report adds of the user's code, such as "2 earlier cells"; may be empty. */
+  needed: string;
   /** Lengths of the record's lists before any cut. */
   counts: Record<string, number>;
   rerun: string | null;
@@ -179,6 +195,9 @@ export interface Activity {
   running: string;
   progress: string;
   error: string;
+  /** The kernel no longer has what the actions work on. */
+  expired: boolean;
+  disconnected: boolean;
 }
 
 /** What the user has chosen to look at. */

@@ -4,14 +4,17 @@
 import { mount } from "./mount.jsx";
 import { unpack } from "./unpack.js";
 
+const STOPPED = "The kernel that made this report has stopped.";
+
 /** @param {{ model: AnyModel, el: HTMLElement }} context */
 export async function render({ model, el }) {
   let payload = await unpack(model.get("preview"));
-  const { host, disconnect } = connect(model);
+  const { host, disconnect, isConnected } = connect(model);
   const inspector = mount(el, host);
   const draw = () => {
-    const [running, progress, error] = ["running", "progress", "error"].map((key) => model.get(key));
-    inspector.draw(payload, { running, progress, error });
+    const keys = ["running", "progress", "error", "expired"];
+    const [running, progress, error, expired] = keys.map((key) => model.get(key));
+    inspector.draw(payload, { running, progress, error, expired, disconnected: !isConnected() });
   };
   const reload = async () => {
     const preview = model.get("preview");
@@ -25,6 +28,12 @@ export async function render({ model, el }) {
     "change:running": draw,
     "change:progress": draw,
     "change:error": draw,
+    "change:expired": draw,
+    // A restart leaves the widget on the page, with nobody to answer it.
+    comm_live_update: () => {
+      disconnect();
+      draw();
+    },
   };
   for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
   draw();
@@ -47,6 +56,7 @@ export async function render({ model, el }) {
 function connect(model) {
   /** @type {Map<string, { resolve(answer: DataView): void, reject(error: Error): void }>} */
   const pending = new Map();
+  let connected = true;
 
   /**
    * @param {object} message
@@ -54,6 +64,7 @@ function connect(model) {
    */
   const request = (message) =>
     new Promise((resolve, reject) => {
+      if (!connected) return reject(new Error(STOPPED));
       // Every view of the widget, in any window, hears every answer.
       const id = Math.random().toString(36);
       pending.set(id, { resolve, reject });
@@ -81,5 +92,11 @@ function connect(model) {
     highlight: async (text, language) => JSON.parse(await requestText({ type: "highlight", text, language })),
     whole: async () => unpack(await request({ type: "whole" })),
   };
-  return { host, disconnect: () => model.off("msg:custom", receive) };
+  const disconnect = () => {
+    connected = false;
+    model.off("msg:custom", receive);
+    for (const { reject } of pending.values()) reject(new Error(STOPPED));
+    pending.clear();
+  };
+  return { host, disconnect, isConnected: () => connected };
 }

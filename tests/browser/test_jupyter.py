@@ -8,6 +8,7 @@ from browser.harness import TESTS, Notebook, button, region, serious_findings, s
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
+from render import samples
 from support import cases
 
 from ipy_inductor.report.files import load
@@ -116,7 +117,7 @@ def test_from_a_live_report_to_a_fix_and_to_the_next_day(page, server, open_note
     expect(notebook.cell("--isolation off")).to_be_attached()
     workaround, shown, rerun, untouched = notebook.save().cells
     assert workaround.source == "import torch\nif True:\n    ran_workaround = (1,)"
-    assert rerun.source.startswith("%%inductor_compile --fresh --isolation off\ndef bits")
+    assert rerun.source.startswith("%%inductor_compile --isolation off --fresh\ndef bits")
     assert (shown.source, untouched.source) == (SHOW, "untouched = 1")
     assert workaround.execution_count is rerun.execution_count is None
     assert outside == []
@@ -127,6 +128,79 @@ def test_from_a_live_report_to_a_fix_and_to_the_next_day(page, server, open_note
     expect(page.get_by_text("model not found")).to_be_hidden()
     expect(page.get_by_text("Workaround: Narrower vectors")).to_be_visible()
     expect_the_static_report(page)
+
+
+OFFER = """\
+from render import samples
+from ipy_inductor.render.view import View
+record = samples.edited()
+record["sources"]["In[3]"] = record["sources"]["In[3]"].rstrip()
+failure = record["failures"][0]
+failure["repro"] = "".join(f"step_{hash((n, 1))} = {n}\\n" for n in range(20_000))
+failure["repro_note"] = "It may need your values: try `--with-data`."
+
+def with_data():
+    failure["repro_note"] = "It holds values of your tensors."
+    view.show(record)
+
+view = View({"fix": print, "minimize": print, "minimize_with_data": with_data})
+view.show(record)"""
+
+
+@pytest.mark.parametrize("windowing", ["full", pytest.param("contentVisibility", marks=pytest.mark.slow)])
+def test_a_later_cells_report_puts_an_edited_cell_above_the_one_that_failed(server, open_notebook, windowing):
+    failed, between = samples.CELL.rstrip(), ["between = 1" + "\n#" * 40] * 4
+    with server.setting("@jupyterlab/notebook-extension:tracker", {"windowingMode": windowing}):
+        notebook = open_notebook(["first = 1", failed, *between, f"{OFFER}\ninput('searching')"])
+        notebook.cell("first").locator(".jp-InputPrompt").click()
+        for _ in range(6):
+            notebook.page.keyboard.press("ArrowDown")
+        cell = notebook.cell("import samples")
+        notebook.start(cell)
+        # The kernel is still busy, as it is when a search shows its first offer.
+        offers = cell.locator(".workaround")
+        expect(offers).to_have_count(3)
+        expect(offers.nth(1).get_by_role("button")).to_have_count(2)  # a file: only copy and download
+        button(offers.first, "Put in a new cell").dblclick()
+        expect(notebook.cell("values.log2()")).to_be_attached()
+        sources = [cell.source for cell in notebook.save().cells]
+    edited = failed.replace("_, exponent = torch.frexp(values)", "exponent = values.log2().floor() + 1")
+    code = "import torch\ntorch._dynamo.config.capture_scalar_outputs = True\n\n"
+    assert sources[:-1] == ["first = 1", edited.replace("def bits", f"{code}def bits"), failed, *between]
+
+
+def test_long_scripts_keys_and_buttons_that_can_no_longer_work(page, open_notebook):
+    notebook = open_notebook([OFFER, "view.expire()"])
+    cell = notebook.run("import samples")
+    widget = cell.locator(".ipy-inductor")
+    expect(region(widget, "Script that reproduces it")).to_contain_text("cut")
+    with page.expect_download() as download:
+        button(widget, "Download repro.py").click()
+    assert download.value.path().read_text().count("\n") == 20_000
+
+    button(widget, "Minimize with my data").click()
+    expect(widget).to_contain_text("It holds values of your tensors.")
+    button(widget, "Copy repro.py").click()
+    expect(widget.get_by_role("status")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()") == download.value.path().read_text()
+
+    search = widget.get_by_label("Search the report")
+    search.fill("frexp")
+    with page.expect_response(lambda r: r.request.method == "PUT" and notebook.path.name in r.url):
+        search.press("ControlOrMeta+s")
+    search.press("Escape")
+    expect(search).to_have_value("")
+    search.press("Escape")
+    expect(cell).to_be_focused()
+
+    notebook.run("view.expire()")
+    expect(button(widget, "Find a workaround")).to_be_disabled()
+    expect(widget).to_contain_text("Run this cell again to use them")
+    expect(button(widget, "Copy as bug report")).to_be_enabled()
+    page.locator('[data-command="notebook:restart-kernel"]:visible').click()
+    page.get_by_role("button", name="Confirm Kernel Restart").click()
+    expect(widget).to_contain_text("The kernel that made this report has stopped")
+    expect(button(widget, "Copy as bug report")).to_be_disabled()
 
 
 def test_an_action_can_be_stopped_when_clicks_go_to_a_subshell(server, open_notebook):

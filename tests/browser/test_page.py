@@ -158,6 +158,45 @@ def test_breaks_sit_on_their_lines_and_changes_pair_a_renamed_kernel(page, show)
     expect(page.locator(".added")).to_have_text("+auto tmp1 = tmp0.abs();")
 
 
+@pytest.mark.parametrize(
+    ("new", "old", "now"),
+    [
+        ("helper", "bits", "bits"),
+        ("forward", "forward", "forward"),
+        ("helper", "torch_dynamo_resume_in_bits_at_4", "torch_dynamo_resume_in_bits_at_6"),
+    ],
+)
+def test_changes_pair_graphs_by_function_when_a_new_one_comes_first(page, show, new, old, now):
+    record = samples.build_failure()
+    (graph,) = record["graphs"]
+    graph["function"] = now
+    kernel = {**graph["artifacts"][-1], "name": "cpp_fused_sin_0", "text": "sin();\n"}
+    record["graphs"].insert(0, {**graph, "id": "1/0 forward", "function": new, "artifacts": [kernel]})
+    code = {"wrapper": "def call(args): ...\n", "cpp_fused_0": samples.KERNEL}
+    record["previous"] = [samples.previous(name, text, old) for name, text in code.items()]
+    show(record, "Changes")
+    expect(page.locator(".section .added")).to_have_text(["+sin();"])
+    expect(page.locator(".section .pane-head")).to_contain_text(f"1/0 forward {new} · cpp_fused_sin_0")
+    expect(page.locator(".section .pane-head")).not_to_contain_text("0/0")
+
+
+def test_workarounds_show_their_diffs_and_notes_their_code(page, show):
+    show(samples.edited())
+    offers = page.locator(".workaround")
+    expect(offers.locator(".pane-foot")).to_contain_text(
+        ["whole call", "whole call", "only the failing part"]
+    )
+    expect(offers.first.locator(".added")).to_have_text("+    exponent = values.log2().floor() + 1")
+    button(offers.nth(1), "Copy layers.py.diff").click()
+    expect(page.get_by_role("status")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()").endswith("+    return x.detach()\n")
+    expect(page.locator(".card")).not_to_contain_text("`")
+    assert page.locator(".hint", has_text="Suggested fixes").inner_text().count("\n") == 2
+    expect(page.get_by_text("KeyError")).to_be_hidden()
+    page.get_by_text("A fault in ipy_inductor").click()
+    expect(page.get_by_text("KeyError")).to_be_visible()
+
+
 def test_search_leads_to_the_line(page, show):
     show(samples.build_failure())
     page.get_by_label("Search the report").fill("FILLER_390;")
@@ -226,7 +265,7 @@ def test_no_valid_record_makes_a_section_throw(page, show):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_axe_finds_nothing_serious(page, show, scheme):
-    show(samples.fixed())
+    show(samples.edited())
     page.emulate_media(color_scheme=scheme)
     expect(page.locator(".root")).to_have_attribute("data-theme", scheme)
     assert {name: found for name in each_section(page) if (found := serious_findings(page))} == {}
@@ -234,7 +273,7 @@ def test_axe_finds_nothing_serious(page, show, scheme):
 
 def test_a_narrow_window_needs_no_sideways_scrolling(page, show):
     page.set_viewport_size({"width": 360, "height": 800})
-    show(samples.fixed())
+    show(samples.edited())
     for name in each_section(page):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, name
 

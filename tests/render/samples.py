@@ -9,11 +9,13 @@ from pathlib import Path
 from ipy_inductor.report.record import (
     Artifact,
     Diagnostic,
+    Edit,
     Frame,
     Link,
     Location,
     Log,
     Node,
+    OwnFault,
     Previous,
     Record,
     Remark,
@@ -42,6 +44,13 @@ def forward(self, arg0_1):
     abs_1: "f64[40][1]cpu" = torch.ops.aten.abs.default(arg0_1);  arg0_1 = None
     frexp = aten.frexp(abs_1)
     return (frexp,)
+"""
+FILE = "def wrap(x):\n    return Variable(x)"
+FAULT = """\
+Traceback (most recent call last):
+  File "recorder.py", line 5, in outer_step
+  File "line_map.py", line 9, in inner_step
+KeyError: 'buf0'
 """
 ERROR_LINE = 300
 KERNEL = "".join(
@@ -84,6 +93,14 @@ def frame(function: str, process: str, library: bool = True, raised: str | None 
     )
 
 
+def edit(file: str, start: int, end: int, text: str) -> Edit:
+    return Edit(file=file, start=start, end=end, text=text)
+
+
+def workaround(title: str, code: str, *edits: Edit) -> Workaround:
+    return Workaround(title=title, code=code, cost="Costs nothing.", edits=list(edits), proof="call")
+
+
 def success() -> Record:
     graph = new_graph("0/0 forward")
     graph["isolated"] = True
@@ -111,6 +128,7 @@ def success() -> Record:
     record["graphs"] = [graph]
     record["seconds"] = 1.4
     record["cell"] = "In[3]"
+    record["options"] = {"isolation": "require", "fresh": True}
     record["sources"] = {"In[3]": CELL}
     record["environment"]["versions"] = {"torch": "2.13.0"}
     record["environment"]["config"] = {"cpp.simdlen": "256"}
@@ -182,12 +200,32 @@ def fixed() -> Record:
     return record
 
 
+def edited() -> Record:
+    """With workarounds of each shape, a hint of several lines, and a fault of ours."""
+    record = fixed()
+    failure = record["failures"][0]
+    record["sources"] |= {"In[2]": "x = 1\nscale = 3", "/project/layers.py": FILE}
+    record["needed_sources"] = {name: record["sources"][name] for name in ("/project/layers.py", "In[2]")}
+    record["own_faults"] = [OwnFault(feature="Linking code to lines", traceback=FAULT)]
+    record["notices"] = ["A trial was skipped: raise `max_trial_bytes`."]
+    failure["hints"].append("Suggested fixes:\n  1. torch._check(u0 >= 0)\n  2. torch._check(u0 < 0)")
+    failure["workarounds"][:0] = [
+        workaround(
+            "Take the logarithm in place of `frexp`",
+            "import torch\ntorch._dynamo.config.capture_scalar_outputs = True\n",
+            edit("In[3]", 4, 4, "    exponent = values.log2().floor() + 1"),
+        ),
+        workaround("Drop Variable", "", edit("/project/layers.py", 2, 2, "    return x.detach()")),
+    ]
+    return record
+
+
 def hostile() -> Record:
     """Markup, terminal codes and a lone surrogate in every text that is not one of a fixed set."""
     fixed_words = {"failed", "error", "python", "cpp", "worker", "kernel", "dynamo", "post_grad", "wrapper"}
     fixed_words |= _literals(Record)
-    record = fixed()
-    keys = _keys(record) - {"In[3]"}
+    record = edited()
+    keys = _keys(record) - record["sources"].keys()
     return map_strings(record, lambda text: text if text in keys or text in fixed_words else HOSTILE + text)
 
 

@@ -51,6 +51,24 @@ def test_without_a_repro_the_bug_report_has_the_cell_as_plain_python():
     assert "```python\ndef bits(values):" in text
 
 
+def test_the_bug_report_marks_the_cells_and_files_that_it_adds_and_folds_our_faults():
+    record = samples.edited()
+    record["needed_sources"]["In[2]"] = "%load_ext ipy_inductor\nx = 1"
+    text = render_markdown(record)
+    expected = ["smallest_case()", "1 earlier cell and 1 file", "# File: /project/layers.py\ndef wrap"]
+    expected += ["# Earlier cell: In[2]\nx = 1", "```python\ndef bits", "```diff\n--- In[3]"]
+    assert sorted(expected, key=text.index) == expected
+    page = BeautifulSoup(mistune.html(text), "html.parser")
+    assert samples.FAULT in page.select("details")[-1].text
+
+
+def test_a_long_file_is_cut_before_a_short_cell_is():
+    record = samples.edited()
+    record["needed_sources"] = {"/big.py": "pass\n" * 50_000, "In[1]": "x = 1\n" * 2500}
+    text = render_markdown(record)
+    assert (text.count("x = 1\n"), text.count("characters cut")) == (2500, 1)
+
+
 def test_the_bug_report_keeps_text_inside_code_blocks():
     page = BeautifulSoup(mistune.html(render_markdown(samples.hostile())), "html.parser")
     assert "<script>" in page.pre.text

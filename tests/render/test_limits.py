@@ -53,7 +53,7 @@ def noise(record):
     return map_strings(record, lengthen)
 
 
-@pytest.mark.parametrize("make", [samples.huge, lambda: noise(samples.fixed())], ids=["huge", "noise"])
+@pytest.mark.parametrize("make", [samples.huge, lambda: noise(samples.edited())], ids=["huge", "noise"])
 def test_a_failure_adds_at_most_300_kb_to_a_notebook_that_saves_widget_state(make):
     record = make()
     outputs = {mime: text.splitlines(keepends=True) for mime, text in mime_bundle(record).items()}
@@ -77,10 +77,29 @@ def test_a_cut_report_keeps_the_error_on_its_line_and_says_that_it_is_cut():
 @pytest.mark.parametrize("render", [render_text, render_html])
 def test_hints_and_workarounds_that_are_left_out_are_counted(render):
     record = samples.fixed()
-    record["failures"][0]["hints"] *= 9
+    record["failures"][0]["hints"] *= 900
     record["failures"][0]["workarounds"] *= 9
     assert "more hints" in render(record)
-    assert "4 more workarounds" in render(record)
+    assert "6 more workarounds" in render(record)
+
+
+@pytest.mark.parametrize("mime", ["text/plain", "text/html"])
+def test_a_long_headline_and_all_that_torch_may_say_are_shown_whole(mime):
+    record = samples.build_failure()
+    failure = record["failures"][0]
+    failure["headline"] = "word " * 80 + "end"
+    failure["hints"] = [f"Hint {number}." for number in range(12)] + ["Fixes:" + "\n  check(u0)" * 150]
+    shown = mime_bundle(record)[mime]
+    assert failure["headline"] in shown
+    assert "Hint 11." in shown
+    assert shown.count("check(u0)") == 150
+
+
+def test_static_notes_mark_up_code_and_our_traceback_is_folded():
+    page = BeautifulSoup(render_html(samples.edited()), "html.parser")
+    assert "`" not in page.text
+    assert {"max_trial_bytes", "frexp"} <= {code.text for code in page.select("code")}
+    assert any(samples.FAULT.strip() in folded.text for folded in page.select("details:not([open])"))
 
 
 @given(

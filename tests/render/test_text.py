@@ -1,7 +1,6 @@
 import pytest
 from render import samples
 
-from ipy_inductor.render.summary import rerun_source
 from ipy_inductor.render.text import render_text
 from ipy_inductor.report.record import new_graph, new_record
 
@@ -74,16 +73,14 @@ def test_no_rerun_is_advised_where_it_would_show_nothing_or_kill_the_kernel(chan
     assert "--isolation" not in render_text(record)
 
 
-@pytest.mark.parametrize(
-    ("cell", "first_line"),
-    [
-        ("f(x)\n", "%%inductor_compile --isolation off"),
-        ("%%inductor_compile\nf(x)", "%%inductor_compile --isolation off"),
-        (
-            "%%inductor_compile --isolation=require --fresh\nf(x)",
-            "%%inductor_compile --fresh --isolation off",
-        ),
-    ],
-)
-def test_the_rerun_cell_keeps_the_body_and_the_other_options(cell, first_line):
-    assert rerun_source(cell) == f"{first_line}\nf(x)"
+def test_a_hint_keeps_its_lines():
+    assert "  Suggested fixes:\n    1. torch._check(u0 >= 0)\n    2. torch" in render_text(samples.edited())
+
+
+def test_a_fault_of_ours_gives_its_innermost_frame_only():
+    assert render_text(samples.edited()).split("\n")[-4:] == [
+        "  A fault in ipy_inductor, worth reporting to us: Linking code to lines",
+        '      File "line_map.py", line 9, in inner_step',
+        "      KeyError: 'buf0'",
+        "  A report saved as .md has the whole traceback.",
+    ]

@@ -39,6 +39,12 @@ with mock.patch("ipy_inductor.render.payload.preview", side_effect=RuntimeError(
     "finished": "view = View({}); view.progress(step); print('own'); view.show(samples.build_failure())",
     "updated": "old = View({}); old.show(samples.build_failure())",
     "search": "old.progress(step); old.show(samples.fixed())",
+    "mid_search": """
+view = View({})
+view.progress(step)
+view.show(samples.fixed())
+view.progress({**step, "message": "proving it on the whole call"})
+""",
     "closed": """
 from ipywidgets.widgets.widget import _instances
 before = set(_instances)
@@ -76,6 +82,7 @@ def test_a_fault_in_the_widget_costs_only_the_widget(outputs):
     (static,) = outputs["widget_fails"]
     assert "no match for operator=" in static["text/html"]
     assert "The widget could not be shown: RuntimeError('a bug')" in static["text/plain"]
+    assert "in _show_in_notebook" in static["text/html"]
 
 
 def test_progress_is_one_line_of_text(outputs):
@@ -99,6 +106,20 @@ def test_a_search_in_a_later_cell_updates_the_report_in_place(outputs):
     _, static = outputs["updated"]
     assert "Narrower vectors" in static["text/html"]
     assert outputs["search"] == []
+
+
+def test_progress_carries_on_below_a_first_offer(outputs):
+    _, static, line = outputs["mid_search"]
+    assert "Narrower vectors" in static["text/html"]
+    assert "proving it on the whole call" in line["text/html"]
+
+
+def test_a_terminal_gets_the_failure_once_and_then_what_a_search_adds(capsys):
+    view = View({})
+    for record in (samples.fixed(), samples.fixed(), samples.edited()):
+        view.show(record)
+    printed = capsys.readouterr().out
+    assert [printed.count(text) for text in ("C++ compile failed", "Narrower", "logarithm")] == [1, 2, 1]
 
 
 def test_closing_frees_the_widget_and_leaves_the_static_copy(outputs):

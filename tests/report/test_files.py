@@ -35,7 +35,7 @@ def test_unknown_keys_are_kept(tmp_path):
 
 def test_an_infinite_option_is_saved_as_valid_json():
     text = dumps(changed(lambda record: record["options"].update(timeout=float("inf"))))
-    assert json.loads(text, parse_constant=pytest.fail)["options"] == {"timeout": "inf"}
+    assert json.loads(text, parse_constant=pytest.fail)["options"]["timeout"] == "inf"
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@
 import { shortPath, where } from "../format.js";
 import { Listing } from "../ui/listing.jsx";
 import { Pane } from "../ui/pane.jsx";
+import { Prose } from "../ui/prose.jsx";
 
 /** @param {SectionProps} props */
 export function Breaks({ record }) {
@@ -45,7 +46,7 @@ export function Breaks({ record }) {
           {remarks.map(({ title, location, detail }, index) => (
             <details key={index} class="diagnostic">
               <summary>
-                {title} {location && <span class="muted">{where(location)}</span>}
+                <Prose text={title} /> {location && <span class="muted">{where(location)}</span>}
               </summary>
               <pre>{detail || location?.source}</pre>
             </details>

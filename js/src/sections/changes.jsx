@@ -1,15 +1,10 @@
 /** @import { SectionProps } from "../types" */
 import { useMemo, useState } from "preact/hooks";
 import { changedCode, unifiedDiff } from "../model/changes.js";
+import { DiffRow } from "../ui/diff.jsx";
 import { Pane } from "../ui/pane.jsx";
 import { Rows } from "../ui/rows.jsx";
 import { Select } from "../ui/select.jsx";
-
-const KINDS = new Map([
-  ["+", "added"],
-  ["-", "removed"],
-  ["@", "hunk"],
-]);
 
 /** @param {SectionProps} props */
 export function Changes({ record }) {
@@ -41,11 +36,7 @@ export function Changes({ record }) {
           count={lines.length}
           label="Changes"
           columns={lines.reduce((most, line) => Math.max(most, line.length + 2), 0)}
-          row={(index) => (
-            <div key={index} class={`row ${KINDS.get(lines[index][0]) ?? ""}`}>
-              <span class="text">{lines[index]}</span>
-            </div>
-          )}
+          row={(index) => <DiffRow key={index} line={lines[index]} />}
         />
       ) : (
         <p class="empty">The two versions differ too much to compare line by line.</p>

@@ -6,6 +6,7 @@ import { fileName, lineOfNode, STAGES, withRoles } from "../model/artifacts.js";
 import { Listing } from "../ui/listing.jsx";
 import { Neighbours } from "../ui/neighbours.jsx";
 import { Pane } from "../ui/pane.jsx";
+import { Prose } from "../ui/prose.jsx";
 
 /** @param {SectionProps} props */
 export function Graphs({ record, failure, graph, place, go }) {
@@ -58,7 +59,7 @@ export function Graphs({ record, failure, graph, place, go }) {
         </div>
         {facts.map(([name, value]) => (
           <div key={name} class="pane-foot">
-            {name}: {value}
+            <Prose text={`${name}: ${value}`} />
           </div>
         ))}
       </Pane>

@@ -2,39 +2,51 @@
 import { useServices } from "../context.js";
 import { copy, download } from "../transfer.js";
 import { Icon } from "./icon.jsx";
+import { useUncut } from "./uncut.js";
 
 /**
- * A titled box whose text can be copied and downloaded as the file `name`.
- * @param {object} props
- * @param {ComponentChildren} props.title
- * @param {string} props.name
- * @param {() => string} props.text
- * @param {ComponentChildren} [props.tools]
- * @param {ComponentChildren} props.children
+ * @typedef {object} Transferable
+ * @property {string} name Of the file to download.
+ * @property {() => string} text
+ * @property {boolean} [cut] Whether `text` may lack something. By default, it may if the report is a preview.
  */
-export function Pane({ title, name, text, tools, children }) {
-  const { announce } = useServices();
-  const copyText = async () => announce((await copy(text())) ? "Copied." : "The browser refused to copy.");
+
+/**
+ * A titled box whose text can be copied and downloaded.
+ * @param {Transferable & { title: ComponentChildren, tools?: ComponentChildren, children: ComponentChildren }} props
+ */
+export function Pane({ children, ...head }) {
   return (
     <div class="pane">
-      <div class="pane-head">
-        <span class="title">{title}</span>
-        {tools}
-        <span class="tools">
-          <button type="button" title="Copy" aria-label={`Copy ${name}`} onClick={copyText}>
-            <Icon name="copy" />
-          </button>
-          <button
-            type="button"
-            title="Download"
-            aria-label={`Download ${name}`}
-            onClick={() => download(name, text())}
-          >
-            <Icon name="download" />
-          </button>
-        </span>
-      </div>
+      <PaneHead {...head} />
       {children}
+    </div>
+  );
+}
+
+/** @param {Transferable & { title: ComponentChildren, tools?: ComponentChildren }} props */
+export function PaneHead({ title, name, text, cut, tools }) {
+  const { announce, payload } = useServices();
+  const withText = useUncut(text, cut ?? !payload.complete);
+  const copyText = () =>
+    withText(async (whole) => announce((await copy(whole)) ? "Copied." : "The browser refused to copy."));
+  return (
+    <div class="pane-head">
+      <span class="title">{title}</span>
+      {tools}
+      <span class="tools">
+        <button type="button" title="Copy" aria-label={`Copy ${name}`} onClick={copyText}>
+          <Icon name="copy" />
+        </button>
+        <button
+          type="button"
+          title="Download"
+          aria-label={`Download ${name}`}
+          onClick={() => withText((whole) => download(name, whole))}
+        >
+          <Icon name="download" />
+        </button>
+      </span>
     </div>
   );
 }

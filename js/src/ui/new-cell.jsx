@@ -1,0 +1,58 @@
+/** @import { ComponentChildren } from "preact" */
+/** @import { Position } from "../jupyter.js" */
+/** @import { Payload } from "../types" */
+import { useRef } from "preact/hooks";
+import { useServices } from "../context.js";
+import { insertCells } from "../jupyter.js";
+import { copy } from "../transfer.js";
+import { useUncut } from "./uncut.js";
+
+// New cells move the page, so the second click of a double click would land on something else.
+const DOUBLE_CLICK_MS = 300;
+
+/** @type {(payload: Payload, index: number, side: Position["side"]) => Position} */
+export function failedCell({ remedies, record }, index, side) {
+  const number = remedies[index].failed_cell;
+  return { side, number, source: record.sources[`In[${number}]`] };
+}
+
+/**
+ * Adds cells to the notebook, and runs nothing.
+ * @param {object} props
+ * @param {string[]} props.cells
+ * @param {boolean} props.cut
+ * @param {Position} props.position
+ * @param {boolean} [props.primary]
+ * @param {string} [props.title]
+ * @param {ComponentChildren} props.children
+ */
+export function NewCellButton({ cells, cut, position, primary, title, children }) {
+  const { announce, element } = useServices();
+  const withCells = useUncut(() => cells, cut);
+  const inserting = useRef(false);
+
+  /** @param {string[]} sources */
+  const insert = async (sources) => {
+    if (inserting.current) return;
+    inserting.current = true;
+    await new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK_MS));
+    const place = await insertCells(element, sources, position);
+    const added = sources.length > 1 ? `${sources.length} cells` : "a cell";
+    if (place) announce(`Added ${added} ${position.side} ${place}. Nothing has been run.`);
+    else if (await copy(sources.join("\n\n")))
+      announce("Cannot add a cell here, so the code was copied. Paste it into one.");
+    else announce("Cannot add a cell here, and the browser refused to copy.");
+    inserting.current = false;
+  };
+
+  return (
+    <button
+      type="button"
+      class={primary ? "button primary" : "button"}
+      title={title}
+      onClick={(event) => event.detail < 2 && withCells(insert)}
+    >
+      {children}
+    </button>
+  );
+}
