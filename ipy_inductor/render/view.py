@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import sys
 import threading
-import traceback
 import uuid
 from collections.abc import Callable, Mapping
 from html import escape
 from typing import TYPE_CHECKING
 
 from ipy_inductor.plain import cut_middle
-from ipy_inductor.report.record import OwnFault, Progress, Record
+from ipy_inductor.report.notices import Notices, describe
+from ipy_inductor.report.record import Progress, Record
 
 from .highlight import load_lexers
 from .outputs import Output, in_notebook
@@ -131,12 +131,9 @@ class View:
                 self._live.write(*self._inspector.output())
         except Exception as error:
             self._close_inspector()
-            fault = OwnFault(feature="Showing the widget", traceback=traceback.format_exc())
-            record = {
-                **record,
-                "notices": [*record["notices"], f"The widget could not be shown: {error!r}"],
-                "own_faults": [*record["own_faults"], fault],
-            }
+            # A copy, since the record may be of a report that is being shown elsewhere too.
+            record = {**record, "notices": [*record["notices"]], "own_faults": [*record["own_faults"]]}
+            Notices(record).add_fault("Showing the widget", *describe(error))
         bundle = mime_bundle(record)
         if self._inspector is not None:
             bundle["text/html"] = _COPY.format(name=self._static_class, html=bundle["text/html"])

@@ -21,7 +21,7 @@ export async function insertCells(element, sources, position) {
   const own = element.closest(".jp-Notebook .jp-Cell");
   // The static copy is drawn anew just after a search ends, which is when this is likely to be clicked.
   if (!own || !(await eventually(() => own.querySelector(".ipy-inductor-static")))) return null;
-  const found = findCell(own, position);
+  const found = findCell(own, position) ?? (await scrollToCell(own, position));
   let [beside, side] = [found ?? own, position.side];
   for (const source of sources) {
     const added = await insertCell(own, beside, side, source);
@@ -52,6 +52,29 @@ function findCell(own, { number, source }) {
     nearestFirst.find(hasText) ??
     nearestFirst.find(hasNumber)
   );
+}
+
+/**
+ * With full windowing, a cell that is out of view has neither prompt nor text in the page. So this steps upwards.
+ * @param {Element} own
+ * @param {Position} position
+ */
+async function scrollToCell(own, position) {
+  const notebook = own.closest(".jp-Notebook");
+  if (position.number === null || !notebook?.querySelector(".jp-CodeCell:not(:has(.jp-InputArea))"))
+    return null;
+  let active = activate(own);
+  while (active && /** @type {HTMLElement} */ (active).dataset.windowedListIndex !== "0") {
+    const before = active;
+    run(own, "notebook:move-cursor-up");
+    active = await eventually(() => {
+      const now = notebook.querySelector(".jp-Cell.jp-mod-active");
+      return now !== before && now?.querySelector(".jp-InputArea") ? now : null;
+    });
+    const found = findCell(own, position);
+    if (found) return found;
+  }
+  return null;
 }
 
 /**

@@ -4,6 +4,7 @@ import { Fragment } from "preact";
 import { useServices } from "./context.js";
 import { count } from "./format.js";
 import { Diff } from "./ui/diff.jsx";
+import { Listing } from "./ui/listing.jsx";
 import { failedCell, NewCellButton } from "./ui/new-cell.jsx";
 import { Pane, PaneHead } from "./ui/pane.jsx";
 import { Note, Prose } from "./ui/prose.jsx";
@@ -17,6 +18,8 @@ export function Remedies({ failure, index }) {
   const { payload } = useServices();
   const { attempts, fix_note, repro, repro_note, workarounds } = failure;
   const { offers, repro_is_cut } = payload.remedies[index];
+  // Only a Snippet can be selected with the mouse from end to end, but it draws every line.
+  const Script = repro && repro.split("\n").length > 300 ? Listing : Snippet;
   const hidden = workarounds.length - offers.length;
   return (
     <>
@@ -45,7 +48,7 @@ export function Remedies({ failure, index }) {
       {/* A repro may crash on purpose, so it has no button that puts it in a cell. */}
       {repro && (
         <Pane title="Script that reproduces it" name="repro.py" text={() => repro} cut={repro_is_cut}>
-          <Snippet text={repro} language="python" label="Script that reproduces it" />
+          <Script text={repro} language="python" label="Script that reproduces it" />
           {repro_note && (
             <div class="pane-foot">
               <Prose text={repro_note} />

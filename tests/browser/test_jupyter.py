@@ -173,6 +173,7 @@ def test_long_scripts_keys_and_buttons_that_can_no_longer_work(page, open_notebo
     notebook = open_notebook([OFFER, "view.expire()"])
     cell = notebook.run("import samples")
     widget = cell.locator(".ipy-inductor")
+    region(widget, "Script that reproduces it").press("End")
     expect(region(widget, "Script that reproduces it")).to_contain_text("cut")
     with page.expect_download() as download:
         button(widget, "Download repro.py").click()

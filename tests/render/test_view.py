@@ -32,7 +32,8 @@ del sys.modules["anywidget"]
     "widget_fails": """
 from unittest import mock
 with mock.patch("ipy_inductor.render.payload.preview", side_effect=RuntimeError("a bug")):
-    View({}).show(samples.build_failure())
+    with mock.patch.dict("os.environ", IPY_INDUCTOR_STRICT="0"):
+        View({}).show(samples.build_failure())
 """,
     "running": "view = View({}); view.progress(step)",
     "abandoned": "view = View({}); view.progress(step); view.progress(step); view.close(); time.sleep(0.5)",
@@ -81,7 +82,7 @@ def test_without_widgets_the_static_report_stands_alone(outputs, name):
 def test_a_fault_in_the_widget_costs_only_the_widget(outputs):
     (static,) = outputs["widget_fails"]
     assert "no match for operator=" in static["text/html"]
-    assert "The widget could not be shown: RuntimeError('a bug')" in static["text/plain"]
+    assert "Showing the widget failed: RuntimeError: a bug" in static["text/plain"]
     assert "in _show_in_notebook" in static["text/html"]
 
 
