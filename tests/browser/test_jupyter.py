@@ -199,7 +199,8 @@ def test_long_scripts_keys_and_buttons_that_can_no_longer_work(page, open_notebo
     expect(widget).to_contain_text("Run this cell again to use them")
     expect(button(widget, "Copy as bug report")).to_be_enabled()
     page.locator('[data-command="notebook:restart-kernel"]:visible').click()
-    page.get_by_role("button", name="Confirm Kernel Restart").click()
+    with page.expect_response(lambda r: "/restart" in r.url):
+        page.get_by_role("button", name="Confirm Kernel Restart").click()
     expect(widget).to_contain_text("The kernel that made this report has stopped")
     expect(button(widget, "Copy as bug report")).to_be_disabled()
 
