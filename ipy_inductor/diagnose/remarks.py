@@ -1,15 +1,14 @@
-"""Graph breaks and recompiles, from the text that Dynamo traces for them."""
+"""Graph breaks and recompiles one by one, from the text that Dynamo traces for them."""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import re
 
 from ipy_inductor import user_code
-from ipy_inductor.report.record import Location, Remark
+from ipy_inductor.report.record import Remark
 
-from .evidence import Origin
+from .evidence import Origin, Place
+from .findings import guards
 from .locations import Sources
 from .stacks import parse_traceback
 
@@ -20,34 +19,45 @@ _MAX_REASON = 200
 
 
 def graph_break(text: str, sources: Sources) -> Remark:
-    detail = text.partition("\nTraceback (most recent call last):")[0].strip()
+    location = sources.best(Origin(tuple(break_stack(text)), None, "", False))
+    return Remark(reason=break_reason(text)[:_MAX_REASON], detail=break_detail(text), location=location)
+
+
+def break_detail(text: str) -> str:
+    """Without the traceback through Dynamo."""
+    return text.partition("\nTraceback (most recent call last):")[0].strip()
+
+
+def break_title(text: str) -> str:
     title = _TITLE.search(text)
-    reason = f"{title[1].strip()}: {title[2]}" if title else detail.partition("\n")[0]
-    stack = parse_traceback(detail)
+    return title[1].strip() if title else break_detail(text).partition("\n")[0]
+
+
+def break_reason(text: str) -> str:
+    title = _TITLE.search(text)
+    return f"{break_title(text)}: {title[2]}" if title else break_title(text)
+
+
+def break_stack(text: str) -> list[Place]:
+    detail = break_detail(text)
+    stack = parse_traceback(detail.rpartition("User code traceback:")[2])
     if not stack and (place := _BREAK_PLACE.match(text)):
-        stack = [(place[1], int(place[2]), "")]
+        return [(place[1], int(place[2]), "")]
+    return stack
+
+
+def recompile(reasons: list[str], sources: Sources) -> Remark:
+    location = sources.best(Origin(tuple(guard_stack(reasons[0])), None, "", False))
     return Remark(
-        reason=reason[:_MAX_REASON],
-        detail=detail,
-        location=sources.best(Origin(tuple(stack), None, "", False)),
+        reason=guards.code_of(reasons[0])[:_MAX_REASON], detail="\n".join(reasons), location=location
     )
 
 
-def recompile(text: str, sources: Sources) -> Remark:
-    """With several compiled versions, each has a failed guard; the latest version's comes first."""
-    reasons = [text]
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(listed := json.loads(text), list) and listed:
-            reasons = [str(reason) for reason in listed]
-    guard = re.sub(r"^\d+/\d+: ", "", reasons[0].partition("\n")[0].partition("  # ")[0]).strip()
-    return Remark(
-        reason=guard[:_MAX_REASON], detail="\n".join(reasons), location=_guard_location(reasons[0], sources)
-    )
-
-
-def _guard_location(reason: str, sources: Sources) -> Location | None:
-    stack = parse_traceback(reason)
-    if not stack:  # the comment on a guard shortens the path from the left
-        for end, line, function in _GUARD_PLACE.findall(reason)[:1]:
-            stack = [(path, int(line), function) for path in user_code.user_files() if path.endswith(end)][:1]
-    return sources.best(Origin(tuple(stack), None, "", False))
+def guard_stack(reason: str) -> list[Place]:
+    if stack := parse_traceback(reason):
+        return stack
+    # A range of sizes has a comment for each end; that for the lower one is usually only the first use.
+    for end, line, function in _GUARD_PLACE.findall(reason)[-1:]:
+        # The comment shortens the path from the left.
+        return [(path, int(line), function) for path in user_code.user_files() if path.endswith(end)][:1]
+    return []

@@ -15,6 +15,18 @@ VERSION = 1
 
 Stage = Literal["trace", "aot", "pass", "lowering", "codegen", "build", "run"]
 Kind = Literal["exception", "crash", "timeout", "interrupt", "mismatch"]
+# Worst first.
+FindingKind = Literal[
+    "non_finite",
+    "recompile_limit",
+    "skipped_function",
+    "slower_than_eager",
+    "graph_break",
+    "recompile",
+    "cudagraphs_skipped",
+]
+SERIOUS: tuple[FindingKind, ...] = get_args(FindingKind)[:4]  # a cell with one of these gets no plain tick
+_MAX_HEADLINE = 200
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
@@ -118,6 +130,20 @@ class Failure(TypedDict):
     repro_note: str | None  # how `repro` was verified, or why there is none
     attempts: list[Attempt]
     fix_note: str | None  # how the search for workarounds ended
+
+
+class Finding(TypedDict):
+    """One cause at one place, which did not stop the cell."""
+
+    kind: FindingKind
+    headline: str  # at most 200 characters; may hold `code` in backticks
+    count: int  # recompiles, paths of calls that reach a break, or skipped CUDA graphs; else 1
+    locations: list[Location]  # best first; one for each place, if a cause has too many to list apart
+    hints: list[str]
+    workarounds: list[Workaround]
+    detail: Annotated[str, Added('""')]  # torch's own text of the break or of the failed guards
+    attempts: Annotated[list[Attempt], Added("[]")]
+    fix_note: Annotated[str | None, Added("null")]
 
 
 class Node(TypedDict):
@@ -246,6 +272,7 @@ class Record(TypedDict):
     own_faults: Annotated[list[OwnFault], Added("[]")]
     # After a failure: the text of the user's files, and then of the earlier cells, that the failed cell needs
     needed_sources: Annotated[dict[str, str], Added("{}")]
+    findings: Annotated[list[Finding], Added("[]")]  # worst first
 
 
 class Progress(TypedDict):
@@ -281,6 +308,7 @@ def new_record() -> Record:
         trace=[],
         own_faults=[],
         needed_sources={},
+        findings=[],
     )
 
 
@@ -345,3 +373,25 @@ def new_failure(stage: Stage, kind: Kind, headline: str) -> Failure:
         attempts=[],
         fix_note=None,
     )
+
+
+def new_finding(kind: FindingKind, headline: str) -> Finding:
+    if len(headline) > _MAX_HEADLINE:
+        headline = headline[: _MAX_HEADLINE - 1] + "…"
+    return Finding(
+        kind=kind,
+        headline=headline,
+        count=1,
+        locations=[],
+        hints=[],
+        workarounds=[],
+        detail="",
+        attempts=[],
+        fix_note=None,
+    )
+
+
+def add_findings(record: Record, *findings: Finding) -> None:
+    """Keeps them worst first: by kind, and then the most frequent."""
+    record["findings"] += findings
+    record["findings"].sort(key=lambda one: (get_args(FindingKind).index(one["kind"]), -one["count"]))

@@ -7,15 +7,16 @@ import linecache
 import time
 
 from ipy_inductor import user_code
-from ipy_inductor.bridge.hooks import fresh
 from ipy_inductor.bridge.recording import environment, incidents, trace, triton_ir
 from ipy_inductor.bridge.recording.graph import compiled_earlier
 from ipy_inductor.bridge.recording.incidents import Incident
 from ipy_inductor.bridge.recording.recorder import Recorder
-from ipy_inductor.diagnose import remarks, stages
+from ipy_inductor.diagnose import stages
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.report.record import Failure, new_failure
+
+from . import conclude_findings
 
 _MAX_FAILURES = 50
 
@@ -31,7 +32,9 @@ def conclude(recorder: Recorder, error: BaseException | None, cell: str | None =
         if error is not None:
             _find_stopper(recorder, error)
     with recorder.shield("Listing graph breaks and recompiles"):
-        _add_remarks(recorder, sources)
+        conclude_findings.add_remarks(recorder, sources)
+    with recorder.shield("Listing findings"):
+        conclude_findings.add_what_was_found(recorder, sources)
     ranked = sorted(recorder.incidents, key=lambda incident: incident.handled is not None)
     for incident in ranked[:_MAX_FAILURES]:
         _add_failure(recorder, incident, sources)
@@ -115,18 +118,6 @@ def _find_running_graph(recorder: Recorder, incident: Incident) -> None:
             from ipy_inductor.bridge.isolation.postmortem import restore_line_map
 
             restore_line_map(graph)
-
-
-def _add_remarks(recorder: Recorder, sources: Sources) -> None:
-    for name, payload, function in dict.fromkeys(recorder.logbook.remarks):
-        if name == "dynamo_graph_break_reason":
-            remark, listed = remarks.graph_break(payload, sources), recorder.record["graph_breaks"]
-        else:
-            remark, listed = remarks.recompile(payload, sources), recorder.record["recompiles"]
-        if remark["location"] is None and function and user_code.is_user(function[0]):
-            remark["location"] = sources.locate(function)  # a guard on an argument has no line of its own
-        if fresh.REASON not in remark["detail"]:
-            listed.append(remark)
 
 
 def _add_failure(recorder: Recorder, incident: Incident, sources: Sources) -> None:

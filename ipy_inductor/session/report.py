@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ipy_inductor.options import Options
 from ipy_inductor.remedy.search import BUDGET, check_budget
-from ipy_inductor.report.record import Failure, Progress, Record
+from ipy_inductor.report.record import Failure, Finding, Progress, Record
 
 if TYPE_CHECKING:
     from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
@@ -46,6 +46,11 @@ class Report:
     def failures(self) -> list[Failure]:
         """The record's own, not a copy. The one that stopped the capture comes first."""
         return self._record["failures"]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What did not stop the capture but may disappoint, worst first. The record's own, not a copy."""
+        return self._record["findings"]
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the record, ready for `json.dumps`."""

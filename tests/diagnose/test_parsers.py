@@ -40,7 +40,7 @@ def test_no_text_makes_a_parser_raise(text):
     assert len(diagnostics) + folded <= text.count("\n") + 1
     compilers.parse_triton(text), stacks.parse_remote(text, "pool"), stacks.parse_fault_dump(text, bool)
     list(generated.kernels_in(text)), generated.operators_in(text)
-    remarks.graph_break(text, Sources()), remarks.recompile(text, Sources())
+    remarks.graph_break(text, Sources()), remarks.recompile([text], Sources())
 
 
 @given(

@@ -8,12 +8,14 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any, Concatenate
+from typing import Any, Concatenate, cast
 
 from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.patching import P, Patch, Patches, R
+from ipy_inductor.bridge.recording.frames import Scope, read_variables
 from ipy_inductor.bridge.recording.recorder import Recorder
-from ipy_inductor.diagnose.evidence import Origin
+from ipy_inductor.diagnose.evidence import Evidence, Origin
+from ipy_inductor.diagnose.findings.frames import TracedFrame
 
 from .common import hook, observed
 
@@ -27,9 +29,17 @@ def _handle_errors(recorder: Recorder, original: Callable[P, R], /, *args: P.arg
         if incident.thread == threading.get_ident() and incident not in known:
             if {"Unsupported", "UserError"} & set(incident.evidence.chain[0].bases):
                 recorder.incidents.remove(incident)
+                _note_skip(recorder, incident.evidence)
             else:
                 incident.handled = "suppressed"
     return result
+
+
+def _note_skip(recorder: Recorder, evidence: Evidence) -> None:
+    for frame in reversed(recorder.logbook.frames):
+        if frame.call_site is evidence.call_site:
+            frame.gave_up, frame.gave_up_at = evidence.chain[0].message, tuple(evidence.traced)
+            return
 
 
 @hook
@@ -49,8 +59,15 @@ def _compile_frame(
             activity.compile_id = str(kwargs.get("compile_id", "?"))
             activity.call_site = call_site()
             activity.function = (code.co_filename, code.co_firstlineno, code.co_name)
+            activity.frame = TracedFrame(activity.function, activity.call_site)
+            recorder.logbook.frames.append(activity.frame)
             recorder.timeline.enter_stage("trace")
-        return observed(recorder, lambda: original(code, *args, **kwargs))
+        try:
+            return observed(recorder, lambda: original(code, *args, **kwargs))
+        finally:
+            with recorder.shield("Reading a frame's variables"):
+                if activity.frame:
+                    read_variables(activity.frame, *cast("tuple[Scope, Scope]", args[:2]))
 
 
 def call_site() -> Origin:

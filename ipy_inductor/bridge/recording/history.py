@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import collections
+import weakref
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 if TYPE_CHECKING:
+    import torch
+
     from ipy_inductor.diagnose.evidence import LineMap
 
     from .timeline import Activity
@@ -37,8 +40,11 @@ class Latest(Generic[Key, Value]):
 
 line_maps: Latest[str, LineMap] = Latest(64)  # by the key of the generated module
 awaiting_backward: Latest[int | None, Activity] = Latest(32)  # by Inductor's id for the pair
+# Those of torch's own modules that were compiled, by id
+wrapped_models: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
 
 
 def clear() -> None:
     line_maps.clear()
     awaiting_backward.clear()
+    wrapped_models.clear()

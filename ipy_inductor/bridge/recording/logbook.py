@@ -6,7 +6,8 @@ import logging
 import sys
 import threading
 
-from ipy_inductor.diagnose.evidence import Place
+from ipy_inductor.diagnose.findings import guards
+from ipy_inductor.diagnose.findings.frames import TracedFrame
 from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Log, Warned
 from ipy_inductor.worker.streams import message_of
@@ -28,7 +29,7 @@ class Logbook:
         self.logs: Bounded[Log] = Bounded(MAX_LOGS, MAX_LOG_CHARS)
         self.warnings: Bounded[Warned] = Bounded(MAX_LOGS // 10, MAX_LOG_CHARS // 10)
         self.trace: Bounded[str] = Bounded(sys.maxsize, MAX_TRACE_CHARS)
-        self.remarks: list[tuple[str, str, Place | None]] = []  # name in the trace, payload, function
+        self.frames: list[TracedFrame] = []
 
     def log(self, origin: str, level: str, message: str, logger: str = "") -> None:
         distributed = sys.modules.get("torch.distributed")
@@ -70,8 +71,10 @@ class Logbook:
         self._timeline.tick()  # the only sign of life while Dynamo and AOTAutograd work
         if not (payload and activity):
             return
-        if name in ("dynamo_graph_break_reason", "recompile_reasons"):
-            self.remarks.append((name, payload, activity.function))
+        if name == "dynamo_graph_break_reason" and activity.frame:
+            activity.frame.breaks.append(payload)
+        elif name == "recompile_reasons" and activity.frame:
+            activity.frame.guards = guards.listed(payload)
         elif activity.graph is None:
             if name in trace.ARTIFACTS and name.startswith(("dynamo", "aot")):
                 activity.artifacts[name] = payload

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ipy_inductor.diagnose.evidence import Origin, Place
+from ipy_inductor.diagnose.findings.frames import TracedFrame
 from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Progress, Span, Stage
 
@@ -27,6 +28,7 @@ class Activity:
     compile_id: str = "?"
     call_site: Origin | None = None
     function: Place | None = None  # its `def`
+    frame: TracedFrame | None = None
     stage: Stage | None = None
     spans: list[Span] = dataclasses.field(default_factory=list)  # the next graph's, or the current one's
     artifacts: dict[str, str] = dataclasses.field(default_factory=dict)  # by their names in the trace
