@@ -12,6 +12,9 @@ class CompileCrash(InductorCompileError):
 class CompileTimeout(InductorCompileError):
     """A graph took longer than `--timeout`."""
 
+    seconds = 0.0  # that had really passed on the clock that ran out
+    total_seconds = 0.0  # since the work on the graph began
+
 
 class ResultMismatch(InductorCompileError):
     """`--check` found that compiled code and eager disagree."""

@@ -47,6 +47,9 @@ class Options:
     max_trial_bytes: int = _option(
         1 << 30, Option(int, "a graph with larger inputs runs without a trial", has_flag=False)
     )
+    trial_custom_ops: bool = _option(
+        False, Option(bool, "let trials run custom operators, which then run twice", has_flag=False)
+    )
 
     def __post_init__(self) -> None:
         for name, option in OPTIONS.items():

@@ -13,6 +13,9 @@ from typing import NamedTuple
 _OURS = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _STDLIB = sysconfig.get_paths()["stdlib"] + os.sep
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
+_TORCHS_HELPERS = re.compile(
+    r"-packages[\\/](torchgen|functorch|triton|sympy|mpmath|numpy|networkx|jinja2|filelock|typing_extensions)\b"
+)
 # Inductor names what it generates by a base-32 hash, in a folder named by two of the hash's letters.
 _GENERATED = re.compile(r"[\\/]([a-z2-7]{2})[\\/](c\1[a-z2-7]{49})\.")
 
@@ -57,6 +60,14 @@ def is_user(path: str) -> bool:
 def is_runtime(path: str) -> bool:
     """Python's, torch's, ours or generated: neither the user's nor a library's that their model comes from."""
     return not is_user(path) and (is_torch(path) or is_ours(path) or not is_installed(path))
+
+
+@functools.lru_cache(maxsize=8192)
+def is_foreign(path: str) -> bool:
+    """The user's, or that of an installed package which torch's compiler does not itself consist of."""
+    if is_user(path):
+        return True
+    return is_installed(path) and not (is_ours(path) or is_torch(path) or _TORCHS_HELPERS.search(path))
 
 
 def cell_sources() -> dict[str, list[str]]:

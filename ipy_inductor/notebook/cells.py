@@ -21,6 +21,7 @@ from ipy_inductor.options import Options
 from ipy_inductor.session import capture
 from ipy_inductor.session.journal import Journal
 from ipy_inductor.session.state import session
+from ipy_inductor.worker import interrupts
 
 from .arguments import parse_options
 from .views import Views
@@ -41,6 +42,8 @@ class CellRun:
     def finish(self, error: BaseException | None) -> None:
         running, views, key = self._capture, self._cells.views, self._cells.key
         record = running.recorder.record
+        if error is not None:  # the cell has stopped, and only its report is left to lose
+            interrupts.ignore()
         running.finish(error, self._cell_file())
         if running.is_empty and (self._quiet or error is not None):
             self._view.close()
@@ -159,6 +162,7 @@ class Cells:
         self._depth = max(0, self._depth - 1)
         if not self._depth:
             self.finish(None)
+            interrupts.restore()
 
 
 def _notebook_of(shell: InteractiveShell) -> str:

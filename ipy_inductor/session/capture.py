@@ -18,6 +18,7 @@ from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.options import OPTIONS, Options
 from ipy_inductor.report.record import Graph, Log, Progress, Stage, Warned
+from ipy_inductor.worker import interrupts
 from ipy_inductor.worker.outcomes import Unavailable
 
 from .journal import Journal
@@ -192,7 +193,12 @@ def _attached(
         error = raised
         raise
     finally:
-        current.finish(error)
+        if isinstance(error, KeyboardInterrupt):
+            interrupts.ignore()
+        try:
+            current.finish(error)
+        finally:
+            interrupts.restore()
         error = None
         if publish_empty or current.recorder.record["failures"] or not (current.is_empty or only_failures):
             current.publish()

@@ -5,14 +5,25 @@ from __future__ import annotations
 import hmac
 import pickle
 import secrets
+import selectors
 import socket
 import struct
 import threading
-from multiprocessing.connection import wait
 from typing import Any
 
 _SIZE = struct.Struct("!Q")
 _TOKEN_BYTES = 32
+
+# `select` fails on high descriptors, and Windows has nothing else.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+def _is_readable(sock: socket.socket, timeout: float) -> bool:
+    # Not `multiprocessing.connection.wait`. Importing that package before torch changes torch's cache keys:
+    # they pickle a memory format under the first module that has `torch`, which would be its `__mp_main__`.
+    with _Selector() as selector:
+        selector.register(sock, selectors.EVENT_READ)
+        return bool(selector.select(timeout))
 
 
 class Channel:
@@ -43,7 +54,7 @@ class Channel:
                 self._socket.sendall(view)
 
     def poll(self, timeout: float) -> bool:
-        return bool(wait([self._socket], timeout))
+        return _is_readable(self._socket, timeout)
 
     def recv(self) -> Any:
         (count,) = _SIZE.unpack(self._read(_SIZE.size))
@@ -81,7 +92,7 @@ class Server:
         self.address = f"{self._socket.getsockname()[1]}:{self._token}"
 
     def accept(self, timeout: float) -> Channel | None:
-        if not wait([self._socket], timeout):
+        if not _is_readable(self._socket, timeout):
             return None
         sock, _ = self._socket.accept()
         sock.settimeout(2)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import traceback
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from types import FrameType, TracebackType
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tblib import Traceback
 
@@ -13,6 +15,18 @@ from tblib import Traceback
 PROCESS_MARK = "__process__"
 
 Data = TypeVar("Data")
+
+
+class _Step(NamedTuple):
+    file: str
+    line: int
+    function: str
+    module: str
+
+    @classmethod
+    def of(cls, frame: FrameType, line: int | None) -> _Step:
+        code = frame.f_code
+        return cls(code.co_filename, line or 0, code.co_name, str(frame.f_globals.get("__name__", "")))
 
 
 @dataclasses.dataclass
@@ -28,7 +42,7 @@ class Packed(Generic[Data]):
     attributes: dict[str, Data | None]
     links: dict[str, int]  # attribute -> position of another exception
     suppress_context: bool
-    traceback: dict[str, Any] | None
+    steps: list[_Step]  # a list, since tblib's nested form overflows on the traceback of a RecursionError
 
 
 def pack(error: BaseException, dumps: Callable[[Any], Data]) -> list[Packed[Data]]:
@@ -61,7 +75,7 @@ def pack(error: BaseException, dumps: Callable[[Any], Data]) -> list[Packed[Data
             },
             links={name: positions[id(other)] for name, other in linked.items()},
             suppress_context=one.__suppress_context__,
-            traceback=Traceback(one.__traceback__).as_dict() if one.__traceback__ else None,
+            steps=[_Step.of(*pair) for pair in traceback.walk_tb(one.__traceback__)],
         )
 
     queue, positions = [error], {id(error): 0}
@@ -80,13 +94,23 @@ def unpack(packed: list[Packed[Data]], loads: Callable[[Data], Any]) -> BaseExce
         for name, position in one.links.items():
             setattr(error, name, errors[position])
         error.__suppress_context__ = one.suppress_context
-        if one.traceback:
-            step = first = Traceback.from_dict(one.traceback)
-            while step:
-                step.tb_frame.f_globals[PROCESS_MARK] = "worker"
-                step = step.tb_next
-            error.__traceback__ = first.as_traceback()
+        error.__traceback__ = _traceback_of(one.steps)
     return errors[0]
+
+
+def _traceback_of(steps: list[_Step]) -> TracebackType | None:
+    inner = None
+    for step in reversed(steps):
+        frame = {
+            "f_globals": {"__file__": step.file, "__name__": step.module},
+            "f_code": {"co_filename": step.file, "co_name": step.function},
+            "f_lineno": step.line,
+        }
+        single = Traceback.from_dict({"tb_frame": frame, "tb_lineno": step.line, "tb_next": None})
+        single.tb_frame.f_globals[PROCESS_MARK] = "worker"
+        outer = single.as_traceback()
+        outer.tb_next, inner = inner, outer
+    return inner
 
 
 def text_of(error: BaseException) -> str:

@@ -39,7 +39,7 @@ class RawOutput(Event):
 
 @dataclasses.dataclass
 class Printed(Event):
-    """By the user's own code. The same text also comes as raw output."""
+    """By the user's code or a library's, not by torch's own. The same text also comes as raw output."""
 
     stream: Stream
     text: str

@@ -40,7 +40,9 @@ class Died(Stopped):
 
 
 class TimedOut(Stopped):
-    pass
+    def __init__(self, limit: float, seconds: float, exit_evidence: ExitEvidence) -> None:
+        super().__init__(f"stopped after {limit:g} s", exit_evidence)
+        self.limit, self.seconds = limit, seconds
 
 
 class Interrupted(KeyboardInterrupt):

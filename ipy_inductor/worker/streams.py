@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import sys
+import traceback
 import warnings
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 from ipy_inductor import user_code
@@ -50,16 +52,24 @@ def _send_warning(
 
 
 class _Echo:
-    """A stream that also hands what the user's own code prints to the kernel, for the cell."""
+    """A stream that also hands what code other than torch's prints to the kernel, for the cell."""
 
     def __init__(self, stream: TextIO, name: Stream) -> None:
         self._stream = stream
         self._name = name
 
     def write(self, text: str) -> int:
-        if user_code.is_user(sys._getframe(1).f_code.co_filename):
+        # A pass may print through a helper, such as `pprint` or `print_tabular`, or be an installed one.
+        if any(
+            user_code.is_foreign(frame.f_code.co_filename)
+            for frame, _ in traceback.walk_stack(sys._getframe())
+        ):
             link.emit(Printed(self._name, text))
         return self._stream.write(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

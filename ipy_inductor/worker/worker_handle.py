@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from . import system
+from . import interrupts, system
 from .channel import Channel, Server
 from .messages import (
     Accepted,
@@ -38,6 +38,7 @@ from .serve import STACK_FILE
 from .supervisor_handle import POLL_SECONDS, Supervisor
 
 _SAMPLES_KEPT = 40
+_POLLS_FOR_STACK = 10
 
 
 class Worker:
@@ -71,9 +72,13 @@ class Worker:
         self._samples.clear()
         self._tails["stderr"].recent = ""
         try:
+            interrupts.restore()
             return self._converse(job, on_event, timeout)
         except KeyboardInterrupt:
-            raise Interrupted(self._halt(on_event)) from None
+            interrupts.ignore()
+            exit_evidence = self._halt(on_event)
+            interrupts.ignore_while_unwinding()
+            raise Interrupted(exit_evidence) from None
         except EOFError:
             raise self._death(on_event) from None
 
@@ -92,15 +97,15 @@ class Worker:
             if self._channel is None:
                 self._while_waiting(on_event)
         self._send(job)
-        deadline = None
-        while deadline is None or time.monotonic() < deadline:
+        started = None
+        while timeout is None or started is None or time.monotonic() < started + timeout:
             if not self._channel.poll(POLL_SECONDS):
                 self._while_waiting(on_event)
                 continue
             match event := self._receive(on_event):
                 case Accepted():
                     self.accepted = True
-                    deadline = None if timeout is None else time.monotonic() + timeout
+                    started = time.monotonic()
                 case Question():
                     self._send(event.answer)
                 case HelperDied():
@@ -113,7 +118,7 @@ class Worker:
                 case Failed():
                     self._read_output(on_event, flush=True)
                     raise JobFailed(event.summary) from JobFailed(event.traceback)
-        raise TimedOut(f"stopped after {timeout:g} s", self._halt(on_event))
+        raise TimedOut(timeout, time.monotonic() - started, self._halt(on_event))
 
     def _send(self, message: Any) -> None:
         assert self._channel
@@ -155,10 +160,19 @@ class Worker:
         if sys.platform != "win32" and self.accepted:
             with contextlib.suppress(psutil.Error):
                 self._process.send_signal(signal.SIGUSR1)
-                time.sleep(2 * POLL_SECONDS)
+                self._wait_for_stack()
         # An interrupt may have cut a message in two, so the connection is not read again.
         self._kill()
         return self._exit_evidence(on_event)
+
+    def _wait_for_stack(self) -> None:
+        """Until the dump has stopped growing: on a busy machine, the worker may not even have begun it."""
+        dump, size = Tail(os.path.join(self._folder, STACK_FILE)), 0
+        for _ in range(_POLLS_FOR_STACK):
+            time.sleep(POLL_SECONDS)
+            size, before = dump.size(), size
+            if 0 < size == before:
+                return
 
     def _death(self, on_event: Listener) -> Exception:
         with contextlib.suppress(EOFError):

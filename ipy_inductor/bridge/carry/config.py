@@ -44,11 +44,11 @@ def take() -> Config:
     }
 
 
-def changed(config: Config | None = None) -> dict[str, str]:
+def changed(config: Config) -> dict[str, str]:
     """The settings that differ from torch's defaults, as source text."""
     return {
         f"{module}.{key}": getattr(value, "__qualname__", None) or repr(value)
-        for (module, key), value in (take() if config is None else config).items()
+        for (module, key), value in config.items()
         if value != sys.modules[module]._config[key].default
     }
 

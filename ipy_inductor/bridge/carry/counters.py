@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+import dataclasses
 
 from torch._dynamo.utils import counters
 from torch._inductor import metrics
 
-Counts = tuple[dict[str, dict[str, int]], dict[str, Any]]
+
+@dataclasses.dataclass
+class Counts:
+    counters: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    metrics: dict[str, int | list[object]] = dataclasses.field(default_factory=dict)
 
 
 def reset() -> None:
@@ -19,17 +23,17 @@ def take() -> Counts:
     values = {name: value for name, value in vars(metrics).items() if type(value) in (int, list) and value}
     # Some lists hold scheduler nodes, which mean nothing in another process.
     kept = {name: value for name, value in values.items() if "torch._inductor.scheduler" not in _kinds(value)}
-    return {group: dict(counts) for group, counts in counters.items()}, kept
+    return Counts({group: dict(counts) for group, counts in counters.items()}, kept)
 
 
 def add(counts: Counts) -> None:
-    for group, numbers in counts[0].items():
+    for group, numbers in counts.counters.items():
         counters[group].update(numbers)
-    for name, value in counts[1].items():
+    for name, value in counts.metrics.items():
         vars(metrics)[name] += value
 
 
-def _kinds(value: Any) -> set[str]:
-    if type(value) in (list, tuple):
+def _kinds(value: object) -> set[str]:
+    if isinstance(value, (list, tuple)):
         return {kind for item in value for kind in _kinds(item)}
     return {type(value).__module__}

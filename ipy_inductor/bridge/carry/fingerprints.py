@@ -37,10 +37,7 @@ def fingerprint(thing: Any, depth: int = _DEPTH, *, names: bool = True) -> str:
 def is_foreign(thing: object, depth: int = _DEPTH, *, libraries: bool = True) -> bool:
     """Whether the user's code is in it or, with `libraries`, that of an installed package other than torch."""
     if type(thing) is types.FunctionType:
-        file = thing.__code__.co_filename
-        if user_code.is_user(file) or (
-            libraries and user_code.is_installed(file) and not user_code.is_torch(file)
-        ):
+        if (user_code.is_foreign if libraries else user_code.is_user)(thing.__code__.co_filename):
             return True
     elif type(thing).__module__ in ("unittest.mock", "__main__"):
         return True

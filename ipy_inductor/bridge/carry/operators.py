@@ -21,6 +21,8 @@ from ipy_inductor.worker import link
 from . import Uncarried
 from .reducing import Reduced, made_by
 
+_DEFINED_LATE = ("inductor", "prims", "rngprims")
+
 Function = Callable[..., object]
 # Calls an operator on fake tensors in the kernel.
 AskKernel = Callable[[torch._ops.OpOverload, tuple[object, ...], dict[str, object]], object]
@@ -34,7 +36,6 @@ class _ThisWorker:
 
 
 _worker = _ThisWorker()
-call_in_kernel: AskKernel | None = None
 
 
 @contextlib.contextmanager
@@ -126,6 +127,15 @@ def is_collective(target: torch.fx.node.Target) -> bool:
     return "c10d" in namespace or namespace == "symm_mem"
 
 
+def is_custom(op: torch._ops.OpOverload, builtin: frozenset[str]) -> bool:
+    """Whether it is not torch's own. `builtin` lacks those that torch defines only when they are first used."""
+    if op.name() in builtin or not _exists(op.name()):
+        return False
+    opdef = OPDEFS.get(op.name())
+    home = str(getattr(opdef._init_fn, "__module__", "")) if opdef else ""
+    return not (home.startswith("torch.") or op.namespace in _DEFINED_LATE)
+
+
 def has_effects(op: torch._ops.OpOverload) -> bool:
     """It says so, or it neither returns nor changes anything and so can only be called for an effect."""
     return effects._get_effect(op) is not None or not (op._schema.returns or op._schema.is_mutable)
@@ -192,9 +202,8 @@ def _implement(op: torch._ops.OpOverload, parts: _Implementation) -> None:
 
 
 def _fake_in_kernel(op: torch._ops.OpOverload, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
-    ask = _worker.ask_kernel or call_in_kernel
-    assert ask, "no job is running"
-    return ask(op, args, kwargs)
+    assert _worker.ask_kernel, "no job is running"
+    return _worker.ask_kernel(op, args, kwargs)
 
 
 def _no_kernel(*args: object, **kwargs: object) -> NoReturn:

@@ -24,7 +24,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._config_module import SubConfigProxy
 
-from . import Uncarried, functions, fx_graphs, operators, shapes, tensors, triton_kernels
+from . import Uncarried, functions, fx_graphs, operators, shapes, storages, tensors, triton_kernels
 from .reducing import Reduced, made_by
 
 Pickled = tuple[bytes, Sequence[pickle.PickleBuffer | bytearray]]  # a pickle and its out-of-band buffers
@@ -64,7 +64,7 @@ class Packer(cloudpickle.Pickler):
     """Pickles a series of values with one memo, so that they can be loaded, and acted on, one by one.
 
     `builtin` names the operators that the receiver has (None: all). `known` maps the ids of objects that
-    the receiver has to their positions in its list of them.
+    the receiver has to their positions in its list of them. Large tensors go through `copies`, if given.
     """
 
     def __init__(
@@ -73,13 +73,14 @@ class Packer(cloudpickle.Pickler):
         *,
         runnable: bool = False,
         known: Mapping[int, int] | None = None,
+        copies: storages.SharedCopies | None = None,
     ) -> None:
         self._file = io.BytesIO()
         self._buffers: list[pickle.PickleBuffer] = []
         super().__init__(self._file, protocol=5, buffer_callback=self._buffers.append)
         self._builtin, self._runnable, self._known = builtin, runnable, known or {}
         self._globals = _inductors_globals(len(functions.inductors_modules()))
-        self._tensor = tensors.TensorReducer()
+        self._tensor = tensors.TensorReducer(copies)
         self._by_value: list[types.ModuleType] = []
         self._stand_ins: dict[int, functions.NameOnly] = {}
         self._watching = False

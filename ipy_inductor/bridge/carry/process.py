@@ -12,7 +12,7 @@ import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch._logging import _internal as torch_logging
@@ -189,18 +189,6 @@ class ProcessState:
         ]
         with self.modes.applied():
             yield
-
-    @property
-    def inference(self) -> bool:
-        return self.modes.inference
-
-    @property
-    def switches(self) -> dict[str, Any]:
-        modes = self.modes
-        named = {**vars(modes), "deterministic": (modes.deterministic, modes.deterministic_warn_only)}
-        for device, (enabled, dtype) in modes.autocast.items():
-            named |= {f"{device}_autocast_enabled": enabled, f"{device}_autocast_dtype": dtype}
-        return {**named, **modes.backends}
 
     def _set_logging(self) -> None:
         torch_logging.log_state.artifact_names = self.log_artifacts

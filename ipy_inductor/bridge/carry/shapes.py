@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
-from typing import Any
 
+import sympy
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from . import Uncarried
+from .reducing import Reduced, made_by
 
 # These refer to the user's live tensors, and serve only Dynamo's own guards.
 _STAYS_BEHIND = ("tracked_fakes", "fake_tensor_cache")
@@ -23,36 +25,51 @@ _MODE_FLAGS = (
 )
 
 
-def reduce_shape_env(shape_env: ShapeEnv) -> tuple[Any, ...]:
+def reduce_shape_env(shape_env: ShapeEnv) -> Reduced:
     if shape_env._translation_validation_enabled:
         raise Uncarried("translation validation keeps a solver's state in the kernel")
     state = {name: value for name, value in vars(shape_env).items() if name not in _STAYS_BEHIND}
-    return ShapeEnv, (), state
+    return Reduced(ShapeEnv, (), state)
 
 
-def reduce_fake_mode(mode: FakeTensorMode) -> tuple[Any, ...]:
-    return _fake_mode, (mode.shape_env, {name: getattr(mode, name) for name in _MODE_FLAGS})
+def reduce_fake_mode(mode: FakeTensorMode) -> Reduced:
+    return made_by(_fake_mode, mode.shape_env, {name: getattr(mode, name) for name in _MODE_FLAGS})
 
 
-def reduce_symbol(value: torch.SymInt | torch.SymFloat | torch.SymBool) -> tuple[Any, ...]:
+def reduce_symbol(value: torch.SymInt | torch.SymFloat | torch.SymBool) -> Reduced:
     node = value.node
     if not isinstance(node, SymNode):
         raise Uncarried("the graph has a nested tensor's size")
-    return _symbol, (type(value), node._expr, node.shape_env, node.pytype, node._hint, node.constant)
+    return made_by(_symbol, type(value), node._expr, node.shape_env, node.pytype, node._hint, node.constant)
 
 
-def reduce_counter(counter: itertools.count[int]) -> tuple[Any, ...]:
-    return itertools.count, (int(repr(counter)[len("count(") : -1]),)
+def reduce_counter(counter: itertools.count[int]) -> Reduced:
+    # Python 3.14 no longer pickles these.
+    return Reduced(itertools.count, (int(repr(counter)[len("count(") : -1]),))
 
 
-def _fake_mode(shape_env: ShapeEnv | None, flags: dict[str, Any]) -> FakeTensorMode:
+def _fake_mode(shape_env: ShapeEnv | None, flags: dict[str, bool | int]) -> FakeTensorMode:
     mode = FakeTensorMode(shape_env=shape_env)
     vars(mode).update(flags)
     return mode
 
 
-def _symbol(kind: type, expr: Any, shape_env: ShapeEnv, pytype: type, hint: Any, constant: Any) -> Any:
+def _symbol(
+    kind: type,
+    expr: sympy.Basic,
+    shape_env: ShapeEnv,
+    pytype: type,
+    hint: float | None,
+    constant: float | None,
+) -> object:
     return kind(SymNode(expr, shape_env, pytype, hint, constant))
+
+
+@dataclasses.dataclass
+class AddedGuards:
+    guards: list[sympy.Basic] = dataclasses.field(default_factory=list)
+    # The backward graph's new symbols are numbered on from these.
+    counters: dict[str, int | itertools.count[int]] = dataclasses.field(default_factory=dict)
 
 
 class GuardWatch:
@@ -62,26 +79,22 @@ class GuardWatch:
         self._shape_env = shape_env
         self._known = len(shape_env.guards) if shape_env else 0
 
-    def added(self) -> dict[str, Any]:
+    def added(self) -> AddedGuards:
         if self._shape_env is None:
-            return {}
-        state = vars(self._shape_env)
-        return {
-            "guards": [guard.expr for guard in self._shape_env.guards[self._known :]],
-            # The backward graph's new symbols are numbered on from here.
-            "counters": {
-                name: state[name]
-                for name in state
-                if name.startswith("unbacked_sym") and name.endswith("_counter")
-            },
+            return AddedGuards()
+        counters = {
+            name: value
+            for name, value in vars(self._shape_env).items()
+            if name.startswith("unbacked_sym") and name.endswith("_counter")
         }
+        return AddedGuards([guard.expr for guard in self._shape_env.guards[self._known :]], counters)
 
 
-def add_guards(shape_env: ShapeEnv | None, added: dict[str, Any]) -> None:
+def add_guards(shape_env: ShapeEnv | None, added: AddedGuards) -> None:
     """Evaluating a guard records it, with all that follows from it, as a cache hit does."""
-    if shape_env is None or not added:
+    if shape_env is None:
         return
-    for guard in added["guards"]:
+    for guard in added.guards:
         if guard.free_symbols <= shape_env.var_to_range.keys():
             shape_env.evaluate_expr(guard)
-    vars(shape_env).update(added["counters"])
+    vars(shape_env).update(added.counters)

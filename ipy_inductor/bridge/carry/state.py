@@ -49,10 +49,6 @@ class State:
             ProcessState.take(), config.take(), registries.Tables.take(), None if is_default else choices
         )
 
-    @classmethod
-    def take_for_running(cls) -> State:
-        return cls(ProcessState.take(), config.take(), None).for_running()
-
     def for_running(self) -> State:
         """Enough to load and run generated code, and nothing of the user's."""
         plain = {key: value for key, value in self.config.items() if config.is_plain(value)}

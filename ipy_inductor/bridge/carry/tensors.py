@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import pickle
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._mode_utils import no_dispatch
 
-from . import Uncarried
+from . import Uncarried, storages
 from .reducing import Reduced, made_by
+from .storages import storage_bytes as storage_bytes
 
-_ALIGNMENT = 64
 _FAKE_ATTRIBUTES = ("constant", "_is_param", "_is_inductor_static", "_dynamo_static_input_type")
 _SIMPLE = (bool, int, str)
 
@@ -61,24 +58,18 @@ class _Traits(NamedTuple):
 class Storage:
     """Stands for one storage, so that the tensors which share it still do after the trip."""
 
-    def __init__(self, storage: torch.UntypedStorage) -> None:
-        self.storage = storage
+    def __init__(self, storage: torch.UntypedStorage, copies: storages.SharedCopies | None) -> None:
+        self._storage, self._copies = storage, copies
 
     def __reduce__(self) -> Reduced:
-        storage, size = self.storage, self.storage.nbytes()
-        if storage.device.type == "meta":
-            return made_by(_meta_storage, size)
-        misalignment = storage.data_ptr() % _ALIGNMENT
-        if size and not storage.data_ptr():
-            raise Uncarried("a tensor has no memory behind it")
-        host = storage.cpu()
-        memory: Any = (ctypes.c_char * size).from_address(host.data_ptr()) if size else (ctypes.c_char * 0)()
-        memory.owner = host
-        return made_by(_real_storage, pickle.PickleBuffer(memory), storage.device, misalignment)
+        if self._storage.device.type == "meta":
+            return made_by(_meta_storage, self._storage.nbytes())
+        return (self._copies.reduce if self._copies else storages.reduce_storage)(self._storage)
 
 
 class TensorReducer:
-    def __init__(self) -> None:
+    def __init__(self, copies: storages.SharedCopies | None) -> None:
+        self._copies = copies
         self._storages: dict[int, Storage] = {}
 
     def __call__(self, tensor: torch.Tensor) -> Reduced:
@@ -116,35 +107,12 @@ class TensorReducer:
 
     def _storage(self, tensor: torch.Tensor) -> Storage:
         storage = tensor.untyped_storage()
-        return self._storages.setdefault(storage._cdata, Storage(storage))
-
-
-def storage_bytes(values: Iterable[object]) -> int:
-    """The memory that copies of the real tensors among `values` would take."""
-    sizes = {}
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            try:
-                storage = value.untyped_storage()
-                sizes[storage._cdata] = storage.nbytes()
-            except (RuntimeError, NotImplementedError):  # opaque or sparse
-                sizes[id(value)] = value.numel() * value.element_size()
-    return int(sum(sizes.values()))
+        return self._storages.setdefault(storage._cdata, Storage(storage, self._copies))
 
 
 def _meta_storage(size: int | torch.SymInt) -> torch.UntypedStorage:
     with _without_guards(size.node.shape_env if isinstance(size, torch.SymInt) else None), no_dispatch():
         return torch.empty((size,), dtype=torch.uint8, device="meta").untyped_storage()
-
-
-def _real_storage(data: pickle.PickleBuffer, device: torch.device, misalignment: int) -> torch.UntypedStorage:
-    size = memoryview(data).nbytes
-    storage = torch.UntypedStorage(size + misalignment, device=device)
-    if misalignment:
-        storage = storage[misalignment:]
-    if size:
-        storage.copy_(torch.frombuffer(data, dtype=torch.uint8).untyped_storage())
-    return storage
 
 
 def _real(storage: torch.UntypedStorage, layout: _Layout, traits: _Traits) -> torch.Tensor:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Concatenate
 
 from ipy_inductor.bridge.isolation import deadline
 from ipy_inductor.bridge.patching import P, R
-from ipy_inductor.bridge.raising import passing_through_torch
 from ipy_inductor.bridge.recording import recorder as recorders
 from ipy_inductor.bridge.recording.recorder import Recorder
-from ipy_inductor.errors import CompileTimeout
+from ipy_inductor.worker import interrupts
 
 
 def hook(
@@ -31,20 +29,12 @@ def hook(
 def observed(recorder: Recorder, work: Callable[[], R]) -> R:
     """Do `work` under the timeout, and note how it fails."""
     try:
-        with _timeout(recorder.options.timeout):
+        with deadline.limit(recorder.options.timeout, recorder.timeline):
             return work()
     except (Exception, KeyboardInterrupt) as error:
+        if isinstance(error, KeyboardInterrupt):
+            interrupts.ignore_while_unwinding()
         # A backend raises this to have Dynamo trace the frame again, as when a float must be specialised.
         if "RestartAnalysis" not in {kind.__name__ for kind in type(error).__mro__}:
             recorder.incidents.observe(error)
         raise
-
-
-@contextlib.contextmanager
-def _timeout(seconds: float | None) -> Iterator[None]:
-    try:
-        with deadline.limit(seconds):
-            yield
-    except deadline.Expired as expired:
-        error = passing_through_torch(CompileTimeout)(f"While compiling a graph, stopped after {seconds:g} s")
-        raise error.with_traceback(expired.__traceback__) from None

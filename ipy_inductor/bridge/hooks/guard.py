@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class TrialGuard:
-    """Takes the place of a graph's callable until a trial has passed, and for good if one has crashed."""
+    """Takes the place of a graph's callable until a trial has passed, and after a crash until trials are off."""
 
     def __init__(self, trial: Trial, open_recorder: OpenRecorder) -> None:
         self._trial: Trial | None = trial
@@ -27,9 +27,11 @@ class TrialGuard:
     def __call__(self, inputs: list[InputType]) -> Any:
         if trial := self._trial:
             with self._open_recorder(trial.options) as recorder:
-                if recorder:
+                stays = False
+                if recorder and "off" not in (recorder.options.trial, recorder.options.isolation):
                     trial.attempt(recorder, inputs)
-            if not (recorder and trial.has_crashed):
+                    stays = trial.has_crashed
+            if not stays:
                 # Torch's wrappers keep the guard alive, and must not keep the graph's data with it.
                 self._trial = None
                 if trial.compiled.current_callable is self:

@@ -48,7 +48,8 @@ def examine(graph: RecordedGraph, evidence: Evidence, job: TrialRun, request: re
 def restore_line_map(graph: RecordedGraph) -> None:
     """A cache hit runs no codegen, so the map has to be made by generating the code once more."""
     captured = graph.captured
-    if graph.lines.nodes or captured is None:
+    # The user's passes would run again, with whatever they write or send.
+    if graph.lines.nodes or captured is None or captured.state.is_customised():
         return
     job = Regenerate(captured.original, backward=graph.role == "backward")
     events, _ = remote.run(
@@ -61,7 +62,7 @@ def restore_line_map(graph: RecordedGraph) -> None:
 def _crash_again(job: TrialRun, like: remote.Request[Result]) -> str:
     """What the worker printed as it died."""
     try:
-        remote.run(remote.Request(job, like.state, like.uses_gpu, _SECONDS), lambda event: None)
+        remote.run(remote.Request(job, like.state, like.uses_gpu, _SECONDS, like.copies), lambda event: None)
     except Died as death:
         return death.exit_evidence.stderr
     return ""

@@ -14,12 +14,13 @@ from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.carry.pickling import Packer, Pickled, Serializer
 from ipy_inductor.bridge.carry.state import Baseline, State
+from ipy_inductor.bridge.carry.storages import SharedCopies
 from ipy_inductor.bridge.jobs.base import AskBaseline, FakeCall, PickledJob, TorchJob
 from ipy_inductor.bridge.raising import passing_through_torch
 from ipy_inductor.bridge.recording import incidents, logs, trace
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.shared_pool import pool
-from ipy_inductor.errors import CompileCrash, CompileTimeout
+from ipy_inductor.errors import CompileCrash
 from ipy_inductor.report import notices
 from ipy_inductor.worker.messages import (
     Event,
@@ -31,7 +32,7 @@ from ipy_inductor.worker.messages import (
     Waiting,
     WarningShown,
 )
-from ipy_inductor.worker.outcomes import Died, Interrupted, JobFailed, Stopped, Unavailable
+from ipy_inductor.worker.outcomes import Died, Interrupted, JobFailed, Stopped, TimedOut, Unavailable
 
 from . import deadline
 
@@ -44,6 +45,8 @@ class Request(Generic[Result]):
     state: State
     uses_gpu: bool = False
     timeout: float | None = None
+    # Requests that are given the same one share the copies of their large tensors.
+    copies: SharedCopies = dataclasses.field(default_factory=SharedCopies)
 
 
 def run(request: Request[Result], on_event: Listener) -> tuple[Result, Serializer]:
@@ -62,7 +65,8 @@ def _run(request: Request[Result], on_event: Listener) -> tuple[Result, Serializ
     job, key = request.job, (request.state.process.key(), request.uses_gpu)
     with deadline.paused():
         baseline = _workers_baseline(key, on_event)
-        packer = Packer(baseline.operators, runnable=job.runs_operators)
+        job.check(baseline)
+        packer = Packer(baseline.operators, runnable=job.runs_operators, copies=request.copies)
         request.state.pack(packer, baseline)
         uses_cuda = request.uses_gpu and torch.cuda.is_initialized()
         packer.add(torch.cuda.current_device() if uses_cuda else None, "the device")
@@ -147,9 +151,11 @@ def reported(recorder: Recorder, stop: Stopped | Interrupted, *, compiling: bool
     """The exception for a worker that died or was stopped, filed with all that it left behind."""
     doing = "compiling" if compiling else "running"
     error: BaseException = KeyboardInterrupt()
-    if isinstance(stop, Stopped):
-        kind = CompileCrash if isinstance(stop, Died) else CompileTimeout
-        error = (passing_through_torch(kind) if compiling else kind)(f"While {doing} a graph, {stop}")
+    if isinstance(stop, TimedOut):
+        error = deadline.timed_out(recorder.timeline, stop.limit, stop.seconds, compiling=compiling)
+    elif isinstance(stop, Stopped):
+        kind = passing_through_torch(CompileCrash) if compiling else CompileCrash
+        error = kind(f"While {doing} a graph, {stop}")
     with recorder.shield("Diagnosing a failure"):
         evidence = incidents.evidence_of(error)
         incidents.add_exit_evidence(evidence, stop.exit_evidence)

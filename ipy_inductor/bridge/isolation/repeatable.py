@@ -9,14 +9,15 @@ import torch
 from torch._inductor.utils import InputType
 
 from ipy_inductor.bridge.carry import Uncarried, operators
-from ipy_inductor.bridge.carry.tensors import storage_bytes
+from ipy_inductor.bridge.carry.storages import reached_bytes, storage_bytes
 
 _PURE_NAMESPACES = ("aten", "prims", "inductor", "mkldnn", "mkl", "onednn", "quantized", "_quantized")
 
 
 def refuse_unless_repeatable(
-    used: Iterable[torch._ops.OpOverload], values: Sequence[InputType], max_bytes: int
+    used: Iterable[torch._ops.OpOverload], values: Sequence[InputType], max_bytes: int, *, whole: bool = True
 ) -> None:
+    """Without `whole`, only the bytes that the tensors reach count."""
     for op in used:
         if operators.is_collective(op):
             raise Uncarried("it takes part in collectives")
@@ -26,7 +27,7 @@ def refuse_unless_repeatable(
             raise Uncarried(f"the operator {op.name()} has effects")
     if any(isinstance(value, torch._subclasses.FakeTensor) for value in values):
         raise Uncarried("its inputs are fake tensors")
-    if (size := storage_bytes(values)) > max_bytes:
+    if (size := (storage_bytes if whole else reached_bytes)(values)) > max_bytes:
         raise Uncarried(
             f"its inputs take {size:,} bytes, and InductorMagics.max_trial_bytes is {max_bytes:,}"
         )

@@ -10,7 +10,7 @@ from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry import Uncarried, operators
 from ipy_inductor.bridge.carry.pickling import Pickled
 from ipy_inductor.bridge.carry.state import State
-from ipy_inductor.bridge.carry.tensors import storage_bytes
+from ipy_inductor.bridge.carry.storages import SharedCopies, storage_bytes
 from ipy_inductor.bridge.jobs.run import TrialRun
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.graph import RecordedGraph
@@ -59,13 +59,15 @@ class Trial:
         if graph.captured and graph.role != "forward":
             graph.captured.unpin()
 
-    def _job(self, inputs: list[InputType]) -> TrialRun:
+    def _request(
+        self, options: Options, inputs: list[InputType]
+    ) -> tuple[TrialRun, remote.Request[list[exceptions.Packed[Pickled]] | None]]:
         compiled, values = self.compiled, [*inputs, *self._constants.values()]
         used = [operators.find(name) for name in generated.operators_in(compiled.source_code)]
-        repeatable.refuse_unless_repeatable(used, values, self.options.max_trial_bytes)
+        repeatable.refuse_unless_repeatable(used, values, options.max_trial_bytes, whole=False)
         if reason := _why_not(compiled, values):
             raise Uncarried(reason)
-        return TrialRun(
+        job = TrialRun(
             used,
             compiled.cache_key,
             compiled.source_code,
@@ -74,17 +76,14 @@ class Trial:
             list(compiled.inputs_to_check),
             torch.get_rng_state(),
             torch.get_num_threads(),
+            options.trial_custom_ops,
         )
-
-    def _request(
-        self, recorder: Recorder, job: TrialRun
-    ) -> remote.Request[list[exceptions.Packed[Pickled]] | None]:
-        uses_gpu = devices.any_gpu(self.compiled.device_types)
-        return remote.Request(job, self._state, uses_gpu, recorder.options.timeout)
+        uses_gpu = devices.any_gpu(compiled.device_types)
+        return job, remote.Request(job, self._state, uses_gpu, options.timeout, SharedCopies.for_call(values))
 
     def _run(self, recorder: Recorder, inputs: list[InputType]) -> BaseException | None:
         with repeatable.outside_modes():
-            request = self._request(recorder, self._job(inputs))
+            _, request = self._request(recorder.options, inputs)
             recorder.timeline.enter_stage("run", "worker")
             packed, serializer = remote.run(request, remote.listener(recorder, echo=False))
         if packed is None:
@@ -111,10 +110,10 @@ class Trial:
         # SIGKILL comes from outside, and says nothing about the code.
         if isinstance(stop, Died) and stop.signal != "SIGKILL":
             self.has_crashed = True
-            with recorder.shield("CheckResult the statement that crashed"), repeatable.outside_modes():
+            with recorder.shield("Finding the statement that crashed"), repeatable.outside_modes():
                 if incident := recorder.incidents.behind(error):
-                    job = self._job(inputs)
-                    postmortem.examine(self._graph, incident.evidence, job, self._request(recorder, job))
+                    job, request = self._request(recorder.options, inputs)
+                    postmortem.examine(self._graph, incident.evidence, job, request)
         return error
 
 

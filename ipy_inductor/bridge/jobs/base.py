@@ -25,6 +25,9 @@ class TorchJob(abc.ABC, Generic[Result]):
     contents: ClassVar[str] = "the graph"  # names the fields, if they cannot be sent
     runs_operators: ClassVar[bool] = False  # custom operators then go with their real kernels
 
+    def check(self, baseline: state.Baseline) -> None:
+        """Called in the kernel before sending. Raises Uncarried if this job must not go."""
+
     @abc.abstractmethod
     def perform(self, serializer: Serializer) -> Result:
         """Called in the worker."""

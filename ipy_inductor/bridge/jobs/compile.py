@@ -93,9 +93,9 @@ class CompileResult:
     compiled: CompiledFxGraph = None  # None with an error
     cudagraphs: bool = False
     shape_env: ShapeEnv | None = None
-    guards: dict[str, Any] = dataclasses.field(default_factory=dict)
+    guards: shapes.AddedGuards = dataclasses.field(default_factory=shapes.AddedGuards)
     saved_code: list[str] = dataclasses.field(default_factory=list)
-    counts: counters.Counts = dataclasses.field(default_factory=lambda: ({}, {}))
+    counts: counters.Counts = dataclasses.field(default_factory=counters.Counts)
     mutated: list[mutations.Mutation] = dataclasses.field(default_factory=list)
     error: list[exceptions.Packed[Pickled]] = dataclasses.field(default_factory=list)
     suspects: list[Suspect] = dataclasses.field(default_factory=list)

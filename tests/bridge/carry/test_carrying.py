@@ -26,9 +26,9 @@ aten = torch.ops.aten
 X = torch.linspace(0, 1, 8)
 
 
-def compiled(function=torch.sin, post_pass=None, isolation="require"):
+def compiled(function=torch.sin, post_pass=None, isolation="require", **options):
     with (
-        ipy_inductor.capture(isolation=isolation, fresh=True) as report,
+        ipy_inductor.capture(isolation=isolation, fresh=True, **options) as report,
         config.patch(post_grad_custom_post_pass=post_pass),
     ):
         value = torch.compile(lambda x: function(x), fullgraph=True)(X)
@@ -192,7 +192,7 @@ def test_custom_operators_of_a_library(route):
             torch.library.register_fake("carried::widen", lambda x: x.new_empty(x.shape[0] * 2), lib=library)
         else:
             library.impl("widen", lambda x: x.new_empty(x.shape[0] * 2), "Meta")
-        value, record = compiled(lambda x: torch.ops.carried.widen(x))
+        value, record = compiled(lambda x: torch.ops.carried.widen(x), trial_custom_ops=True)
     torch.testing.assert_close(value, X.repeat(2))
     assert "can only run in the kernel" in record["graphs"][0]["trial_note"]
 
@@ -207,7 +207,7 @@ def widen(x: torch.Tensor) -> torch.Tensor:
 widen.register_fake(lambda x: x.new_empty(x.shape[0] * {copies}))
 assert torch.compile(lambda x: widen(x))(torch.ones(4)).shape == (4 * {copies},)
 """
-        record, error = captured(source, isolation="require", fresh=True)
+        record, error = captured(source, isolation="require", fresh=True, trial_custom_ops=True)
         assert (error, record["graphs"][0]["trial"]) == (None, "passed")
 
 
@@ -238,7 +238,7 @@ def test_an_operator_from_a_loaded_library(tmp_path):
     ]
     subprocess.run(command, cwd=tmp_path, check=True)
     torch.ops.load_library(tmp_path / "op.so")
-    value, record = compiled(lambda x: torch.ops.loaded.thrice(x))
+    value, record = compiled(lambda x: torch.ops.loaded.thrice(x), trial_custom_ops=True)
     torch.testing.assert_close(value, X * 3)
     assert record["graphs"][0]["trial"] == "passed"
 
@@ -290,6 +290,17 @@ with torch._inductor.config.patch(post_grad_custom_post_pass=refuse):
     assert isinstance(error.inner_exception, namespace["Refusal"])
     assert isinstance(error.inner_exception.__cause__, KeyError)
     assert record["failures"][0]["locations"][0]["line"] == 5
+
+
+def test_a_pass_that_recurses_for_ever_fails_in_the_worker():
+    def descend(graph):
+        descend(graph)
+
+    with pytest.raises(Exception, match="RecursionError"):
+        compiled(post_pass=descend, isolation="auto")
+    record = ipy_inductor.last_report().to_dict()
+    assert (record["graphs"][0]["isolated"], record["failures"][0]["process"]) == (True, "worker")
+    assert record["failures"][0]["locations"][0]["source"] == "descend(graph)"
 
 
 def test_warning_filters_and_prints_hold_in_the_worker(capsys):

@@ -46,7 +46,9 @@ def tensors_of(namespace):
 
 @pytest.mark.parametrize("name", cases.WORKING)
 def test_working_cases(name):
-    record = assert_same_program(lambda: tensors_of(cases.execute(cases.load(name).source)))
+    record = assert_same_program(
+        lambda: tensors_of(cases.execute(cases.load(name).source)), trial_custom_ops=True
+    )
     assert all(graph["isolated"] for graph in record["graphs"])
     assert all(graph["trial"] == "passed" or "packed" in graph["trial_note"] for graph in record["graphs"])
 

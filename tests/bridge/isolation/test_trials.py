@@ -1,7 +1,9 @@
 """Generated code runs in a worker, on copies, before it runs in the kernel."""
 
 import gc
+import os
 import pickle
+import sys
 import weakref
 
 import numpy
@@ -12,6 +14,7 @@ from support import cases
 import ipy_inductor
 from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry.pickling import Packer, Unpacker
+from ipy_inductor.bridge.carry.storages import SharedCopies, reached_bytes
 from ipy_inductor.bridge.isolation.trial import Trial
 from ipy_inductor.bridge.recording import incidents
 
@@ -30,8 +33,8 @@ def zero_tensor():
     return torch._efficientzerotensor(16)
 
 
-def copies_of(*tensors):
-    packer = Packer(None)
+def copies_of(*tensors, copies=None):
+    packer = Packer(None, copies=copies)
     packer.add(tensors, "tensors")
     data, buffers = packer.pickled()
     return Unpacker((data, [bytearray(pickle.PickleBuffer(buffer)) for buffer in buffers])).load()
@@ -65,6 +68,72 @@ def test_copies_are_faithful():
         assert facts(copy) == facts(original)
     assert len({copy.untyped_storage().data_ptr() for copy in (*copies[:4], base)}) == 2
     assert copies[-1]._is_zerotensor()
+
+
+def test_one_shared_copy_serves_several_jobs_and_none_changes_it():
+    big, copies = torch.from_numpy(numpy.arange(1 << 19, dtype="float32")[3:]), SharedCopies()
+    packer = Packer(None, copies=copies)
+    packer.add(big, "a tensor")
+    assert len(packer.pickled()[0]) < 2000 and not packer.pickled()[1]
+    first, view = copies_of(big, big[5:], copies=copies)
+    assert first.data_ptr() % 4096 == big.data_ptr() % 4096
+    expected = big.clone()
+    first.zero_()
+    big.zero_()
+    assert not view.any()
+    assert torch.equal(copies_of(big, copies=copies)[0], expected)
+
+
+def test_only_the_bytes_that_views_reach_are_copied():
+    big = torch.arange(1.0, 1 + (1 << 20)).view(1024, 1024)
+    views = (big[3, :8], big[:, 100], big[7:9, 4].expand(500, 2), big[9, :4].view(torch.int16), big[:0])
+    assert reached_bytes(views) == 4 * (8 + 1024 + 2 + 4)
+    copies = copies_of(*views, copies=SharedCopies.for_call(views))
+    for view, copy in zip(views, copies, strict=True):
+        assert torch.equal(copy, view)
+        assert (copy.stride(), copy.storage_offset()) == (view.stride(), view.storage_offset())
+    assert copies[0].as_strided(big.shape, big.stride(), 0).count_nonzero() == 8 + 1024 + 2 + 4
+
+
+def test_a_small_view_of_a_storage_over_the_limit_is_tried():
+    big = torch.empty(400_000_000)  # never touched, so it takes no memory
+    with ipy_inductor.capture() as report:
+        assert torch.compile(lambda x: x.sin())(big[:8].zero_()).tolist() == [0] * 8
+    assert report.to_dict()["graphs"][0]["trial"] == "passed"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which memory is read-only")
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_a_write_to_read_only_memory_costs_a_worker(tmp_path):
+    numpy.save(tmp_path / "data.npy", numpy.zeros(8, dtype="float32"))
+    mapped = torch.from_numpy(numpy.load(tmp_path / "data.npy", mmap_mode="r"))
+    with ipy_inductor.capture() as report:
+        torch.compile(lambda x: x.sin())(mapped)
+    assert report.to_dict()["graphs"][0]["trial"] == "passed"
+    with pytest.raises(ipy_inductor.CompileCrash, match="SIGSEGV"), ipy_inductor.capture():
+        torch.compile(lambda x: x.add_(1))(mapped)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "settings"),
+    [(False, {}), (True, {}), pytest.param(False, {"cpp_wrapper": True}, marks=pytest.mark.slow)],
+    ids=str,
+)
+def test_a_custom_operator_runs_in_a_trial_only_if_allowed(tmp_path, allowed, settings):
+    @torch.library.custom_op("trials::logged", mutates_args=())
+    def logged(x: torch.Tensor) -> torch.Tensor:
+        (tmp_path / str(os.getpid())).touch()
+        return x.clone()
+
+    logged.register_fake(torch.empty_like)
+    with ipy_inductor.capture(trial_custom_ops=allowed) as report:
+        torch.compile(lambda x: logged(x), options=settings)(torch.ones(8))
+    record = report.to_dict()
+    assert len(list(tmp_path.iterdir())) == 1 + allowed
+    assert record["graphs"][0]["trial"] == ("passed" if allowed else "skipped")
+    assert allowed != any(
+        "trials::logged" in text and "trial_custom_ops" in text for text in record["notices"]
+    )
 
 
 def test_a_clean_trial_touches_nothing_and_leaves_nothing():
@@ -102,6 +171,22 @@ def test_a_graph_that_crashed_stays_guarded_outside_the_capture():
     failure = ipy_inductor.last_report().to_dict()["failures"][0]
     assert (failure["stage"], failure["signal"]) == ("run", "SIGSEGV")
     assert "ZeroTensor" in failure["hints"][0]
+
+
+def test_trial_off_lifts_the_guard_from_a_graph_that_crashed():
+    kernel = os.getpid()
+
+    @torch.library.custom_op("trials::homesick", mutates_args=())
+    def homesick(x: torch.Tensor) -> torch.Tensor:
+        return x + 1 if os.getpid() == kernel else os.abort()
+
+    homesick.register_fake(torch.empty_like)
+    fast = torch.compile(lambda x: homesick(x))
+    with pytest.raises(ipy_inductor.CompileCrash), ipy_inductor.capture(trial_custom_ops=True):
+        fast(torch.ones(2))
+    with ipy_inductor.capture(trial="off", trial_custom_ops=True):
+        assert fast(torch.ones(2)).tolist() == [2, 2]
+    assert fast(torch.ones(2)).tolist() == [2, 2]
 
 
 def test_always_catches_data_that_turns_bad_in_code_that_plain_torch_compiled():
@@ -200,7 +285,7 @@ def test_large_inputs_and_effects_run_untried_and_say_so(tmp_path):
     torch._higher_order_ops.effects._register_effectful_op(
         note._opoverload, torch._higher_order_ops.effects._EffectType.ORDERED
     )
-    with ipy_inductor.capture(max_trial_bytes=100) as report:
+    with ipy_inductor.capture(max_trial_bytes=100, trial_custom_ops=True) as report:
         torch.compile(lambda x: (note(x), x.sin())[1])(torch.ones(8))
         torch.compile(lambda x: x.sin())(torch.ones(32))
     effect, large = report.to_dict()["graphs"]
