@@ -63,6 +63,10 @@ def render_page(record: Record) -> str:
 
 
 def render_trace(record: Record) -> str:
+    if not record["trace"]:
+        raise ValueError(
+            "this report has no trace of torch's for a .log file; save it as .json, .html or .md"
+        )
     return "".join(f"{entry}\n" for entry in redact(record)["trace"])
 
 

@@ -14,6 +14,10 @@ from .schema import ShapeError, validate
 
 MAX_MEGABYTES = 256
 MAX_DEPTH = 32
+MAX_ITEMS = 2_000_000
+
+_CHUNK_CHARS = 1 << 20
+_KEYS_PER_OBJECT = 12  # more than the record's plentiful objects have: logs, links and nodes
 
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, the limit for a report"
 
@@ -23,14 +27,14 @@ class ReportFileError(ValueError):
 
 
 def dumps(record: Record) -> str:
-    """The text of a `.json` report, with home folders redacted."""
+    """The text of a `.json` report, redacted."""
     return json.dumps(redact(record), indent=1) + "\n"
 
 
 def load(path: str | os.PathLike[str]) -> Record:
     """Open a `.json` report. Every view can show what this returns."""
     try:
-        return _checked(_parse(_read(Path(path).expanduser())))
+        return _checked(_parse(Path(path).expanduser()))
     except ReportFileError as error:
         raise ReportFileError(f"{os.fspath(path)} {error}") from None
 
@@ -77,9 +81,14 @@ def _read(path: Path) -> bytes:
     raise ReportFileError(f"is larger than {MAX_MEGABYTES} MB, the limit for a report")
 
 
-def _parse(content: bytes) -> Any:
+def _parse(path: Path) -> Any:
     try:
-        return json.loads(content)
+        text = _decode(_read(path))
+        if _too_many_items(text):
+            raise ReportFileError(f"has more than {MAX_ITEMS:,} items, the limit for a report")
+        return json.loads(text)
+    except ReportFileError:
+        raise
     except RecursionError:
         raise ReportFileError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
@@ -93,6 +102,31 @@ def _parse(content: bytes) -> Any:
         raise ReportFileError("is damaged: it holds a number that is too long") from None
 
 
+def _decode(content: bytes) -> str:
+    return content.decode(json.detect_encoding(content), "surrogatepass")
+
+
+def _too_many_items(text: str) -> bool:
+    """Counted before parsing, since three bytes of "[]," take 25 times that in memory.
+
+    An item is one of a list's, or a key beyond those that the record's objects have.
+    """
+    items = spare_keys = 0
+    in_string, carried = False, ""
+    for start in range(0, len(text), _CHUNK_CHARS):
+        chunk = (carried + text[start : start + _CHUNK_CHARS]).replace("\\\\", "").replace('\\"', "")
+        carried = "\\" if chunk.endswith("\\") else ""
+        pieces = chunk.split('"')
+        syntax = "".join(pieces[in_string::2])
+        in_string ^= len(pieces) % 2 == 0
+        objects, keys = syntax.count("{"), syntax.count(":")
+        items += syntax.count("[") + objects + syntax.count(",") - keys
+        spare_keys += keys - _KEYS_PER_OBJECT * objects
+        if items + max(spare_keys, 0) > MAX_ITEMS:
+            return True
+    return False
+
+
 def _checked(data: Any) -> Record:
     version = data.get("version") if isinstance(data, dict) else None
     if type(version) is not int or version < 1 or data.keys().isdisjoint({"failures", "graphs"}):
@@ -102,13 +136,13 @@ def _checked(data: Any) -> Record:
             f"has report format {version}, newer than the {VERSION} that this release reads; "
             "upgrade ipy_inductor"
         )
-    if _too_deep(data):
-        raise ReportFileError(_TOO_DEEP)
     # Once VERSION is raised, records of older versions are brought up to date here, before they are checked.
     try:
         validate(data)
     except ShapeError as error:
         raise ReportFileError(f"is damaged: {error}") from None
+    if _too_deep(data):
+        raise ReportFileError(_TOO_DEEP)
     return cast(Record, data)
 
 

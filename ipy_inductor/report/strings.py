@@ -1,10 +1,10 @@
-"""Rewrite the text inside JSON-ready data."""
+"""Read and rewrite the text inside JSON-ready data."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -27,6 +27,17 @@ def map_strings(data: T, change: Callable[[str], str]) -> T:
         return value
 
     return cast(T, visit(data))
+
+
+def strings_in(data: Any) -> Iterator[str]:
+    """Every string among the values of `data`."""
+    pending = [data]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, (dict, list, tuple)):
+            pending.extend(value.values() if isinstance(value, dict) else value)
 
 
 def encodable(text: str) -> str:

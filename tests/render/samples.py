@@ -128,6 +128,7 @@ def success() -> Record:
     record["graphs"] = [graph]
     record["seconds"] = 1.4
     record["cell"] = "In[3]"
+    record["trace"] = ['V0101 00:00:00.000000 1 x.py:1] {"str": ["x.py", 0]}']
     record["options"] = {"isolation": "require", "fresh": True}
     record["sources"] = {"In[3]": CELL}
     record["environment"]["versions"] = {"torch": "2.13.0"}
@@ -224,7 +225,7 @@ def hostile() -> Record:
     """Markup, terminal codes and a lone surrogate in every text that is not one of a fixed set."""
     fixed_words = {"failed", "error", "python", "cpp", "worker", "kernel", "dynamo", "post_grad", "wrapper"}
     fixed_words |= _literals(Record)
-    record = edited()
+    record = {**edited(), "trace": []}
     keys = _keys(record) - record["sources"].keys()
     return map_strings(record, lambda text: text if text in keys or text in fixed_words else HOSTILE + text)
 

@@ -21,12 +21,37 @@ def test_no_format_gives_away_a_home_folder(tmp_path, extension):
     record = samples.hostile()
     record["failures"][0]["traceback"] = 'File "/home/grace/model.py"'
     record["trace"] = ['V0101 00:00:00.000000 1 x.py:1] {"str": ["/home/grace/model.py", 0]} \udcff']
-    text = save(record, tmp_path / f"report{extension}").read_text(encoding="utf-8")
-    if extension == ".html":
-        for packed in re.findall(r'"(H4sI[^"]+)"', text):
-            text += gzip.decompress(base64.b64decode(packed)).decode()
+    text = saved_text(record, tmp_path / f"report{extension}")
     assert "~/model.py" in text
     assert "grace" not in text
+
+
+def saved_text(record, path):
+    text = save(record, path).read_text(encoding="utf-8")
+    for packed in re.findall(r'"(H4sI[^"]+)"', text):
+        text += gzip.decompress(base64.b64decode(packed)).decode()
+    return text
+
+
+@pytest.mark.parametrize("extension", [".json", ".html", ".md", ".log"])
+def test_no_format_gives_away_a_secret_that_torch_copied_from_the_environment(tmp_path, extension):
+    """The variables are no longer set, as when the report is from another kernel."""
+    record = load(samples.VERSION_1)
+    url = "redis://ada:sesame@42@cache.example:6379/0"
+    script = f"os.environ['TORCHINDUCTOR_REDIS_URL'] = '{url}'\nos.environ['TRITON_API_TOKEN'] = 'swordfish'"
+    record["environment"]["variables"]["TORCHINDUCTOR_REDIS_URL"] = url
+    record["graphs"][0]["artifacts"][0]["text"] += script
+    record["logs"].append(samples.log("cache.example refused sesame@42 and swordfish"))
+    record["trace"] += [f"head {{}}\n\t{script}", f"head {json.dumps({'config': script})}"]
+    text = saved_text(record, tmp_path / f"report{extension}")
+    assert "redis://***@cache.example:6379/0" in text
+    assert not re.search("sesame|swordfish", text)
+
+
+def test_a_report_without_a_trace_is_not_saved_as_an_empty_log(tmp_path):
+    with pytest.raises(ValueError, match="no trace"):
+        save({**samples.success(), "trace": []}, tmp_path / "t.log")
+    assert not list(tmp_path.iterdir())
 
 
 def test_json_opens_again(tmp_path):

@@ -24,6 +24,7 @@ from ipy_inductor.report.strings import map_strings
 def test_any_record_that_passes_validation_can_be_shown_and_saved():
     for seed in range(100):
         record = samples.arbitrary(seed)
+        record["trace"].append("an entry")
         validate(record)
         for render in (render_text, render_html, *FORMATS.values()):
             assert "\udcff" not in render(record), (seed, render)

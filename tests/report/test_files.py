@@ -73,6 +73,31 @@ def test_a_file_past_the_size_limit_is_refused(tmp_path, monkeypatch):
         opened(tmp_path, dumps(samples.success()).encode() + b" " * 2**20)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        lambda n: "[" + "[]," * n + "0]",
+        lambda n: "[" + "{}," * n + "0]",
+        lambda n: "[" + '"\\\\",' * n + "0]",
+        lambda n: "{" + "".join(f'"{key}":0,' for key in range(n)) + '"":0}',
+    ],
+    ids=["lists", "objects", "strings", "keys"],
+)
+def test_a_file_of_very_many_items_is_refused_before_it_is_parsed(tmp_path, monkeypatch, content):
+    monkeypatch.setattr(files, "MAX_ITEMS", 1000)
+    monkeypatch.setattr(json, "loads", pytest.fail)
+    with pytest.raises(ReportFileError, match="more than 1,000 items"):
+        opened(tmp_path, content(1100).encode())
+
+
+@pytest.mark.parametrize("chunk", [7, 64, 1 << 20])
+def test_brackets_inside_text_are_not_items(tmp_path, monkeypatch, chunk):
+    monkeypatch.setattr(files, "MAX_ITEMS", 1000)
+    monkeypatch.setattr(files, "_CHUNK_CHARS", chunk)
+    record = changed(lambda record: record["sources"].update(code='"[{,\\"[],\\' * 2000))
+    assert opened(tmp_path, record) == record
+
+
 @pytest.mark.parametrize("hard_links", [True, False])
 def test_writing_overwrites_only_when_forced(tmp_path, monkeypatch, hard_links):
     if not hard_links:

@@ -6,6 +6,7 @@ import pytest
 from render import samples
 
 from ipy_inductor.report.redact import redact, redactor
+from ipy_inductor.report.schema import validate
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +43,30 @@ def test_other_text_is_left_alone(text):
 def test_a_home_at_the_top_of_the_file_system_redacts_no_slashes(monkeypatch):
     monkeypatch.setenv("HOME", "/")
     assert redactor()("/usr/lib / 2") == "/usr/lib / 2"
+
+
+def test_both_paths_of_a_linked_home_are_redacted(monkeypatch, tmp_path):
+    (tmp_path / "disk" / "ada").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "disk" / "ada")
+    monkeypatch.setenv("HOME", str(tmp_path / "link"))
+    assert redactor()(f"{tmp_path}/link/a.py {tmp_path.resolve()}/disk/ada/b.py") == "~/a.py ~/b.py"
+
+
+def test_a_folder_named_after_the_user_loses_the_name(monkeypatch):
+    monkeypatch.setenv("LOGNAME", "ada")
+    text = "/scratch/ada/m.py /opt/adam/m.py /opt/ada.py"
+    assert redactor()(text) == "/scratch/user/m.py /opt/adam/m.py /opt/ada.py"
+
+
+def test_a_secret_that_is_one_of_the_records_own_words_leaves_it_valid(monkeypatch):
+    monkeypatch.setenv("A_PASSWORD", "exception")
+    record = samples.build_failure()
+    record["logs"] = [samples.log("password exception refused")]
+    record["environment"]["variables"]["TORCH_SECRET"] = "abc"
+    redacted = redact(record)
+    validate(redacted)
+    assert redacted["logs"][0]["message"] == "password *** refused"
+    assert redacted["environment"]["variables"] == {"TORCH_SECRET": "***"}
 
 
 def test_sources_are_still_found_by_their_locations_and_the_original_is_untouched():
