@@ -116,6 +116,16 @@ SAVE_AUTOGRAD = PatchPoint("torch._functorch._aot_autograd.autograd_cache", "AOT
     "As for Inductor's cache.")
 SPECIALIZE_FLOAT = PatchPoint(f"{_DYNAMO}.symbolic_convert", "TensorifyState.should_specialize", _REMEDIES,
     "Inductor would ask Dynamo to trace again, and a graph is replayed without Dynamo.")
+CALL_BACKEND = PatchPoint(f"{_DYNAMO}.output_graph", "OutputGraph.call_user_compiler", _REMEDIES,
+    "Counts a replayed call's graphs, or stops short of compiling them, whichever backends it uses.")
+APPLY_GRAPH_PASS = PatchPoint("torch.fx.passes.graph_transform_observer", "GraphTransformObserver.apply_graph_pass",
+    _REMEDIES, "Only a pass that changes the graph is worth turning off.")
+APPLY_MODULE_PASS = PatchPoint("torch.fx.passes.graph_transform_observer", "GraphTransformObserver.apply_gm_pass",
+    _REMEDIES, "As for passes over a graph.")
+APPLY_PATTERN = PatchPoint(f"{_INDUCTOR}.pattern_matcher", "ReplacementPatternEntry.apply", _REMEDIES,
+    "Torch counts the patterns that match without naming them.")
+TORCH_COND = PatchPoint("torch", "cond", _REMEDIES,
+    "Even in eager it traces both sides, which an edit that is only half done does not allow.")
 TORCH_COMPILE = PatchPoint("torch", "compile", _REMEDIES, "It marks the end of a repro's eager run.")
 ASSERT_CLOSE = PatchPoint("torch.testing", "assert_close", _REMEDIES,
     "A shrinking repro must not drift from a wrong result to a rounding error.")

@@ -27,6 +27,7 @@ from .state import session
 
 if TYPE_CHECKING:
     from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
+    from ipy_inductor.bridge.recording.incidents import Incident
 
 # On an exception that a report explains: that failure's headline and its first location.
 SUMMARY = "_ipy_inductor_summary"
@@ -57,7 +58,7 @@ class Capture(Observer):
                 from .conclude import conclude
 
                 first = conclude(recorder, error, cell)
-                self._keep_graphs(first.captured if first else None)
+                self._keep_for_remedies(first)
                 if recorder.options.check and recorder.backend and self.is_empty and not recorder.traced:
                     recorder.notices.add(_NOTHING_CHECKED)
                 if error is not None and first and first.handled is None:
@@ -79,6 +80,8 @@ class Capture(Observer):
 
     def publish(self) -> None:
         session.last = self.report
+        if self.report._calls:
+            session.keep_graphs_of(self.report)
         if isinstance(older := getattr(sys, "last_value", None), BaseException):
             vars(older)[_STALE] = True
 
@@ -116,13 +119,15 @@ class Capture(Observer):
 
         return guarded(self.recorder, captured, compiled)
 
-    def _keep_graphs(self, failed: CapturedGraph | None) -> None:
+    def _keep_for_remedies(self, first: Incident | None) -> None:
+        report, calls, failed = self.report, self.recorder.calls, first.captured if first else None
         graphs = {id(graph.captured): graph.captured for graph in self.recorder.graphs if graph.captured}
-        if graphs or failed:
-            session.keep_graphs_of(self.report)
-            self.report._captured_graphs, self.report._failed_captured = list(graphs.values()), failed
+        if graphs or first:
+            session.keep_graphs_of(report)
+        report._captured_graphs, report._failed_captured, report._calls = list(graphs.values()), failed, calls
         if failed:
             failed.pin(self.recorder.options.max_trial_bytes)
+        calls.let_go_of_models()
 
 
 @contextlib.contextmanager

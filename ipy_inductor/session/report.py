@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ipy_inductor.bridge.recording.call_list import CallList
 from ipy_inductor.options import Options
 from ipy_inductor.remedy.search import BUDGET, check_budget
 from ipy_inductor.report.record import Failure, Finding, Progress, Record
@@ -33,6 +34,7 @@ class Report:
         # What fix() and minimize() work on; dropped at the next compile.
         self._failed_captured: CapturedGraph | None = None
         self._captured_graphs: list[CapturedGraph] = []
+        self._calls = CallList()
         # Set while a view shows this report.
         self._on_progress: Callable[[Progress | None], None] = lambda progress: None
         self._on_change: Callable[[Record], None] = lambda record: None
@@ -117,7 +119,9 @@ class Report:
     def _release(self) -> None:
         if self._failed_captured:
             self._failed_captured.unpin()
-        self._captured_graphs, self._failed_captured = [], None
+        for graph in filter(None, (*self._captured_graphs, self._failed_captured)):
+            graph.call = None  # compiled code can keep its graph for good
+        self._captured_graphs, self._failed_captured, self._calls = [], None, CallList()
 
     def _failed(self) -> tuple[Failure, CapturedGraph]:
         if not self._record["failures"]:

@@ -8,7 +8,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any, Concatenate, cast
+from typing import TYPE_CHECKING, Any, Concatenate, cast
 
 from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.patching import P, Patch, Patches, R
@@ -18,6 +18,9 @@ from ipy_inductor.diagnose.evidence import Evidence, Origin
 from ipy_inductor.diagnose.findings.frames import TracedFrame
 
 from .common import hook, observed
+
+if TYPE_CHECKING:
+    from ipy_inductor.bridge.recording.kept_call import KeptCall
 
 
 @hook
@@ -62,12 +65,23 @@ def _compile_frame(
             activity.frame = TracedFrame(activity.function, activity.call_site)
             recorder.logbook.frames.append(activity.frame)
             recorder.timeline.enter_stage("trace")
+        call = keep_call(recorder)
         try:
             return observed(recorder, lambda: original(code, *args, **kwargs))
+        except BaseException:
+            if call:
+                call.raised = True
+            raise
         finally:
             with recorder.shield("Reading a frame's variables"):
                 if activity.frame:
                     read_variables(activity.frame, *cast("tuple[Scope, Scope]", args[:2]))
+
+
+def keep_call(recorder: Recorder) -> KeptCall | None:
+    with recorder.shield("Keeping the call"):
+        return recorder.calls.keep_current()
+    return None
 
 
 def call_site() -> Origin:
@@ -87,6 +101,7 @@ def noting_first_call(recorder: Recorder) -> Iterator[None]:
             with recorder.shield("Hiding our hooks from Dynamo"):
                 _never_trace(sys._getframe(1).f_code)
                 recorder.backend = _backend_of(callback) if chosen else "eager, by torch.compiler.set_stance"
+            keep_call(recorder)  # if it compiles nothing, there is no other chance
             stack.close()
         return chosen
 

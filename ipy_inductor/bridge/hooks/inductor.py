@@ -44,6 +44,7 @@ def _compile_fx(
 
             activity.call_site = activity.call_site or dynamo.call_site()
             captured = CapturedGraph.take(module, inputs)
+            captured.call = dynamo.keep_call(recorder)
             recorder.config.update(captured.state.changed_settings())
         activity.captured = captured
         recorder.timeline.enter_stage("aot")

@@ -18,6 +18,7 @@ from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.report.record import Graph
 
 from . import provenance
+from .kept_call import KeptCall
 
 
 @dataclasses.dataclass
@@ -29,12 +30,20 @@ class CapturedGraph:
     _references: list[weakref.ref[torch.Tensor] | InputType]
     _pinned: list[InputType]
     graphs: list[Graph] = dataclasses.field(default_factory=list)  # the record's entries that came of it
+    call: KeptCall | None = None  # during which it was captured
 
     @classmethod
     def take(cls, module: torch.fx.GraphModule, inputs: Sequence[InputType]) -> CapturedGraph:
         tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
         uses_gpu = devices.any_gpu(tensor.device.type for tensor in tensors)
-        return cls(module, _copy_of(module), State.take(), uses_gpu, _refer_to(inputs), tensors)
+        return cls(module, copy_of(module), State.take(), uses_gpu, _refer_to(inputs), tensors)
+
+    @classmethod
+    def standing_alone(
+        cls, module: torch.fx.GraphModule, state: State, uses_gpu: bool, inputs: Sequence[InputType]
+    ) -> CapturedGraph:
+        """A graph that no compile in the kernel is rewriting. An input that is None will be made up."""
+        return cls(module, module, state, uses_gpu, list(inputs), [])
 
     def use(self, inputs: Sequence[InputType]) -> None:
         """Stand for a call with these inputs from now on."""
@@ -45,8 +54,8 @@ class CapturedGraph:
         return [value() if isinstance(value, weakref.ref) else value for value in self._references]
 
     def pin(self, max_bytes: int) -> None:
-        """Keep the inputs alive, if they fit."""
-        inputs = self.inputs()
+        """Keep the inputs alive, if they fit. Parameters are the call's to keep, or the user's to delete."""
+        inputs = [one for one in self.inputs() if not (self.call and isinstance(one, torch.nn.Parameter))]
         self._pinned = inputs if storage_bytes(inputs) <= max_bytes else []
 
     def unpin(self) -> None:
@@ -60,7 +69,7 @@ class CapturedGraph:
         }
 
 
-def _copy_of(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+def copy_of(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
     graph = copy.deepcopy(module.graph)
     for node in graph.find_nodes(op="placeholder"):
         node.meta.pop("grapharg", None)  # it can hold the real input

@@ -14,6 +14,7 @@ from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import new_record
 from ipy_inductor.worker.messages import Event
 
+from .call_list import CallList
 from .events import FeatureFailed, FeatureMissing, LineMapEvent, StageEntered
 from .graph import GraphList
 from .incidents import IncidentList
@@ -39,6 +40,7 @@ class Recorder:
         self.logbook = Logbook(self.timeline, self.observer, self.notices)
         self.incidents = IncidentList(self.timeline, self.notices)
         self.graphs = GraphList()
+        self.calls = CallList()
         self.backend: str | None = None  # of the first compiled function that was called
         self.traced = False
         self.trials: dict[int, Trial] = {}  # for --trial always, by the id of the compiled graph

@@ -1,0 +1,168 @@
+"""A call of compiled code, kept so that a worker can make it again.
+
+It is read from the frame of torch's wrapper while that compiles, so nothing stays on the path of later calls.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import types
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_any_only, tree_leaves, tree_map_only
+
+from ipy_inductor import user_code
+from ipy_inductor.bridge.carry import Uncarried, config
+from ipy_inductor.bridge.carry.process import TorchModes
+from ipy_inductor.bridge.carry.storages import storage_bytes
+from ipy_inductor.diagnose.evidence import Place
+
+Target = Callable[..., Any]  # a function or a module, as it was given to `torch.compile`
+
+COMPUTED = "_ipy_inductor_computed"  # on a kept tensor that was no leaf
+_KEPT = "_ipy_inductor_call"  # among the locals of a wrapper's frame
+
+
+class Arguments(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class CompileArguments:
+    fullgraph: bool
+    dynamic: bool | None
+    backend: str | Target
+    options: dict[str, Any]  # `mode` comes as the options that it stands for
+
+    @classmethod
+    def of(cls, context: torch._dynamo.eval_frame.OptimizeContext) -> CompileArguments:
+        backend = context.callback
+        while hasattr(backend, "_torchdynamo_orig_backend"):
+            backend = backend._torchdynamo_orig_backend
+        name, given = getattr(backend, "compiler_name", ""), getattr(backend, "kwargs", {})
+        if name == "ipy_inductor":
+            backend = torch._TorchCompileInductorWrapper(given.get("mode"), given.get("options"), None)
+        if isinstance(backend, torch._TorchCompileInductorWrapper):
+            return cls(context.fullgraph, context._dynamic, "inductor", dict(backend.config))
+        if name not in torch._dynamo.backends.registry._BACKENDS:
+            name = getattr(backend, "compiler_fn", backend)
+        return cls(context.fullgraph, context._dynamic, name, given.get("options") or {})
+
+    def wrap(self, target: Target) -> Target:
+        compiled: Target = torch.compile(
+            target,
+            fullgraph=self.fullgraph,
+            dynamic=self.dynamic,
+            backend=self.backend,
+            options=dict(self.options) or None,
+        )
+        return compiled
+
+
+class _Named(weakref.ref[torch.nn.Module]):
+    """A model that the user has a name for, and so can delete."""
+
+
+@dataclasses.dataclass(eq=False)
+class KeptCall:
+    compile_arguments: CompileArguments
+    modes: TorchModes
+    settings: config.Config
+    site: tuple[Place, ...]  # the user's frames that made it, outermost first
+    wrapper_id: int  # the same for the calls of one compiled function
+    _values: list[Any]  # the target, then the positional arguments
+    _kwargs: dict[str, Any]
+    _namespace: dict[str, Any]  # the caller's globals, which keep a named model alive until it is deleted
+    raised: bool = False  # an exception left Dynamo during it
+
+    @classmethod
+    def of(cls, wrapper: types.FrameType, callers: Sequence[tuple[types.FrameType, int]]) -> KeptCall:
+        """`callers` are the frames around the wrapper's, outermost first, with their lines."""
+        local = wrapper.f_locals
+        users = [(frame, line) for frame, line in callers if user_code.is_user(frame.f_code.co_filename)]
+        args, kwargs = _without_history(Arguments(local["args"], local["kwargs"]))
+        return cls(
+            CompileArguments.of(local["self"]),
+            TorchModes.take(),
+            config.take(),
+            tuple((frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in users),
+            id(local["self"]),
+            [as_given(local["fn"]), *args],
+            dict(kwargs),
+            users[-1][0].f_globals if users else {},
+        )
+
+    @property
+    def size(self) -> int:
+        """Of the tensors among its arguments, in bytes."""
+        return storage_bytes(tree_leaves((self._values, self._kwargs)))
+
+    def parts(self) -> tuple[Target, Arguments]:
+        """Raises Uncarried if the model is gone."""
+        values: list[Any] = [value() if type(value) is _Named else value for value in self._values]
+        if any(now is None and before is not None for now, before in zip(values, self._values, strict=True)):
+            raise Uncarried("its model has been deleted")
+        return values[0], Arguments(tuple(values[1:]), self._kwargs)
+
+    def let_go_of_models(self, live: Iterable[Mapping[str, Any]]) -> None:
+        """Hold weakly those that have a name, here or in the `live` namespaces. A temporary has only us."""
+        values = [value for names in (self._namespace, *live) for value in list(names.values())]
+        models = [value for value in values if issubclass(type(value), torch.nn.Module)]
+        named = {id(one) for model in models for one in (model, model._modules.get("_orig_mod"))}
+        self._values = [
+            _Named(value) if isinstance(value, torch.nn.Module) and id(value) in named else value
+            for value in self._values
+        ]
+
+
+def is_wrapper(frame: types.FrameType) -> bool:
+    code = frame.f_code
+    if code.co_name != "compile_wrapper" or not user_code.is_torch(code.co_filename):
+        return False
+    context = frame.f_locals["self"]
+    return callable(context.callback) and not context.export
+
+
+def new_on_stack(frame: types.FrameType) -> tuple[KeptCall, bool] | None:
+    """The outermost compiled call around `frame`, and whether this is the first time that it is asked for."""
+    stack = [(frame, frame.f_lineno or 0)]
+    while stack[-1][0].f_back:
+        stack.append((stack[-1][0].f_back, stack[-1][0].f_back.f_lineno or 0))
+    stack.reverse()
+    for position, (wrapper, _) in enumerate(stack):
+        if is_wrapper(wrapper):
+            if is_new := _KEPT not in wrapper.f_locals:
+                wrapper.f_locals[_KEPT] = KeptCall.of(wrapper, stack[:position])
+            return wrapper.f_locals[_KEPT], is_new
+    return None
+
+
+def as_given(function: Target) -> Target:
+    """Torch compiles a module's `__call__`, and puts a frame of its own around what it would otherwise skip."""
+    if inspect.isfunction(function) and function.__code__.co_filename.endswith("external_utils.py"):
+        function = inspect.getclosurevars(function).nonlocals.get("fn", function)
+    is_call = getattr(function, "__name__", None) in ("_wrapped_call_impl", "_call_impl", "__call__")
+    owner = getattr(function, "__self__", None)
+    return owner if is_call and isinstance(owner, torch.nn.Module) else function
+
+
+def _without_history(arguments: Arguments) -> Arguments:
+    """Keeping a computed tensor would keep all that autograd has saved on the way to it."""
+    if not tree_any_only(torch.Tensor, lambda tensor: tensor.grad_fn is not None, arguments):
+        return arguments
+    leaves: dict[int, torch.Tensor] = {}
+
+    def leaf(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.grad_fn is not None and id(tensor) not in leaves:
+            leaves[id(tensor)] = tensor.detach().requires_grad_()
+            vars(leaves[id(tensor)]).update(vars(tensor), **{COMPUTED: True})
+        return leaves.get(id(tensor), tensor)
+
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
+        detached: Arguments = tree_map_only(torch.Tensor, leaf, arguments)
+    return detached

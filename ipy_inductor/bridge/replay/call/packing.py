@@ -1,0 +1,244 @@
+"""Pickle calls once, so that any number of workers can each load them any number of times.
+
+Every load is a new copy of the model, the arguments and the user's globals. Large tensors are mapped, not copied.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import marshal
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._dynamo.eval_frame import DisableContext, OptimizedModule
+
+from ipy_inductor import user_code
+from ipy_inductor.bridge.carry import Uncarried, functions
+from ipy_inductor.bridge.carry.pickling import Packer, Serializer, Unpacker
+from ipy_inductor.bridge.carry.reducing import Reduced, made_by
+from ipy_inductor.bridge.carry.state import Baseline
+from ipy_inductor.bridge.carry.storages import SharedCopies
+from ipy_inductor.bridge.jobs.base import TorchJob
+from ipy_inductor.bridge.recording.kept_call import Arguments, CompileArguments, KeptCall, Target, as_given
+
+_CONTENTS = "the model or an argument"
+_MODULE_FIELDS = ("__name__", "__package__", "__path__", "__file__")
+
+
+class ListOperators(TorchJob[frozenset[str]]):
+    """Those that a worker has of itself. The others are packed with their kernels."""
+
+    def perform(self, serializer: Serializer) -> frozenset[str]:
+        return Baseline.of_this_process().operators
+
+
+class _Binding(NamedTuple):
+    """An attribute to set once all else is loaded."""
+
+    owner: type | types.ModuleType
+    name: str
+    value: Any
+
+
+@dataclasses.dataclass
+class LoadedCalls:
+    target: Target
+    arguments: list[Arguments]  # of each call, in order
+    tensors: list[torch.Tensor]  # all that the calls can reach, in the same order at each load
+    owners: list[type | types.ModuleType]  # the user's classes and modules
+
+
+@dataclasses.dataclass
+class PackedCalls:
+    compile_arguments: CompileArguments
+    data: bytes
+    buffers: list[bytes]
+    modules: dict[int, types.ModuleType] = dataclasses.field(default_factory=dict)  # made by the first load
+
+    @classmethod
+    def of(cls, calls: Sequence[KeptCall], builtin: frozenset[str], copies: SharedCopies) -> PackedCalls:
+        """`builtin` names the operators that a worker has. Raises Uncarried."""
+        targets, arguments = zip(*(call.parts() for call in calls), strict=True)
+        packer = _CallPacker(builtin, copies)
+        packer.add((targets[-1], list(arguments)), _CONTENTS)
+        while bindings := list(packer.new_bindings()):
+            packer.add(bindings, _CONTENTS)
+        packer.add(None, _CONTENTS)
+        packer.add((packer.tensors, packer.classes), _CONTENTS)
+        data, buffers = packer.pickled()
+        return cls(calls[-1].compile_arguments, data, [bytes(buffer) for buffer in buffers])
+
+    def load(
+        self, *, eager: bool = False, edit: Callable[[types.CodeType], types.CodeType] = lambda code: code
+    ) -> LoadedCalls:
+        """In a worker. With `eager`, compiled functions that the target uses come uncompiled too.
+
+        The user's classes and modules are the same objects at each load, so only the latest load can be run.
+        """
+        buffers = [pickle.PickleBuffer(bytearray(buffer)) for buffer in self.buffers]
+        unpacker = Unpacker((self.data, buffers), [_Loader(self.modules, eager, edit)])
+        try:
+            with torch.inference_mode(False):
+                target, arguments = unpacker.load()
+                for bindings in iter(unpacker.load, None):
+                    for binding in bindings:
+                        setattr(*binding)
+                tensors, classes = unpacker.load()
+                return LoadedCalls(target, arguments, tensors, [*classes, *self.modules.values()])
+        except Uncarried:
+            raise
+        except Exception as error:  # unpickling runs the user's code, and imports their libraries
+            raise Uncarried(f"the call did not load in a worker: {type(error).__name__}: {error}") from error
+
+
+@dataclasses.dataclass
+class _Loader:
+    modules: dict[int, types.ModuleType]
+    eager: bool
+    edit: Callable[[types.CodeType], types.CodeType]
+
+    def code(self, data: bytes) -> types.CodeType:
+        return self.edit(marshal.loads(data))
+
+    def module(self, key: int, fields: dict[str, Any]) -> types.ModuleType:
+        """Dynamo finds a function's globals by importing their module, which cloudpickle's lack."""
+        if key not in self.modules:
+            module = self.modules[key] = types.ModuleType(fields.get("__name__", "__main__"))
+            vars(module).update(fields, torch=torch)  # an edit may be the first to name torch
+            sys.modules[module.__name__] = module
+        return self.modules[key]
+
+    def compiled(self, target: Target, arguments: CompileArguments) -> Target:
+        return target if self.eager else arguments.wrap(target)
+
+
+# Stands in the pickle for the loader of each load.
+_LOADER = _Loader({}, False, lambda code: code)
+
+
+class _Namespace:
+    """Arrives as the globals of the module that stands for these."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.key, self.fields = id(names), {key: names[key] for key in _MODULE_FIELDS if key in names}
+        if "__path__" in self.fields:
+            self.fields["__path__"] = list(self.fields["__path__"])
+
+    def __reduce__(self) -> Reduced:
+        return made_by(_globals_of, _LOADER, self.key, self.fields)
+
+
+def _globals_of(loader: _Loader, key: int, fields: dict[str, Any]) -> dict[str, Any]:
+    return vars(loader.module(key, fields))
+
+
+class _CallPacker(Packer):
+    def __init__(self, builtin: frozenset[str], copies: SharedCopies) -> None:
+        super().__init__(builtin, runnable=True, known={id(_LOADER): 0}, copies=copies)
+        self.tensors: list[torch.Tensor] = []
+        self.classes: list[type] = []  # the user's
+        self._names: set[str] = set()  # that the user's code mentions
+        self._users_modules: list[types.ModuleType] = []
+        self._library_owners: dict[int, type | types.ModuleType] = {}
+        self._bound: set[tuple[int, str]] = set()
+
+    def new_bindings(self) -> Iterator[_Binding]:
+        """What the code so far names in the user's modules, and what the user has patched into its libraries."""
+        for owner in [*self._users_modules, *self._library_owners.values()]:
+            for name, value in list(vars(owner).items()):
+                is_library = id(owner) in self._library_owners
+                is_wanted = _is_patch(value) if is_library else name in self._names and name[:2] != "__"
+                if is_wanted and (id(owner), name) not in self._bound:
+                    self._bound.add((id(owner), name))
+                    yield _Binding(owner, name, value)
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is types.CodeType:
+            self._names.update(_names_in(value))
+            return made_by(_Loader.code, _LOADER, marshal.dumps(value))
+        if issubclass(kind, torch.Tensor):
+            return self._reduce_tensor(value)
+        if kind is types.ModuleType and functions.is_users(value):
+            self._users_modules.append(value)
+            namespace = _Namespace(vars(value))
+            return made_by(_Loader.module, _LOADER, namespace.key, namespace.fields)
+        if reduced := _reduce_wrapper(value) or _reduce_random_function(value):
+            return reduced
+        if kind is types.FunctionType and functions.is_users(value):
+            self.globals_ref.setdefault(id(value.__globals__), _Namespace(value.__globals__))
+        elif issubclass(kind, type) and functions.is_users(value):
+            self.classes.append(value)
+        elif issubclass(kind, type) and issubclass(value, torch.nn.Module):
+            for owner in filter(None, (value, functions.defining_module(value))):
+                self._library_owners[id(owner)] = owner
+        return super().reducer_override(value)
+
+    def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
+        self.tensors.append(tensor)
+        try:
+            reduced = super().reducer_override(tensor)
+        except Uncarried:  # a subclass or a sparse one: Dynamo needs no more than torch's own pickling keeps
+            return NotImplemented
+        # Among the attributes are the marks of `mark_dynamic`.
+        state = (vars(tensor), tensor.grad if tensor.is_leaf else None)
+        return (*reduced[:2], state, None, None, _fill_tensor)
+
+
+def _fill_tensor(tensor: torch.Tensor, state: tuple[dict[str, Any], torch.Tensor | None]) -> None:
+    vars(tensor).update(state[0])
+    tensor.grad = state[1]
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
+        elif isinstance(constant, str):  # for `getattr`
+            yield constant
+
+
+def _is_patch(value: Any) -> bool:
+    return type(value) is types.FunctionType and user_code.is_user(value.__code__.co_filename)
+
+
+def _reduce_wrapper(value: Any) -> Reduced | None:
+    """What `torch.compile` and `torch.compiler.disable` return holds Dynamo's live state."""
+    if isinstance(value, OptimizedModule):
+        target, context = value._orig_mod, value.dynamo_ctx
+    elif type(value) is types.FunctionType and value.__code__.co_filename == _EVAL_FRAME:
+        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
+        if not {"fn", "self"} <= cells.keys():
+            return None
+        target, context = as_given(cells["fn"].cell_contents), cells["self"].cell_contents
+        if not functions.is_users(value) and _is_found_by_name(value):
+            return None
+    else:
+        return None
+    if isinstance(context, DisableContext):
+        return made_by(torch.compiler.disable, target)
+    return made_by(_Loader.compiled, _LOADER, target, CompileArguments.of(context))
+
+
+_EVAL_FRAME = torch._dynamo.eval_frame.__file__
+
+
+def _is_found_by_name(function: types.FunctionType) -> bool:
+    """In a library, where a worker finds it with its decorator."""
+    module = sys.modules.get(function.__module__)
+    return module is not None and not functions.is_users(module) and functions.found_by_name(function)
+
+
+def _reduce_random_function(value: Any) -> Reduced | None:
+    """These are methods of a hidden generator, and pickle would copy that."""
+    if type(value) in (types.MethodType, types.BuiltinMethodType):
+        for module in filter(None, (random, sys.modules.get("numpy.random"))):
+            if getattr(module, name := value.__name__, None) is value:
+                return made_by(getattr, module, name)
+    return None
