@@ -98,13 +98,13 @@ def source(path: str) -> Source:
         return Source(path, lines, 0)
     history = shell.history_manager.input_hist_raw
     typed = history[number].splitlines() if number < len(history) else []
-    blank = _leading_blanks(typed) - _leading_blanks(lines)
+    blank = leading_blanks(typed) - leading_blanks(lines)
     if not _same_cell(typed[blank:], lines):
         return Source(f"In[{number}]", lines, 0)
     return Source(f"In[{number}]", typed, blank)
 
 
-def _leading_blanks(lines: list[str]) -> int:
+def leading_blanks(lines: list[str]) -> int:
     return next((index for index, line in enumerate(lines) if line.strip()), 0)
 
 

@@ -6,8 +6,6 @@ A cell magic would have to imitate IPython: the last value, `;`, `await`, traceb
 
 from __future__ import annotations
 
-import dataclasses
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -16,14 +14,13 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 
-from ipy_inductor import user_code
 from ipy_inductor.options import Options
 from ipy_inductor.session import capture
-from ipy_inductor.session.journal import Journal
 from ipy_inductor.session.state import session
 from ipy_inductor.worker import interrupts
 
 from .arguments import parse_options
+from .journals import Journals
 from .views import Views
 
 _MAGIC_LINE = re.compile(r"%%inductor_compile(?:\s+(.*?))?\s*")
@@ -35,9 +32,18 @@ class CellRun:
     def __init__(self, cells: Cells, options: Options, *, quiet: bool) -> None:
         self._cells, self._quiet = cells, quiet
         self.file: str | None = None
-        self._capture = capture.Capture(options, journal=Journal(cells.notebook, self._journal_header))
+        self._journal = cells.journals.new(options, self._cell_file)
+        self._capture = capture.Capture(options, journal=self._journal)
         self._view = cells.views.open(self._capture.report)
         self._capture.begin()
+
+    def open_journal(self, info: ExecutionInfo) -> None:
+        """At once, since a cell may die in code that was compiled earlier, which tells us nothing."""
+        recorder = self._capture.recorder
+        with recorder.shield("The journal"):
+            self._journal.open(self._cells.journals.outline(recorder.options, info))
+            if not self._quiet:
+                self._journal.sample()
 
     def finish(self, error: BaseException | None) -> None:
         running, views, key = self._capture, self._cells.views, self._cells.key
@@ -45,6 +51,8 @@ class CellRun:
         if error is not None:  # the cell has stopped, and only its report is left to lose
             interrupts.ignore()
         running.finish(error, self._cell_file())
+        if not (running.is_empty and self._quiet):
+            self._cells.journals.forget()
         if running.is_empty and (self._quiet or error is not None):
             self._view.close()
             # With no report to hold them, they belong in the cell after all.
@@ -70,15 +78,6 @@ class CellRun:
             (path for path in reversed(numbers) if numbers[path] == self._cells.number), None
         )
 
-    def _journal_header(self) -> dict[str, Any]:
-        cells = {path: user_code.source(path) for path in user_code.cell_sources()}
-        cell = cells.get(self._cell_file() or "")
-        return {
-            "cells": cells,
-            "cell": cell and cell.name,
-            "options": dataclasses.asdict(self._capture.recorder.options),
-        }
-
 
 class Cells:
     # IPython then leaves this transformer out when it only checks whether input is complete.
@@ -86,7 +85,7 @@ class Cells:
 
     def __init__(self, shell: InteractiveShell, views: Views) -> None:
         self.shell, self.views = shell, views
-        self.notebook = _notebook_of(shell)
+        self.journals = Journals(shell)
         self.every_cell: str | None = None  # the options of `%inductor_compile on`
         self.key = ""  # the same when a cell is run again
         self._in_history = False
@@ -157,15 +156,12 @@ class Cells:
             self.key = getattr(info, "cell_id", None) or info.raw_cell or ""
             self._in_history = info.store_history
             self.views.close(self.key)
+            if self._run:
+                self._run.open_journal(info)
 
     def _leave(self) -> None:
         self._depth = max(0, self._depth - 1)
         if not self._depth:
             self.finish(None)
             interrupts.restore()
-
-
-def _notebook_of(shell: InteractiveShell) -> str:
-    """Jupyter gives a restarted kernel the same connection file."""
-    application = getattr(getattr(shell, "kernel", None), "parent", None)
-    return os.environ.get("JPY_SESSION_NAME") or getattr(application, "connection_file", None) or os.getcwd()
+            self.views.expire_old()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -33,6 +34,8 @@ def load(shell: InteractiveShell) -> None:
         part.attach()
         undo.callback(part.detach)
     journal.clean_up()
+    atexit.register(cells.journals.forget)
+    undo.callback(atexit.unregister, cells.journals.forget)
     if magics.isolation != "off":
         capture.warm()
 

@@ -20,7 +20,7 @@ from IPython.core.magic import (
 
 from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.options import OPTIONS, Option, Options, flag_of
-from ipy_inductor.session import capture, journal
+from ipy_inductor.session import capture
 from ipy_inductor.session.report import Report
 from ipy_inductor.session.state import session
 from ipy_inductor.worker.system import CAN_FORK
@@ -169,6 +169,7 @@ class InductorMagics(Magics, _OptionTraits):  # type: ignore[valid-type,misc]
         capture.explain_last_exception()
         if session.last:
             return session.last
-        if record := journal.recover(self._cells.notebook):
-            return Report(record)
+        if record := self._cells.journals.take():
+            session.last = Report(record)
+            return session.last
         raise UsageError("there is no report yet; run a cell with %%inductor_compile")

@@ -129,8 +129,10 @@ def _too_many_items(text: str) -> bool:
 
 def _checked(data: Any) -> Record:
     version = data.get("version") if isinstance(data, dict) else None
-    if type(version) is not int or version < 1 or data.keys().isdisjoint({"failures", "graphs"}):
+    if version is None or data.keys().isdisjoint({"failures", "graphs"}):
         raise ReportFileError("is JSON, but not an ipy_inductor report")
+    if type(version) is not int or version < 1:
+        raise ReportFileError(f"is damaged: version should be a whole number from 1, not {version!r:.40}")
     if version > VERSION:
         raise ReportFileError(
             f"has report format {version}, newer than the {VERSION} that this release reads; "

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ipy_inductor.bridge import hooks
 from ipy_inductor.bridge.patching import R
-from ipy_inductor.bridge.recording import history
+from ipy_inductor.bridge.recording import environment, history
 from ipy_inductor.bridge.recording import recorder as recorders
 from ipy_inductor.bridge.recording.observer import Observer, OpenRecorder
 from ipy_inductor.bridge.recording.recorder import Recorder
@@ -42,7 +42,8 @@ class Capture(Observer):
         self.report = Report(self.recorder.record)
         self._journal = journal
         self._attached = contextlib.ExitStack()
-        self._compiling = False
+        self._compiling = self._journalling = False
+        self._journalled_config: dict[str, str] | None = None
         self._load = session.load
 
     def begin(self) -> None:
@@ -71,7 +72,8 @@ class Capture(Observer):
             journal, self._journal = self._journal, None
             if journal:
                 with recorder.shield("Closing the journal"):
-                    journal.close()
+                    if problem := journal.close():
+                        recorder.notices.add(f"The journal is off: {problem}.")
         recorder.notices.raise_if_strict()  # torch or the cell may have caught it
 
     @property
@@ -88,13 +90,21 @@ class Capture(Observer):
     def progress(self, progress: Progress | None) -> None:
         self.report._on_progress(progress)
 
+    def first_called(self) -> None:
+        self._journalling = True
+        self._write_environment()
+        if self._journal:
+            self._journal.sample()
+
     def stage_entered(self, stage: Stage | None, process: str, graph: str | None) -> None:
         if stage not in (None, "run") and not self._compiling:
-            self._compiling = True
+            self._compiling = self._journalling = True
             session.keep_graphs_of(None)
             if self.recorder.options.isolation != "off":
                 warm(wanted=True)
         self._write("stage", (stage, process, graph))
+        if self._journal and self._journalling and stage:
+            self._journal.sample()
 
     def graph_changed(self, entry: Graph) -> None:
         self._write("graph", entry)
@@ -106,8 +116,14 @@ class Capture(Observer):
         self._write("warning", entry)
 
     def _write(self, kind: str, data: Graph | Log | Warned | tuple[Stage | None, str, str | None]) -> None:
-        if self._journal and self._compiling:
+        if self._journal and self._journalling:
+            self._write_environment()
             self._journal.write(kind, data)
+
+    def _write_environment(self) -> None:
+        if self._journal and self._journalled_config != self.recorder.config:
+            self._journalled_config = dict(self.recorder.config)
+            self._journal.write("environment", environment.describe(self._journalled_config))
 
     def recorder_opener(self) -> OpenRecorder:
         return functools.partial(_open_recorder, self._load)

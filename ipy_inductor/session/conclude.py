@@ -16,7 +16,7 @@ from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.report.record import Failure, new_failure
 
-from . import conclude_findings
+from . import conclude_findings, needed_sources
 
 _MAX_FAILURES = 50
 
@@ -74,6 +74,8 @@ def conclude(recorder: Recorder, error: BaseException | None, cell: str | None =
     record["cell"] = sources.add(cell) if cell else None
     record["sources"] = sources.texts()
     _drop_repeats(record["failures"])
+    with recorder.shield("Finding the cells that the failed one needs"):
+        needed_sources.add_to(record)
     record["status"] = "failed" if record["failures"] else "ok"
     return ranked[0] if ranked else None
 

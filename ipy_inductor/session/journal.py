@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import functools
 import json
 import os
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, BinaryIO
 
 import psutil
 
-from ipy_inductor.diagnose.from_journal import record_from_journal
-from ipy_inductor.report.record import Record
+from ipy_inductor.bridge.recording import environment
+from ipy_inductor.diagnose.from_journal import Header, Journalled, record_from_journal
+from ipy_inductor.report.record import Record, cell_number
+from ipy_inductor.report.schema import ShapeError, validate
+
+from . import needed_sources
+from .sampler import Sampler
 
 _MAX_BYTES = 32 << 20
 _KEPT = 20
 _KEPT_SECONDS = 7 * 24 * 3600
+_ENTRIES, _STACK, _SAMPLE = _SUFFIXES = ".jsonl", ".stack", ".sample"
 
 
 def folder() -> Path:
@@ -29,65 +37,111 @@ def folder() -> Path:
 
 
 class Journal:
-    """`notebook` is the same for a kernel and its restarts. The files exist from the first write until `close`."""
+    """`notebook`, or else one of `aliases`, is the same for a kernel and its restarts.
 
-    def __init__(self, notebook: str, header: Any) -> None:
-        self._notebook, self._header = notebook, header
-        self._pid = os.getpid()
-        self._file: IO[str] | None = None
-        self._stack: IO[str] | None = None
-        self._closed = self._had_faulthandler = False
+    The files exist from `open` or the first write until `close`. A disk that refuses them ends the journal,
+    and nothing else.
+    """
+
+    def __init__(self, notebook: str, header: Callable[[], Header], aliases: Sequence[str] = ()) -> None:
+        self._owner = {"notebook": notebook, "aliases": aliases}
+        self._header = header
+        self._pid, self._thread = os.getpid(), threading.get_ident()
+        self._path = ""  # without a suffix
+        self._files: dict[str, BinaryIO] = {}
+        self._size = 0
+        self._sampler: Sampler | None = None
+        self._closed = self._had_faulthandler = self._has_header = False
+        self._problem: str | None = None
         self._lock = threading.RLock()
 
-    def write(self, kind: str, data: Any) -> None:
-        with self._lock:
-            if self._closed or os.getpid() != self._pid:
-                return
-            file = self._file or self._open()
-            if kind == "stage" or file.tell() < _MAX_BYTES:
-                file.write(json.dumps([kind, data]) + "\n")
-                file.flush()
+    def open(self, outline: Header) -> None:
+        """Cheap enough for every cell. `outline` stands in for the header until the first write."""
+        with self._writing() as can_write:
+            if can_write:
+                self._open(outline)
 
-    def close(self) -> None:
+    def write(self, kind: str, data: Any) -> None:
+        with self._writing() as can_write:
+            if can_write and not self._has_header:
+                self._has_header = True
+                self._open(self._header())
+            if can_write and (kind == "stage" or self._size < _MAX_BYTES):
+                self._append(kind, data)
+
+    def sample(self) -> None:
+        """Note where the capture's thread is, now and from now on."""
+        with self._writing() as can_write:
+            if can_write and self._files:
+                self._sampler = self._sampler or Sampler(self._create(_SAMPLE), self._thread)
+                self._sampler.sample()
+
+    def close(self) -> str | None:
+        """Returns why the journal had ended early, if it had."""
         with self._lock:
             self._closed = True
-            if self._stack:
+            if os.getpid() != self._pid:
+                return None
+            if self._sampler:
+                self._sampler.stop()
+            # It refers to the cell's run, and a cycle would keep that report until a full collection.
+            vars(self).pop("_header", None)
+            if _STACK in self._files:
                 faulthandler.disable()
                 if self._had_faulthandler and sys.__stderr__:
                     faulthandler.enable(sys.__stderr__)
-            for file in filter(None, (self._file, self._stack)):
-                file.close()
-            if self._file:
-                _remove(Path(self._file.name))
+            while self._files:
+                suffix, file = self._files.popitem()
+                for step in (file.close, functools.partial(os.unlink, self._path + suffix)):
+                    with contextlib.suppress(OSError):
+                        step()
+            return self._problem
 
-    def _open(self) -> IO[str]:
-        self._closed = True  # unless all goes well, so that a read-only home costs one notice
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = str(folder() / f"{self._pid}-{time.time_ns()}")
-        self._file = open(f"{path}.jsonl", "x", encoding="utf-8", opener=_private)  # noqa: SIM115
-        self._stack = open(f"{path}.stack", "x", encoding="utf-8", opener=_private)  # noqa: SIM115
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[bool]:
+        if os.getpid() != self._pid:  # in a fork, the lock may be held for good
+            yield False
+            return
+        with self._lock:
+            try:
+                yield not self._closed
+            except OSError as error:
+                self._problem = f"{folder()} cannot be written ({error.strerror or error})"
+                # Half a journal would pass for all that had happened, and it holds space that torch may need.
+                self.close()
+
+    def _open(self, header: Header) -> None:
+        if self._files:
+            self._append("header", header)
+            return
+        self._path = os.path.join(folder(), f"{self._pid}-{time.time_ns()}")
+        self._create(_ENTRIES)
+        self._append("header", {**self._owner, "pid": self._pid, "started": _started(self._pid), **header})
         self._had_faulthandler = faulthandler.is_enabled()
-        faulthandler.enable(self._stack)
-        owner = {"notebook": self._notebook, "pid": self._pid, "started": psutil.Process().create_time()}
-        self._file.write(json.dumps(["header", {**owner, **self._header()}]) + "\n")
-        self._closed = False
-        return self._file
+        faulthandler.enable(self._create(_STACK))
+
+    def _create(self, suffix: str) -> BinaryIO:
+        os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
+        self._files[suffix] = open(self._path + suffix, "xb", buffering=0, opener=_private)  # noqa: SIM115
+        return self._files[suffix]
+
+    def _append(self, kind: str, data: Any) -> None:
+        line = f"{json.dumps([kind, data])}\n".encode()
+        self._size += len(line)
+        while line:  # a disk that fills up takes a part, and then raises
+            line = line[self._files[_ENTRIES].write(line) :]
 
 
-def recover(notebook: str) -> Record | None:
-    """The report of the latest capture in which this notebook's kernel died."""
-    for path in _journals():
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            with open(path, encoding="utf-8") as file:
-                header = json.loads(file.readline())[1]
-                if header["notebook"] != notebook or _still_running(header):
-                    continue
-                # The last line may have been cut short.
-                entries = [json.loads(line) for line in file if line.endswith("\n")]
-            return record_from_journal(
-                header, entries, path.with_suffix(".stack").read_text(errors="replace")
-            )
-    return None
+def take(*keys: str) -> Record | None:
+    """The report of the latest capture in which a kernel with one of these keys died. It is given once."""
+    record = next(filter(None, map(_recover, _left_by(keys))), None)
+    forget(*keys)
+    return record
+
+
+def forget(*keys: str) -> None:
+    for path in _left_by(keys):
+        _remove(path)
 
 
 def clean_up() -> None:
@@ -97,16 +151,62 @@ def clean_up() -> None:
                 _remove(path)
 
 
+def _recover(path: Path) -> Record | None:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, ShapeError):
+        with open(path, encoding="utf-8") as file:
+            # The last line may have been cut short.
+            entries = [json.loads(line) for line in file if line.endswith("\n")]
+        present = [part for suffix in _SUFFIXES if (part := path.with_suffix(suffix)).exists()]
+        stack, sample = (
+            part.read_text(errors="replace") if (part := path.with_suffix(suffix)) in present else ""
+            for suffix in (_STACK, _SAMPLE)
+        )
+        journalled = Journalled(
+            entries=entries,
+            stack_dump=stack,
+            sample=json.loads(sample.partition("\n")[0]) if "\n" in sample else None,
+            began=int(path.stem.partition("-")[2]) / 1e9,
+            ended=max(part.stat().st_mtime for part in present),
+        )
+        record = record_from_journal(journalled)
+        if not record["environment"]["versions"]:
+            record["environment"] = environment.describe({})
+            record["notices"].append("The journal has no environment, so this is the present one.")
+        cells = journalled.header()["cells"].values()
+        needed_sources.add_to(record, {cell_number(name) or 0: "\n".join(lines) for name, lines, _ in cells})
+        validate(record)  # fills in the keys that an earlier release did not write
+        return record
+    return None
+
+
+def _left_by(keys: Sequence[str]) -> Iterator[Path]:
+    """The journals of dead kernels that had one of these keys, newest first."""
+    for path in _journals():
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            with open(path, encoding="utf-8") as file:
+                header = json.loads(file.readline())[1]
+            if {header["notebook"], *header.get("aliases", ())} & set(keys) and not _still_running(header):
+                yield path
+
+
 def _journals() -> list[Path]:
     """Newest first."""
     with contextlib.suppress(OSError, RuntimeError):
-        return sorted(folder().glob("*.jsonl"), key=lambda path: path.stem.partition("-")[2], reverse=True)
+        paths = folder().glob(f"*{_ENTRIES}")
+        return sorted(paths, key=lambda path: path.stem.partition("-")[2], reverse=True)
     return []
+
+
+@functools.cache
+def _started(pid: int) -> float:
+    return psutil.Process(pid).create_time()
 
 
 def _still_running(header: dict[str, Any]) -> bool:
     try:
-        return bool(abs(psutil.Process(header["pid"]).create_time() - header["started"]) < 0.01)
+        process = psutil.Process(header["pid"])
+        is_same = abs(process.create_time() - header["started"]) < 0.01
+        return is_same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
 
@@ -116,6 +216,6 @@ def _private(path: str, flags: int) -> int:
 
 
 def _remove(path: Path) -> None:
-    for file in (path, path.with_suffix(".stack")):
+    for suffix in _SUFFIXES:
         with contextlib.suppress(OSError):
-            file.unlink()
+            path.with_suffix(suffix).unlink()

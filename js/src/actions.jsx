@@ -87,6 +87,7 @@ export function Actions({ index, activity }) {
           <NewCellButton
             cells={[rerun ?? ""]}
             cut={rerun === null}
+            copyLabel="Copy with --isolation off"
             position={failedCell(payload, index, "below")}
             title="Adds a cell that compiles in the kernel, where %debug has the compiler's variables"
           >

@@ -68,8 +68,9 @@ def expect_the_static_report(page):
 @pytest.mark.parametrize("name", cases.failing("lower_pool_after_mask"))
 def test_a_real_failure_opens_and_a_rerun_closes_its_old_widget(page, open_notebook, name):
     count = "from ipywidgets.widgets.widget import _instances; print(len(_instances), 'alive')"
+    again = "%%inductor_compile  # again\ntorch.compile(lambda x: x + 1, backend='eager')(torch.ones(1))"
     notebook = open_notebook(
-        ["%load_ext ipy_inductor", f"%%inductor_compile\n{cases.load(name).source}", count]
+        ["%load_ext ipy_inductor", f"%%inductor_compile\n{cases.load(name).source}", count, again]
     )
     notebook.run("%load_ext")
     widget = notebook.run("%%inductor_compile").locator(".ipy-inductor")
@@ -87,6 +88,10 @@ def test_a_real_failure_opens_and_a_rerun_closes_its_old_widget(page, open_noteb
     expect(page.locator(".ipy-inductor-progress")).to_have_count(0)
     expect(notebook.run("_instances").locator(".jp-OutputArea-output")).to_have_text(alive)
     expect(button(widget, "Rerun with --isolation off")).to_be_visible()
+
+    expect(button(widget, "Find a workaround")).to_be_enabled()
+    notebook.run("# again")
+    expect(button(widget, "Find a workaround")).to_be_disabled()
 
 
 @pytest.mark.parametrize("app", ["lab", "notebook"])
@@ -167,6 +172,17 @@ def test_a_later_cells_report_puts_an_edited_cell_above_the_one_that_failed(serv
     edited = failed.replace("_, exponent = torch.frexp(values)", "exponent = values.log2().floor() + 1")
     code = "import torch\ntorch._dynamo.config.capture_scalar_outputs = True\n\n"
     assert sources[:-1] == ["first = 1", edited.replace("def bits", f"{code}def bits"), failed, *between]
+
+
+def test_outside_a_notebook_the_buttons_say_that_they_copy(page, open_notebook):
+    notebook = open_notebook([OFFER])
+    notebook.run("import samples").locator(".headline").click(button="right")
+    page.get_by_text("Create New View for Cell Output").click()
+    widget = page.locator(".jp-LinkedOutputView .ipy-inductor")
+    button(widget, "Traceback").click()
+    button(widget, "Copy as a cell").click()
+    expect(widget.get_by_role("status")).to_have_text("Copied. Paste it into a cell.")
+    assert "values.log2()" in page.evaluate("navigator.clipboard.readText()")
 
 
 def test_long_scripts_keys_and_buttons_that_can_no_longer_work(page, open_notebook):

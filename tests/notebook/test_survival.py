@@ -1,9 +1,7 @@
-"""Nothing outlives the kernel, and what a dying kernel knew outlives it."""
+"""Nothing outlives the kernel."""
 
-import glob
 import os
 import signal
-import stat
 
 import psutil
 import pytest
@@ -18,15 +16,6 @@ def stall(graph):
     print("stalled", flush=True)
     child.wait()
 with torch._inductor.config.patch(post_grad_custom_post_pass=stall):
-    torch.compile(lambda x: x.sin())(torch.ones(8))
-"""
-
-DIES_IN_THE_KERNEL = """%%inductor_compile
-import ctypes, logging, torch
-def fatal(graph):
-    logging.getLogger("mine").warning("last words")
-    ctypes.string_at(0)
-with torch._inductor.config.patch(pre_grad_custom_pass=fatal):
     torch.compile(lambda x: x.sin())(torch.ones(8))
 """
 
@@ -82,35 +71,6 @@ def test_no_process_or_temporary_file_outlives_a_killed_kernel(tmp_path, moment)
         assert gone(*family)
         # What remains is torch's own cache of precompiled headers.
         assert eventually(lambda: all(name.startswith("torchinductor_") for name in os.listdir(tmp_path)))
-
-
-def test_the_report_of_a_dead_kernel_is_there_after_the_restart(tmp_path):
-    with Kernel(env={"XDG_CACHE_HOME": str(tmp_path)}) as kernel:
-        journals = tmp_path / "ipy_inductor" / "journals"
-        kernel.run("%load_ext ipy_inductor").check()
-        kernel.run(DIES_IN_THE_KERNEL.replace("ctypes.string_at(0)", "raise ValueError"))
-        assert list(journals.iterdir()) == []
-        with pytest.raises(KernelDied):
-            kernel.run(DIES_IN_THE_KERNEL)
-        assert {stat.S_IMODE(path.stat().st_mode) for path in (journals, *journals.iterdir())} == {
-            0o700,
-            0o600,
-        }
-        kernel.restart()
-        kernel.run("%load_ext ipy_inductor").check()
-        assert "The kernel died of SIGSEGV" in kernel.run("%inductor_report").check().shown[0]
-        record = kernel.report()
-        failure = record["failures"][0]
-        assert (failure["stage"], failure["locations"][0]["file"], failure["locations"][0]["line"]) == (
-            "pass",
-            "In[3]",
-            5,
-        )
-        assert [log["message"] for log in record["logs"]] == ["last words"]
-        for path in glob.glob(f"{journals}/*"):
-            os.utime(path, (0, 0))
-        kernel.run("%reload_ext ipy_inductor").check()
-        assert list(journals.iterdir()) == []
 
 
 @pytest.mark.timeout(1800)

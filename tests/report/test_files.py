@@ -51,6 +51,7 @@ def test_an_infinite_option_is_saved_as_valid_json():
         ({"version": 2, "failures": "changed"}, "format 2, newer .* upgrade"),
         (b"[" * 200_000, "more than 32 levels"),
         (changed(lambda r: r.update(extra=json.loads("[" * 40 + "]" * 40))), "more than 32 levels"),
+        (changed(lambda r: r.update(version=1.0)), "version should be a whole number from 1, not 1.0"),
         (changed(lambda r: r.pop("logs")), "damaged: logs is missing"),
         (changed(lambda r: r["failures"][0].update(stage="x")), r"failures\[0\].stage should be one of"),
         (changed(lambda r: r["logs"][1].update(message=None)), r"logs\[1\].message should be text"),

@@ -103,6 +103,8 @@ def noting_first_call(recorder: Recorder) -> Iterator[None]:
                 recorder.backend = _backend_of(callback) if chosen else "eager, by torch.compiler.set_stance"
             keep_call(recorder)  # if it compiles nothing, there is no other chance
             stack.close()
+            with recorder.shield("The journal"):
+                recorder.observer.first_called()
         return chosen
 
     with stack:

@@ -25,6 +25,9 @@ class Observer:
     def progress(self, progress: Progress | None) -> None:
         """None when nothing is being compiled."""
 
+    def first_called(self) -> None:
+        """A compiled function is about to run, for the first time in this capture."""
+
     def stage_entered(self, stage: Stage | None, process: str, graph: str | None) -> None:
         pass
 

@@ -3,7 +3,7 @@
 /** @import { Payload } from "../types" */
 import { useRef } from "preact/hooks";
 import { useServices } from "../context.js";
-import { insertCells } from "../jupyter.js";
+import { inJupyter, insertCells } from "../jupyter.js";
 import { copy } from "../transfer.js";
 import { useUncut } from "./uncut.js";
 
@@ -17,19 +17,32 @@ export function failedCell({ remedies, record }, index, side) {
 }
 
 /**
- * Adds cells to the notebook, and runs nothing.
+ * Adds cells to the notebook, and runs nothing. Where that cannot work, it says from the start that it copies.
  * @param {object} props
  * @param {string[]} props.cells
  * @param {boolean} props.cut
  * @param {Position} props.position
+ * @param {string} [props.copyLabel]
  * @param {boolean} [props.primary]
  * @param {string} [props.title]
  * @param {ComponentChildren} props.children
  */
-export function NewCellButton({ cells, cut, position, primary, title, children }) {
+export function NewCellButton({
+  cells,
+  cut,
+  position,
+  copyLabel = "Copy as a cell",
+  primary,
+  title,
+  children,
+}) {
   const { announce, element } = useServices();
   const withCells = useUncut(() => cells, cut);
   const inserting = useRef(false);
+  // A widget is first drawn before it is put on the page.
+  const canInsert = element.isConnected
+    ? inJupyter(element)
+    : document.querySelector(".jp-Notebook") !== null;
 
   /** @param {string[]} sources */
   const insert = async (sources) => {
@@ -40,7 +53,9 @@ export function NewCellButton({ cells, cut, position, primary, title, children }
     const added = sources.length > 1 ? `${sources.length} cells` : "a cell";
     if (place) announce(`Added ${added} ${position.side} ${place}. Nothing has been run.`);
     else if (await copy(sources.join("\n\n")))
-      announce("Cannot add a cell here, so the code was copied. Paste it into one.");
+      announce(
+        `${canInsert ? "Cannot add a cell here, so the code was copied" : "Copied"}. Paste it into a cell.`,
+      );
     else announce("Cannot add a cell here, and the browser refused to copy.");
     inserting.current = false;
   };
@@ -52,7 +67,7 @@ export function NewCellButton({ cells, cut, position, primary, title, children }
       title={title}
       onClick={(event) => event.detail < 2 && withCells(insert)}
     >
-      {children}
+      {canInsert ? children : copyLabel}
     </button>
   );
 }

@@ -1,0 +1,68 @@
+import os
+import shutil
+
+import pytest
+from support import cases
+
+from ipy_inductor.options import Options
+from ipy_inductor.render.export import FORMATS
+from ipy_inductor.report.files import load
+from ipy_inductor.session import journal
+from ipy_inductor.session.capture import Capture
+
+HEADER = {"cells": {}, "cell": None, "options": {}}
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "source", sorted(cases.DATA.glob("released/*/journal.jsonl")), ids=lambda p: p.parent.name
+)
+def test_a_released_journal_opens_with_its_own_date(source):
+    journal.folder().mkdir(parents=True)
+    for suffix in (".jsonl", ".stack"):
+        shutil.copy(source.with_suffix(suffix), journal.folder() / f"5417-1700000000000000000{suffix}")
+    assert journal.take("another.ipynb") is None
+    record, then = journal.take("model.ipynb"), load(source.with_name("recovered.json"))
+    for key in ("headline", "stage", "graph"):
+        assert record["failures"][0][key] == then["failures"][0][key]
+    # The fixture's paths are of another machine, so only its cells are known here for the user's.
+    in_cells = [one for one in record["failures"][0]["locations"] if one["file"].startswith("In[")]
+    assert in_cells == then["failures"][0]["locations"]
+    assert record["graphs"] == then["graphs"]
+    assert record["created"] == "2023-11-14T22:13:20+00:00"
+    assert all(FORMATS[extension](record) for extension in (".json", ".html", ".md"))
+    assert journal.take("model.ipynb") is None
+
+
+def test_the_journal_of_a_running_kernel_is_left_alone():
+    live = journal.Journal("model.ipynb", HEADER.copy)
+    live.open(HEADER)
+    assert journal.take("model.ipynb") is None
+    assert len(list(journal.folder().iterdir())) == 2
+    live.close()
+
+
+@pytest.mark.parametrize("when", ["opening", "writing"])
+def test_a_disk_that_refuses_the_journal_costs_one_notice(tmp_path, when):
+    if when == "writing" and not os.path.exists("/dev/full"):
+        pytest.skip("needs /dev/full")
+    if when == "opening":
+        (tmp_path / "ipy_inductor").touch()
+    refused = journal.Journal("model.ipynb", HEADER.copy)
+    capture = Capture(Options(isolation="off"), journal=refused)
+    refused.open(HEADER)
+    if when == "writing":
+        with open("/dev/full", "wb") as full:
+            os.dup2(full.fileno(), refused._files[".jsonl"].fileno())
+    capture.first_called()
+    capture.stage_entered("trace", "kernel", None)
+    capture.finish(None)
+    record = capture.report.to_dict()
+    cause = "No space left on device" if when == "writing" else "Not a directory"
+    assert record["notices"][-1] == f"The journal is off: {journal.folder()} cannot be written ({cause})."
+    assert record["own_faults"] == []
+    assert not list(tmp_path.rglob("*.jsonl"))
