@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterable
 
-from . import compiling, overheads, paint, scaling
+from . import compiling, overheads, paint, report_files, scaling
 from .modes import Row
 
 
@@ -18,6 +18,7 @@ def main() -> None:
         "fail": lambda: overheads.failing(arguments.rounds),
         "memory": lambda: overheads.memory(500),
         "scale": scaling.scaling,
+        "files": report_files.loading,
         "paint": lambda: [(name, f"{value:.3g}") for name, value in paint.measure().items()],
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

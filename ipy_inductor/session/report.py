@@ -15,6 +15,8 @@ from ipy_inductor.options import Options
 from ipy_inductor.remedy.search import BUDGET, check_budget
 from ipy_inductor.report.record import Failure, Finding, Progress, Record
 
+from . import needed_sources
+
 if TYPE_CHECKING:
     from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 
@@ -115,6 +117,7 @@ class Report:
                 captured.pin(options.max_trial_bytes)
                 self._failed_captured = captured
                 self._record["options"].update(rtol=rtol, atol=atol)  # the searches judge as this did
+                needed_sources.add_to(self._record)
 
     def _release(self) -> None:
         if self._failed_captured:

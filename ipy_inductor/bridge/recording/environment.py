@@ -11,9 +11,9 @@ import subprocess
 import sys
 
 from ipy_inductor.report.record import Environment
+from ipy_inductor.report.secrets import Secrets, is_secret_name
 
 _VARIABLES = ("TORCH", "PYTORCH", "TRITON", "AOT_INDUCTOR", "ATEN_", "CUDA_", "OMP_", "MKL_", "CXX")
-_SECRETS = ("TOKEN", "SECRET", "PASSWORD", "KEY", "CREDENTIAL")
 
 
 def describe(config: dict[str, str]) -> Environment:
@@ -24,10 +24,11 @@ def describe(config: dict[str, str]) -> Environment:
     versions["compiler"] = compiler() or "none found"
     if torch and hasattr(torch, "cuda") and torch.cuda.is_initialized():
         versions["gpu"] = f"{torch.cuda.get_device_name()} (CUDA {torch.version.cuda})"
+    # These show under the cell, where nothing else is redacted, and notebooks get shared.
     variables = {
-        name: value
+        name: Secrets([]).mask(value)
         for name, value in sorted(os.environ.items())
-        if name.startswith(_VARIABLES) and not any(word in name for word in _SECRETS)
+        if name.startswith(_VARIABLES) and not is_secret_name(name)
     }
     return Environment(versions=versions, config=config, variables=variables)
 

@@ -1,0 +1,52 @@
+"""What a real kernel's report gives away, and what it must not."""
+
+import base64
+import gzip
+import re
+import subprocess
+import sys
+
+from support.kernel import Kernel
+
+LAYERS = "def activate(x):\n    return x.cos() + 6\n"
+CELLS = [
+    "%load_ext ipy_inductor\nimport torch\nfrom layers import activate",
+    "salaries = [1, 2, 3]",
+    "import os\ndef bad_pass(graph):\n"
+    "    raise ValueError('refused ' + os.environ.get('TRITON_API_TOKEN', 'nobody'))",
+    "torch._inductor.config.post_grad_custom_post_pass = bad_pass",
+    "x = torch.ones(8)",
+]
+
+
+def test_a_bug_report_runs_on_its_own_and_no_format_has_a_secret_or_the_home(tmp_path):
+    real = tmp_path / "disk" / "lovelace"
+    real.mkdir(parents=True)
+    (tmp_path / "link").symlink_to(real)
+    (real / "layers.py").write_text(LAYERS)
+    variables = {
+        "HOME": str(tmp_path / "link"),
+        "TRITON_API_TOKEN": "swordfish",
+        "TORCHINDUCTOR_REDIS_URL": "redis://ada:sesame42@cache.invalid/0",
+    }
+    with Kernel(env=variables, cwd=real) as kernel:
+        for cell in CELLS:
+            kernel.run(cell).check()
+        failed = kernel.run("%%inductor_compile --isolation off\ntorch.compile(activate)(x)")
+        assert "sesame42" not in str([one["data"] for one in failed.of("display_data")])
+        assert "sesame42" in str(kernel.report()["trace"])
+        for suffix in ("json", "html", "md", "log"):
+            kernel.run(f"%inductor_report --save {tmp_path}/report.{suffix}").check()
+            text = (tmp_path / f"report.{suffix}").read_text()
+            for packed in re.findall(r'"(H4sI[^"]+)"', text):
+                text += gzip.decompress(base64.b64decode(packed)).decode()
+            assert not re.findall("swordfish|sesame42|lovelace", text), suffix
+
+    file, *cells = re.findall(r"(?s)```python\n(.*?)\n```", (tmp_path / "report.md").read_text())
+    assert file == f"# File: ~/layers.py\n{LAYERS.rstrip()}"
+    assert re.findall(r"# Earlier cell: In\[(\d)\]", "".join(cells)) == ["1", "3", "4", "5"]
+    (tmp_path / "layers.py").write_text(file)
+    run = subprocess.run(
+        [sys.executable, "-c", "\n".join(cells)], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "ValueError: refused nobody" in run.stderr
