@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import functools
+import io
 import json
 import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -45,13 +47,14 @@ class Journal:
 
     def __init__(self, notebook: str, header: Callable[[], Header], aliases: Sequence[str] = ()) -> None:
         self._owner = {"notebook": notebook, "aliases": aliases}
-        self._header = header
+        self._header: Callable[[], Header] | None = header  # until it is written
         self._pid, self._thread = os.getpid(), threading.get_ident()
         self._path = ""  # without a suffix
         self._files: dict[str, BinaryIO] = {}
         self._size = 0
         self._sampler: Sampler | None = None
-        self._closed = self._had_faulthandler = self._has_header = False
+        self._fault_file: weakref.ref[io.FileIO] | None = None
+        self._closed = self._had_faulthandler = False
         self._problem: str | None = None
         self._lock = threading.RLock()
 
@@ -63,9 +66,9 @@ class Journal:
 
     def write(self, kind: str, data: Any) -> None:
         with self._writing() as can_write:
-            if can_write and not self._has_header:
-                self._has_header = True
-                self._open(self._header())
+            if can_write and (header := self._header):
+                self._header = None
+                self._open(header())
             if can_write and (kind == "stage" or self._size < _MAX_BYTES):
                 self._append(kind, data)
 
@@ -84,9 +87,8 @@ class Journal:
                 return None
             if self._sampler:
                 self._sampler.stop()
-            # It refers to the cell's run, and a cycle would keep that report until a full collection.
-            vars(self).pop("_header", None)
-            if _STACK in self._files:
+            self._header = None  # it refers to the cell's run, and a cycle would keep its report
+            if self._fault_file and self._fault_file():
                 faulthandler.disable()
                 if self._had_faulthandler and sys.__stderr__:
                     faulthandler.enable(sys.__stderr__)
@@ -118,7 +120,10 @@ class Journal:
         self._create(_ENTRIES)
         self._append("header", {**self._owner, "pid": self._pid, "started": _started(self._pid), **header})
         self._had_faulthandler = faulthandler.is_enabled()
-        faulthandler.enable(self._create(_STACK))
+        # Only faulthandler holds this object, so it is gone if the cell has enabled or disabled that itself.
+        file = io.FileIO(self._create(_STACK).fileno(), "w", closefd=False)
+        self._fault_file = weakref.ref(file)
+        faulthandler.enable(file)
 
     def _create(self, suffix: str) -> BinaryIO:
         os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)

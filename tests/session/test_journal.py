@@ -1,5 +1,7 @@
+import faulthandler
 import os
 import shutil
+import sys
 
 import pytest
 from support import cases
@@ -44,6 +46,18 @@ def test_the_journal_of_a_running_kernel_is_left_alone():
     assert journal.take("model.ipynb") is None
     assert len(list(journal.folder().iterdir())) == 2
     live.close()
+
+
+def test_a_cells_own_use_of_faulthandler_outlasts_its_journal():
+    for disables in (False, True):
+        opened = journal.Journal("model.ipynb", HEADER.copy)
+        faulthandler.enable(sys.__stderr__)
+        opened.open(HEADER)
+        if disables:
+            faulthandler.disable()
+        opened.close()
+        assert faulthandler.is_enabled() != disables
+    faulthandler.enable(sys.__stderr__)
 
 
 @pytest.mark.parametrize("when", ["opening", "writing"])
