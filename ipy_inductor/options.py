@@ -6,7 +6,7 @@ import dataclasses
 import math
 import shlex
 from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
 
@@ -42,6 +42,9 @@ class Options:
     logs: str | None = _option(None, Option(str, "TORCH_LOGS syntax, into the report", metavar="SPEC"))
     fresh: bool = _option(False, Option(bool, "compile again, past all caches"))
     check: bool = _option(False, Option(bool, "compare each graph with eager"))
+    check_every: int | None = _option(
+        None, Option(int, "--check every Nth call too, and find the first NaN or infinity", metavar="N")
+    )
     rtol: float | None = _option(None, Option(float, "relative tolerance for --check"))
     atol: float | None = _option(None, Option(float, "absolute tolerance for --check"))
     max_trial_bytes: int = _option(
@@ -61,8 +64,25 @@ class Options:
                 raise ValueError(f"{name} must be a finite number that is not negative, not {value!r}")
         if self.timeout == 0:
             raise ValueError("timeout must be more than 0 seconds")
-        if self.check and self.isolation == "off":
+        if self.check_every is not None and (type(self.check_every) is not int or not self.check_every):
+            raise ValueError(f"check_every must be a whole number above 0, not {self.check_every!r}")
+        if self.checks and self.isolation == "off":
             raise ValueError("check needs a worker, so it cannot be combined with isolation off")
+
+    @property
+    def checks(self) -> bool:
+        return self.check or self.check_every is not None
+
+    @property
+    def has_trials(self) -> bool:
+        """A check runs the code in the kernel, so it needs the trial before it."""
+        return self.isolation != "off" and (self.trial != "off" or self.checks)
+
+    def given(self, **values: Any) -> Options:
+        """With these values. To turn `check` off also undoes a default for `check_every`."""
+        if values.get("check") is False:
+            values.setdefault("check_every", None)
+        return dataclasses.replace(self, **values)
 
 
 OPTIONS: dict[str, Option] = {field.name: field.metadata["option"] for field in dataclasses.fields(Options)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import functools
 import inspect
 import os
@@ -70,11 +69,11 @@ def parse_options(line: str, defaults: Options) -> Options:
     line = re.sub(r"(^|\s)--logs\s+(?=-\w)", r"\1--logs=", line)
     given = {name: value for name, value in vars(COMPILE.parse_line(line)).items() if value is not None}
     try:
-        options = dataclasses.replace(defaults, **given)
+        options = defaults.given(**given)
         if options.logs:
             logs.parse_spec(options.logs)
     except ValueError as error:
-        COMPILE.error(f"--{error}")
-    if not options.check and given.keys() & {"rtol", "atol"}:
+        COMPILE.error(f"--{str(error).replace('check_every', 'check-every')}")
+    if not options.checks and given.keys() & {"rtol", "atol"}:
         COMPILE.error("--rtol and --atol need --check")
     return options

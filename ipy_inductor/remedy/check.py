@@ -1,8 +1,7 @@
-"""`--check` and `Report.check()`: what to say about a graph that was compared with eager."""
+"""Compare a graph with eager in a second compile, and explain a difference."""
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable
 
@@ -12,81 +11,43 @@ from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.replay.attempt import Variant
 from ipy_inductor.bridge.replay.compare import Tolerance
 from ipy_inductor.bridge.replay.outcome import Outcome
-from ipy_inductor.diagnose.evidence import Evidence, Raised, Suspect
+from ipy_inductor.diagnose.evidence import Evidence, Raised
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.errors import ResultMismatch
 from ipy_inductor.options import Options
 from ipy_inductor.report.record import Progress, Record
-from ipy_inductor.worker.outcomes import Stopped, Unavailable
+from ipy_inductor.worker.outcomes import Unavailable
 
 from . import versus_eager
-from .search import BUDGET, Clock
+from .check_mismatch import Mismatch, explain
+from .search import Clock
+
+_SECOND_COMPILE = "This was a second compile; --check tests the code that the kernel runs."
 
 
-@dataclasses.dataclass
-class CheckResult:
-    note: str  # for the graph's `check`
-    compared: bool = True
-    difference: str | None = None
-    suspects: list[Suspect] = dataclasses.field(default_factory=list)
-    stop: Stopped | None = None  # the compiled forward crashed or hung
-
-    @property
-    def headline(self) -> str:
-        first = self.suspects[0] if self.suspects else None
-        start = f", first at {first.origin.target}" if first and not first.guess else ""
-        return f"Compiled code disagrees with eager{start}: {self.difference}"
-
-    def amend(self, evidence: Evidence) -> None:
-        evidence.kind, evidence.stage, evidence.process = "mismatch", "run", "worker"
-        evidence.headline, evidence.suspects = self.headline, self.suspects
+def variant_for(options: Options) -> Variant:
+    # With the caches, the worker most likely gets the code that the kernel got.
+    return Variant(Tolerance(options.rtol, options.atol), read_caches=not options.fresh)
 
 
-def examine(
-    captured: CapturedGraph,
-    options: Options,
-    on_progress: Callable[[Progress], None],
-    known: list[Suspect] | None = None,
-) -> CheckResult:
-    """`known` is where this graph was found to differ before."""
+def new_clock(on_progress: Callable[[Progress], None]) -> Clock:
     clock = Clock("check", math.inf, on_progress)
     clock.doing = "comparing with eager"
-    # Reading the caches makes the worker test what they served to the kernel.
-    variant = Variant(Tolerance(options.rtol, options.atol), read_caches=not options.fresh)
-    try:
-        replayer = Replayer(captured, options.max_trial_bytes, clock.tick)
-        outcome, variant = versus_eager.compare(replayer, variant, options.timeout)
-    except (Uncarried, Unavailable) as reason:
-        return CheckResult(f"Not checked: {reason}.", compared=False)
-    checked = _result_of(outcome)
-    if replayer.made_up and checked.compared:
-        checked.note += f" {replayer.made_up} of its inputs were gone, and were replaced by random values."
-    if checked.difference:
-        clock.budget = clock.elapsed + BUDGET
-        checked.suspects = known or versus_eager.first_to_fail(
-            replayer, variant, options.timeout, clock, versus_eager.differs
-        )
-    return checked
+    return clock
 
 
-def _result_of(outcome: Outcome) -> CheckResult:
-    symptom, caveats = outcome.symptom, outcome.caveats
+def why_not_compared(outcome: Outcome) -> str | None:
     if outcome.eager_error:
-        return CheckResult(
-            f"Not checked: eager fails ({outcome.eager_error}).", compared=False, stop=outcome.stop
-        )
-    if symptom and versus_eager.differs(outcome):
-        return CheckResult(f"Disagrees with eager: {symptom.text}.", difference=symptom.text)
-    if symptom and outcome.phase != "backward":
-        return CheckResult(
-            f"Not checked: it failed in the worker ({symptom.text}).", compared=False, stop=outcome.stop
-        )
-    if symptom:
-        caveats = [f"Gradients were not compared: the backward failed ({symptom.text}).", *caveats]
-    return CheckResult(
-        " ".join([f"Matches eager in {', '.join(outcome.compared) or 'its inputs'}.", *caveats])
-    )
+        return f"eager fails ({outcome.eager_error})"
+    if outcome.symptom and not versus_eager.differs(outcome):
+        part = "the backward" if outcome.phase == "backward" else "it"
+        return f"{part} failed in the worker ({outcome.symptom.text})"
+    return None
+
+
+def matches(compared: list[str]) -> str:
+    return f"Matches eager in {', '.join(compared) or 'its inputs'}."
 
 
 def check_afterwards(
@@ -100,14 +61,33 @@ def check_afterwards(
         entries = [entry for entry in captured.graphs if any(entry is listed for listed in record["graphs"])]
         if not entries or any(entry["status"] == "failed" for entry in entries):
             continue
-        checked = examine(captured, options, on_progress)
-        entries[0]["check"] = checked.note
-        if checked.difference:
-            raised = Raised(ResultMismatch.__name__, checked.headline, [], "raised")
+        entries[0]["check"], mismatch = _examine(captured, options, new_clock(on_progress))
+        if mismatch:
+            raised = Raised(ResultMismatch.__name__, mismatch.message, [], "raised")
             evidence, sources = Evidence("mismatch", "run", [raised], graph=entries[0]), Sources()
-            checked.amend(evidence)
+            mismatch.amend(evidence)
             record["failures"].insert(0, diagnose(evidence, sources))
             record["sources"] = {**sources.texts(), **record["sources"]}
             record["status"] = entries[0]["status"] = "failed"
             return captured
     return None
+
+
+def _examine(captured: CapturedGraph, options: Options, clock: Clock) -> tuple[str, Mismatch | None]:
+    try:
+        replayer = Replayer(captured, options.max_trial_bytes, clock.tick)
+        outcome, variant = versus_eager.compare(replayer, variant_for(options), options.timeout)
+    except (Uncarried, Unavailable) as reason:
+        return f"Not checked: {reason}.", None
+    problem, mismatch = why_not_compared(outcome), None
+    if problem and (outcome.eager_error or outcome.phase != "backward"):
+        return f"Not checked: {problem}.", None
+    if outcome.symptom and not problem:
+        mismatch = explain(Mismatch(outcome.symptom), replayer, variant, options.timeout, clock)
+        sentences = [f"Disagrees with eager: {outcome.symptom.text}."]
+    else:
+        skipped = [f"Gradients were not compared: {problem}."] if problem else []
+        sentences = [matches(outcome.compared), *skipped, *outcome.caveats, _SECOND_COMPILE]
+    if replayer.made_up:
+        sentences.append(f"{replayer.made_up} of its inputs were gone, and were replaced by random values.")
+    return " ".join(sentences), mismatch

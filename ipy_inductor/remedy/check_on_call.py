@@ -1,28 +1,33 @@
-"""Hold a compiled graph's first call until it has been compared with eager."""
+"""`--check` and `--check-every`: which calls of which graphs are compared with eager."""
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
-from ipy_inductor.bridge.isolation import remote
-from ipy_inductor.bridge.recording import incidents
-from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.recording.graph import RecordedGraph
+from ipy_inductor.bridge.checking import earlier_code
+from ipy_inductor.bridge.recording import history
+from ipy_inductor.bridge.recording.graph import RecordedGraph, compiled_earlier
 from ipy_inductor.bridge.recording.recorder import Recorder
-from ipy_inductor.diagnose.evidence import Suspect
-from ipy_inductor.errors import ResultMismatch
-from ipy_inductor.report.record import Progress
-from ipy_inductor.worker.outcomes import Interrupted
+from ipy_inductor.plain import count
+from ipy_inductor.report.record import artifacts_of
 
-from .check import CheckResult, examine
+if TYPE_CHECKING:
+    from torch._inductor.output_code import CompiledFxGraph
+
+    from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
+
+Compiled = Callable[..., Any]
 
 
 class CheckedCallable(functools.partial[Any]):
     """Dynamo keeps this for good. A partial can be pointed at the compiled code, leaving no frame of ours."""
 
-    compiled: Callable[..., Any]
+    compiled: Compiled
+    captured: CapturedGraph  # so that a later cell can check it again
 
     def __getattr__(self, name: str) -> Any:
         # Dynamo reads attributes of what a backend returns, and would follow its own marks past the wrapper.
@@ -30,68 +35,111 @@ class CheckedCallable(functools.partial[Any]):
             raise AttributeError(name)
         return getattr(self.compiled, name)
 
-    def lead_to(self, function: Callable[..., Any]) -> None:
+    def lead_to(self, function: Compiled) -> None:
         self.__setstate__((function, (), {}, vars(self)))
 
 
-def guarded(recorder: Recorder, captured: CapturedGraph, compiled: Callable[..., Any]) -> Callable[..., Any]:
-    graph = next((graph for graph in recorder.graphs if graph.captured is captured), None)
-    if graph is None:  # Inductor was given nothing to compile
-        return compiled
-    wrapper = CheckedCallable(compiled)
-    # Dynamo reads the name at each call.
-    vars(wrapper).update(compiled=compiled, __name__=getattr(compiled, "__name__", "forward"))
-    wrapper.lead_to(_Checker(wrapper, recorder, graph, captured).call)
-    return wrapper
+class Checks:
+    """Those of one capture."""
 
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._schedules: list[_Schedule] = []
+        self._calls: collections.Counter[str] = collections.Counter()  # by function, across its recompiles
+        self._called: set[str] = set()  # the keys of all the generated code that ran
 
-class _Checker:
-    def __init__(
-        self, wrapper: CheckedCallable, recorder: Recorder, graph: RecordedGraph, captured: CapturedGraph
-    ) -> None:
-        self._wrapper, self._graph, self._captured = wrapper, graph, captured
-        self._options, self._open_recorder = recorder.options, recorder.observer.recorder_opener()
-        self._suspects: list[Suspect] | None = None  # set once it has differed
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with earlier_code.noting_calls(self._note).applied(), earlier_code.wrapped(self._wrap_earlier):
+                yield
+        finally:
+            with self._recorder.shield("--check"):
+                self._close()
 
-    def call(self, *inputs: Any) -> Any:
-        with self._open_recorder(self._options) as recorder:
-            if recorder:
-                self._captured.use(inputs)
-                self._check(recorder)
-        result = self._wrapper.compiled(*inputs)
-        # A graph that was wrong once may be right on some inputs only, so it is checked on all.
-        if self._suspects is None or not recorder:
-            self._wrapper.lead_to(self._wrapper.compiled)
-        return result
+    def wrap(self, captured: CapturedGraph, compiled: Compiled) -> Compiled:
+        graph = next((graph for graph in self._recorder.graphs if graph.captured is captured), None)
+        # There is none if Inductor was given nothing to compile.
+        return self._wrap(graph, captured, compiled, is_new=True) if graph else compiled
 
-    def _check(self, recorder: Recorder) -> None:
-        graph = recorder.graphs.own_copy(self._graph)
-        recorder.graphs.adopt(graph)
+    def _wrap_earlier(self, captured: CapturedGraph, compiled: Compiled) -> Compiled:
+        wrapper = artifacts_of(captured.graphs[0] if captured.graphs else None).get("wrapper")
+        if not (wrapper and captured.keys):
+            return compiled
+        graph = compiled_earlier(captured.keys[0], wrapper["text"])
+        graph.entry["function"] = captured.graphs[0]["function"]
+        graph.captured = captured.without_data()
+        return self._wrap(graph, graph.captured, compiled, is_new=False)
 
-        def show(progress: Progress) -> None:
-            if recorder.interrupted:
-                raise KeyboardInterrupt
-            recorder.timeline.show(
-                {**progress, "activity": graph.entry["id"], "seconds": recorder.timeline.now()}
+    def _wrap(
+        self, graph: RecordedGraph, captured: CapturedGraph, compiled: Compiled, is_new: bool
+    ) -> Compiled:
+        wrapper = CheckedCallable(compiled)
+        # Dynamo reads the name at each call.
+        vars(wrapper).update(compiled=compiled, __name__=getattr(compiled, "__name__", "forward"))
+        if is_new:
+            wrapper.captured = captured.without_data()
+            history.captured_graphs[captured.name] = wrapper.captured
+        self._schedules.append(_Schedule(wrapper, self._recorder, graph, captured, self._calls, is_new))
+        return wrapper
+
+    def _note(self, compiled: CompiledFxGraph) -> None:
+        if not compiled.fx_kwargs.get("is_backward"):
+            self._called.add(compiled.cache_key)
+
+    def _close(self) -> None:
+        schedules, self._schedules = self._schedules, []
+        for schedule in schedules:
+            schedule.close()
+        if missed := self._called.difference(*(schedule.keys for schedule in schedules)):
+            start = "Nothing was checked" if missed == self._called else "Not all was checked"
+            self._recorder.notices.add(
+                f"{start}: {count(len(missed), 'graph')} that ran had been compiled before, without --check. "
+                "Add --fresh."
             )
 
-        with recorder.timeline.working_on(graph):
-            checked = CheckResult("Not checked: the check itself failed.", compared=False)
-            try:
-                with recorder.shield("--check"):
-                    checked = examine(self._captured, self._options, show, self._suspects)
-            except Interrupted:
-                graph.entry["check"] = "Not checked: interrupted."
-                raise KeyboardInterrupt from None
-            graph.entry["check"] = checked.note
-            if checked.difference:
-                self._suspects = checked.suspects
-                error = ResultMismatch(checked.headline)
-                evidence = incidents.evidence_of(error)
-                checked.amend(evidence)
-                recorder.incidents.add(error, evidence)
-                raise error
-            # Otherwise the trial comes next, and explains a crash better.
-            if checked.stop and self._options.trial == "off":
-                recorder.timeline.enter_stage("run", "worker")
-                raise remote.reported(recorder, checked.stop, compiling=False)
+
+class _Schedule:
+    """Checks a graph's first call and every Nth, and every call once it has been wrong."""
+
+    def __init__(
+        self,
+        wrapper: CheckedCallable,
+        recorder: Recorder,
+        graph: RecordedGraph,
+        captured: CapturedGraph,
+        calls: collections.Counter[str],
+        is_new: bool,
+    ) -> None:
+        from .check_one_call import GraphCheck  # it loads torch
+
+        self._wrapper, self._calls, self.keys = wrapper, calls, captured.keys
+        self._function = captured.graphs[0]["id"].partition("/")[0]  # Dynamo's number for the frame
+        self._check = GraphCheck(recorder, graph, captured, lambda: calls[self._function])
+        self._every = recorder.options.check_every
+        self._was_called = self._is_closed = False
+        # With `backend="ipy_inductor"` the capture ends before the first call.
+        self._outlives_capture = is_new
+        wrapper.lead_to(self._call)
+
+    def _call(self, *inputs: Any) -> Any:
+        self._calls[self._function] = number = self._calls[self._function] + 1
+        is_due = not self._was_called or (self._every and number % self._every == 0)
+        if not (is_due or self._check.has_differed):
+            return self._wrapper.compiled(*inputs)
+        self._was_called = True
+        result = self._check.call(self._wrapper.compiled, inputs, number)
+        if self._is_closed:
+            self._stand_down()
+        return result
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._check.write_note()
+        if self._was_called or not self._outlives_capture:
+            self._stand_down()
+
+    def _stand_down(self) -> None:
+        # A graph that was wrong once may be right on some inputs only, so it is checked on all.
+        if not self._check.has_differed:
+            self._wrapper.lead_to(self._wrapper.compiled)

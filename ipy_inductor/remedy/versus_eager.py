@@ -22,8 +22,7 @@ def compare(replayer: Replayer, variant: Variant, timeout: float | None) -> tupl
     second = replayer.attempt(steady, timeout)
     second.uses = outcome.uses
     if second.passed:
-        how = "the same random numbers, and any dropout off" if second.is_random else "dropout off"
-        second.caveats.append(f"Values were compared with {how}.")
+        second.caveats.append(f"Values were compared with {steadied(second)}.")
         return second, steady
     if differs(second) and not second.is_random:
         return second, steady
@@ -32,6 +31,11 @@ def compare(replayer: Replayer, variant: Variant, timeout: float | None) -> tupl
         "Values were skipped, since they are random; only shapes and dtypes were compared."
     )
     return outcome, variant
+
+
+def steadied(outcome: Outcome) -> str:
+    """How a steady variant did without chance."""
+    return "the same random numbers, and any dropout off" if outcome.is_random else "dropout off"
 
 
 def differs(outcome: Outcome) -> bool:
@@ -51,7 +55,7 @@ def first_to_fail(
     try:
         while bad - good > 1:
             middle = (good + bad) // 2
-            clock.doing = f"checked the first operator that goes wrong, among {bad - good}"
+            clock.doing = f"finding the first operator that goes wrong, among {bad - good}"
             outcome = replayer.attempt(dataclasses.replace(variant, steps=middle), timeout)
             if fails(outcome):
                 bad = middle

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from ipy_inductor.bridge.recording.observer import Observer, OpenRecorder
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.options import OPTIONS, Options
+from ipy_inductor.remedy.check_on_call import Checks
 from ipy_inductor.report.record import Graph, Log, Progress, Stage, Warned
 from ipy_inductor.worker import interrupts
 from ipy_inductor.worker.outcomes import Unavailable
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 SUMMARY = "_ipy_inductor_summary"
 # On an exception that is older than the last report.
 _STALE = "_ipy_inductor_stale"
-_NOTHING_CHECKED = "Nothing was checked: --check compares a graph when Inductor compiles it. Add --fresh."
 
 
 class Capture(Observer):
@@ -45,9 +44,13 @@ class Capture(Observer):
         self._compiling = self._journalling = False
         self._journalled_config: dict[str, str] | None = None
         self._load = session.load
+        self._checks = Checks(self.recorder) if options.checks else None
 
     def begin(self) -> None:
         self._attached.enter_context(hooks.attached(self.recorder))
+        if self._checks:
+            with self.recorder.shield("--check"):
+                self._attached.enter_context(self._checks.running())
 
     def finish(self, error: BaseException | None, cell: str | None = None) -> None:
         """`error` is what ended the capture, and `cell` the file name of its cell."""
@@ -60,8 +63,6 @@ class Capture(Observer):
 
                 first = conclude(recorder, error, cell)
                 self._keep_for_remedies(first)
-                if recorder.options.check and recorder.backend and self.is_empty and not recorder.traced:
-                    recorder.notices.add(_NOTHING_CHECKED)
                 if error is not None and first and first.handled is None:
                     failure = recorder.record["failures"][0]
                     vars(error)[SUMMARY] = (failure["headline"], failure["locations"][:1])
@@ -129,11 +130,7 @@ class Capture(Observer):
         return functools.partial(_open_recorder, self._load)
 
     def wrap_compiled(self, captured: CapturedGraph, compiled: Callable[..., R]) -> Callable[..., R]:
-        if not self.recorder.options.check:
-            return compiled
-        from ipy_inductor.remedy.check_on_call import guarded
-
-        return guarded(self.recorder, captured, compiled)
+        return self._checks.wrap(captured, compiled) if self._checks else compiled
 
     def _keep_for_remedies(self, first: Incident | None) -> None:
         report, calls, failed = self.report, self.recorder.calls, first.captured if first else None
@@ -154,7 +151,7 @@ def capture(**options: Any) -> Iterator[Report]:
     """
     if unknown := options.keys() - OPTIONS.keys():
         raise TypeError(f"capture() has no option {min(unknown)!r}")
-    with _attached(Capture(dataclasses.replace(session.defaults, **options)), publish_empty=True) as current:
+    with _attached(Capture(session.defaults.given(**options)), publish_empty=True) as current:
         yield current.report
 
 
@@ -178,7 +175,7 @@ def explain_last_exception() -> bool:
     error = getattr(sys, "last_value", None)
     if not isinstance(error, BaseException) or vars(error).keys() & {SUMMARY, _STALE}:
         return False
-    explanation = Capture(dataclasses.replace(session.defaults, isolation="off", check=False))
+    explanation = Capture(session.defaults.given(isolation="off", check=False))
     explanation.finish(error)
     if explanation.is_empty:
         return False
@@ -228,4 +225,4 @@ def _attached(
 def _open_recorder(load: int, options: Options) -> contextlib.AbstractContextManager[Recorder | None]:
     if pool.forked or (load != session.load and not recorders.current()):
         return contextlib.nullcontext()
-    return ambient(dataclasses.replace(options, logs=None, fresh=False, trial="first"), only_failures=True)
+    return ambient(options.given(logs=None, fresh=False, check=False, trial="first"), only_failures=True)

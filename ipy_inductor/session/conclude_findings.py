@@ -6,11 +6,12 @@ import dataclasses
 
 from ipy_inductor import user_code
 from ipy_inductor.bridge.hooks import fresh
+from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.diagnose import remarks
 from ipy_inductor.diagnose.findings import breaks, cudagraphs, recompiles
 from ipy_inductor.diagnose.findings.frames import TracedFrame
-from ipy_inductor.diagnose.locations import Sources
+from ipy_inductor.diagnose.locations import Sources, distinct
 from ipy_inductor.report.record import add_findings
 
 
@@ -32,19 +33,31 @@ def add_what_was_found(recorder: Recorder, sources: Sources) -> None:
     frames = _frames(recorder)
     # Under fullgraph=True a break is a failure, and is told as one.
     failed = {id(one.evidence.call_site) for one in recorder.incidents if one.evidence.stage == "trace"}
+    for finding, origins in recorder.findings:
+        finding["locations"] = distinct(filter(None, map(sources.best, origins)))
     add_findings(
         recorder.record,
+        *(finding for finding, _ in recorder.findings),
         *recompiles.findings(frames, sources),
         *breaks.findings([frame for frame in frames if id(frame.call_site) not in failed], sources),
         *cudagraphs.findings(recorder.record["logs"], sources),
+        *cudagraphs.without_gpu(
+            [one.call_site for one in recorder.graphs if one.call_site and _lacks_gpu(one)], sources
+        ),
     )
+
+
+def _lacks_gpu(graph: RecordedGraph) -> bool:
+    if graph.captured is None or graph.captured.uses_gpu or graph.role == "backward":
+        return False
+    changed = {name.rpartition("config.")[2] for name in graph.captured.state.changed_settings()}
+    # `mode="max-autotune"` turns them on too, and is of use on a CPU.
+    return "triton.cudagraphs" in changed and "max_autotune" not in changed
 
 
 def _frames(recorder: Recorder) -> list[TracedFrame]:
     """Without the recompiles that --fresh asked for."""
-    frames = []
-    for frame in recorder.logbook.frames:
-        asked_for = [fresh.REASON in reason for reason in frame.guards]
-        real = [reason for reason in frame.guards if fresh.REASON not in reason]
-        frames.append(dataclasses.replace(frame, guards=[] if any(asked_for[:1]) else real))
-    return frames
+    return [
+        dataclasses.replace(frame, guards=[]) if any(fresh.REASON in one for one in frame.guards) else frame
+        for frame in recorder.logbook.frames
+    ]

@@ -61,7 +61,8 @@ torch.compile(f, dynamic=True)(x, x * 2, 0.7)
 assert x.grad is None
 """
     assert checks(report_of(source, check=True)) == [
-        "Matches eager in 1 output, 1 changed input, 2 gradients."
+        "Matches eager in 1 output, 1 changed input, 2 gradients. Checked on call 1 of 1. "
+        "The gradients are those of a second compile, since no backward ran."
     ]
 
 
@@ -171,13 +172,6 @@ def test_a_right_graph_is_checked_once_and_then_left_alone():
     assert files
     assert not [file for file in files if file.startswith(ipy_inductor.__path__[0])]
 
-    with ipy_inductor.capture(check=True) as again:
-        fast(x)
-    assert any("Nothing was checked" in one and "--fresh" in one for one in again.to_dict()["notices"])
-    with ipy_inductor.capture(check=True, fresh=True) as fresh:
-        fast(x)
-    assert_all_match(fresh)
-
 
 def test_a_graph_that_cannot_be_checked_says_why_and_runs(report_of):
     source = "import torch\ntorch.compile(lambda x: x.sin())(torch.randn(8))"
@@ -202,7 +196,7 @@ with miscompiling:
     report = report_of(case.source)
     report.check(atol=2)
     assert_all_match(report)
-    assert "random values" in checks(report)[0]
+    assert "random values" in checks(report)[0] and "second compile" in checks(report)[0]
     report.check()
     record = report.to_dict()
     assert (record["status"], record["graphs"][0]["status"]) == ("failed", "failed")

@@ -30,7 +30,7 @@ def first_call(
         triton_ir.add_compiled(graph, _module(compiled))
     options = recorder.options
     state, graph.state = graph.state, None
-    if options.trial == "off" or options.isolation == "off":
+    if not options.has_trials:
         if graph.captured and graph.role != "forward":
             graph.captured.unpin()
         return

@@ -28,7 +28,7 @@ class TrialGuard:
         if trial := self._trial:
             with self._open_recorder(trial.options) as recorder:
                 stays = False
-                if recorder and "off" not in (recorder.options.trial, recorder.options.isolation):
+                if recorder and recorder.options.has_trials:
                     trial.attempt(recorder, inputs)
                     stays = trial.has_crashed
             if not stays:

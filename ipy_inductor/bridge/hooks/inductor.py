@@ -44,6 +44,7 @@ def _compile_fx(
 
             activity.call_site = activity.call_site or dynamo.call_site()
             captured = CapturedGraph.take(module, inputs)
+            history.captured_graphs[captured.name] = captured
             captured.call = dynamo.keep_call(recorder)
             recorder.config.update(captured.state.changed_settings())
         activity.captured = captured

@@ -31,12 +31,15 @@ class CapturedGraph:
     _pinned: list[InputType]
     graphs: list[Graph] = dataclasses.field(default_factory=list)  # the record's entries that came of it
     call: KeptCall | None = None  # during which it was captured
+    name: str = ""  # of the global that Dynamo keeps the compiled code in
+    keys: list[str] = dataclasses.field(default_factory=list)  # of the generated modules that came of it
 
     @classmethod
     def take(cls, module: torch.fx.GraphModule, inputs: Sequence[InputType]) -> CapturedGraph:
         tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
         uses_gpu = devices.any_gpu(tensor.device.type for tensor in tensors)
-        return cls(module, copy_of(module), State.take(), uses_gpu, _refer_to(inputs), tensors)
+        name = module.meta.get("backend_id", "")
+        return cls(module, copy_of(module), State.take(), uses_gpu, _refer_to(inputs), tensors, name=name)
 
     @classmethod
     def standing_alone(
@@ -44,6 +47,10 @@ class CapturedGraph:
     ) -> CapturedGraph:
         """A graph that no compile in the kernel is rewriting. An input that is None will be made up."""
         return cls(module, module, state, uses_gpu, list(inputs), [])
+
+    def without_data(self) -> CapturedGraph:
+        """A copy that keeps none of the user's tensors alive."""
+        return dataclasses.replace(self, module=self.original, _pinned=[], call=None)
 
     def use(self, inputs: Sequence[InputType]) -> None:
         """Stand for a call with these inputs from now on."""

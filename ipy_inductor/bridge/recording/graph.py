@@ -90,6 +90,8 @@ class RecordedGraph:
 
     def remember(self, key: str) -> None:
         self.key = key
+        if self.captured:
+            self.captured.keys.append(key)
         history.line_maps.put(key, self.lines)
 
     def link(self, sources: locations.Sources) -> None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from ipy_inductor.diagnose.evidence import LineMap
 
+    from .captured_graph import CapturedGraph
     from .timeline import Activity
 
 Key = TypeVar("Key")
@@ -42,9 +43,12 @@ line_maps: Latest[str, LineMap] = Latest(64)  # by the key of the generated modu
 awaiting_backward: Latest[int | None, Activity] = Latest(32)  # by Inductor's id for the pair
 # Those of torch's own modules that were compiled, by id
 wrapped_models: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
+# For --check in a later cell, by their names. The last report keeps them alive, and so does checked code.
+captured_graphs: weakref.WeakValueDictionary[str, CapturedGraph] = weakref.WeakValueDictionary()
 
 
 def clear() -> None:
     line_maps.clear()
     awaiting_backward.clear()
     wrapped_models.clear()
+    captured_graphs.clear()

@@ -9,9 +9,10 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.options import Options
 from ipy_inductor.report.notices import Notices
-from ipy_inductor.report.record import new_record
+from ipy_inductor.report.record import Finding, new_record
 from ipy_inductor.worker.messages import Event
 
 from .call_list import CallList
@@ -41,6 +42,7 @@ class Recorder:
         self.incidents = IncidentList(self.timeline, self.notices)
         self.graphs = GraphList()
         self.calls = CallList()
+        self.findings: list[tuple[Finding, list[Origin]]] = []  # made during the capture, and where
         self.backend: str | None = None  # of the first compiled function that was called
         self.traced = False
         self.trials: dict[int, Trial] = {}  # for --trial always, by the id of the compiled graph

@@ -16,7 +16,7 @@ _WIDER = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     torch.complex64: torch.complex128,
 }
-_UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 
 
 class EveryOperator(TorchDispatchMode):
@@ -84,7 +84,7 @@ class Jitter(EveryOperator):
         for tensor in tree_leaves(result):
             if not isinstance(tensor, torch.Tensor) or tensor._is_zerotensor():
                 continue
-            if schema.name.removeprefix("aten::") in _UNINITIALISED:
+            if schema.name.removeprefix("aten::") in UNINITIALISED:
                 tensor.fill_(torch.nan if tensor.is_floating_point() else 1)
             elif tensor.dtype in _WIDER or tensor.dtype in _WIDER.values():
                 self._move(torch.view_as_real(tensor) if tensor.is_complex() else tensor)

@@ -51,9 +51,7 @@ class ReplayedGraph:
         self.values = inputs.completed(self.module, self.values)
 
     def call(self) -> graph_call.Call:
-        names = [inputs.short_name(node.name) for node in self.module.graph.find_nodes(op="placeholder")]
-        unique = [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names)]
-        return graph_call.Call(self.values, unique, self.computed)
+        return graph_call.Call(self.values, graph_call.names_in(self.module), self.computed)
 
 
 def symptom_of(error: BaseException) -> Symptom:
@@ -113,20 +111,14 @@ def _compare(graph: ReplayedGraph, variant: Variant, outcome: Outcome) -> Sympto
     outcome.kernels = metrics.generated_kernel_count
     if eager and (difference := comparison.first_difference(results, values=values)):
         return difference
-    untouched = set(map(id, graph.values))
-    changed = sum(id(value) not in untouched for name, value in results.items() if "input" in name)
-    compared = [
-        _count(sum("input" not in name for name in results), "output"),
-        _count(changed, "changed input"),
-    ]
-    outcome.compared = list(filter(None, compared))
+    outcome.compared = graph_call.counted(results, graph.values)
     if not (has_backward if eager else call.has_backward):
         return None
     outcome.begin("backward")
     if not call.has_backward:
         return Symptom("mismatch", "type", text="no output requires grad, where one of eager's does")
     gradients = call.backward()
-    outcome.compared = list(filter(None, [*compared, _count(len(gradients), "gradient")]))
+    outcome.compared = [*outcome.compared, count(len(gradients), "gradient")]
     outcome.kernels = metrics.generated_kernel_count
     return comparison.first_difference(gradients, values=values) if eager else None
 
@@ -179,7 +171,3 @@ def _list_operators(graph: ReplayedGraph, outcome: Outcome) -> None:
         call.forward(eager.run)
         call.backward()
     outcome.uses += eager.uses()
-
-
-def _count(number: int, noun: str) -> str:
-    return count(number, noun) if number else ""

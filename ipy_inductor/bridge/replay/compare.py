@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +13,13 @@ import torch
 from .outcome import Symptom
 
 Results = Mapping[str, Any]  # by a name such as "output 0" or "the gradient of x"
+GRADIENT = "the gradient of"
 
 # Differences of this many epsilons never count. Half precision has none to spare.
 _ROUNDINGS, _ROUNDINGS_IN_HALF = 256, 2
 _MARGIN = 4  # how many times further off than eager's own runs compiled code may be
 _NEAR = 0.1  # a float64 run that is further from eager than this share measures more than rounding
+_CLOSER = 8  # how many times closer to a float64 run compiled code is, where eager has lost the value
 _HUGE = 1e6  # times a tensor's typical size
 
 
@@ -35,6 +38,7 @@ class Comparison:
     # Both are called only if they are needed. A run that cannot be made has no results.
     run_in_float64: Callable[[], Results]
     run_jittered: Callable[[], Sequence[Results]]
+    _excuses_eager: bool = False
 
     @functools.cached_property
     def _precise(self) -> Results:
@@ -56,6 +60,12 @@ class Comparison:
                 return Symptom("mismatch", found[0], text=f"{name} {found[1]}")
         return None
 
+    def is_rounding(self, compiled: Results) -> bool:
+        """Whether rounding, eager's included, explains every difference, whatever the tolerance."""
+        lenient = copy.copy(self)  # with the runs that were made
+        lenient.tolerance, lenient._excuses_eager = Tolerance(), True
+        return lenient.first_difference(compiled) is None
+
     def _difference_in_values(
         self, name: str, got: torch.Tensor, want: torch.Tensor
     ) -> tuple[str, str] | None:
@@ -66,11 +76,13 @@ class Comparison:
         if not wrong.any():
             return None
         rtol, atol = self.tolerance.rtol, self.tolerance.atol
+        in_force = ""
         if inexact and (rtol, atol) != (None, None):
             wrong = ~torch.isclose(got, want.to(got.dtype), rtol or 0.0, atol or 0.0, equal_nan=True)
+            in_force = f", with rtol={rtol or 0:g} and atol={atol or 0:g}"
         elif inexact or want.double().abs().max() < 2**53:  # larger integers would be rounded by us
             wrong &= self._unexplained(name, got.double(), want.double(), epsilon)
-        return ("values", _describe(got, want, wrong)) if wrong.any() else None
+        return ("values", _describe(got, want, wrong) + in_force) if wrong.any() else None
 
     def _unexplained(self, name: str, got: torch.Tensor, want: torch.Tensor, epsilon: float) -> torch.Tensor:
         rounding = epsilon * (_ROUNDINGS if epsilon < 1e-6 else _ROUNDINGS_IN_HALF)
@@ -79,8 +91,14 @@ class Comparison:
             return wrong
         peers = []
         for truth in _like(want, [self._precise.get(name)]):
-            eagers_error = _length(want - truth)
-            if eagers_error <= _NEAR * _length(want) or _length(got - truth) <= eagers_error / 2:
+            eagers_error, own_error = _length(want - truth), _length(got - truth)
+            is_near = eagers_error <= _NEAR * _length(want)
+            # Eager has rounded the value away. That is no fault, but the user does get another result.
+            # A gradient is exempt: one near tie that falls the other way can move it this far.
+            is_lost = not is_near and own_error < min(eagers_error / _CLOSER, _NEAR * _length(truth))
+            if is_lost and epsilon and not (self._excuses_eager or name.startswith(GRADIENT)):
+                return wrong
+            if is_near or own_error <= eagers_error / 2:
                 peers.append(truth)
                 if not (wrong := _outliers(got, truth, [want], rounding)).any():
                     return wrong

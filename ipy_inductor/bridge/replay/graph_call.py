@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._inductor.utils import InputType
 from torch.utils._pytree import tree_leaves
 
+from ipy_inductor.plain import count
+
 from . import arithmetic, inputs
-from .compare import Comparison, Results, Tolerance
+from .compare import GRADIENT, Comparison, Results, Tolerance
 
 _JITTERED_RUNS = 3
 
@@ -37,34 +39,68 @@ class Call:
         torch.manual_seed(0)
         with modes_restored():
             self._outputs = tree_leaves(function(*arguments))
-        labels = (
-            ["the output"] if len(self._outputs) == 1 else [f"output {n}" for n in range(len(self._outputs))]
-        )
-        results = dict(zip(labels, self._outputs, strict=True))
-        for name, before, after in zip(self._names, self._originals, arguments, strict=True):
-            if isinstance(before, torch.Tensor):
-                results[f"the input {name}, after the call,"] = before if _is_same(before, after) else after
-        return results
+        return results_of(self._outputs, self._names, self._originals, arguments)
+
+    def named_inputs(self) -> list[tuple[str, InputType]]:
+        return list(zip(self._names, self._leaves, strict=True))
 
     @property
     def has_backward(self) -> bool:
         return any(map(_requires_grad, self._outputs)) and any(map(_requires_grad, self._leaves))
 
-    def backward(self) -> dict[str, InputType]:
+    def backward(self, tangents: Mapping[int, torch.Tensor] | None = None) -> dict[str, InputType]:
+        """`tangents` are the outputs' gradients, by position. Without them, each output gets a fixed one."""
         outputs = {position: value for position, value in enumerate(self._outputs) if _requires_grad(value)}
-        leaves = {
-            name: leaf for name, leaf in zip(self._names, self._leaves, strict=True) if _requires_grad(leaf)
-        }
-        tangents = [_tangent(*pair) for pair in outputs.items()]
+        if tangents is None:
+            tangents = {position: tangent(position, value) for position, value in outputs.items()}
+        outputs = {position: value for position, value in outputs.items() if position in tangents}
+        leaves = {name: leaf for name, leaf in self.named_inputs() if _requires_grad(leaf)}
+        given = [tangents[position].to(value.dtype) for position, value in outputs.items()]
         # As users are told to, with autocast only around the forward.
         with torch._C._DisableAutocast():
             found = torch.autograd.grad(
-                list(outputs.values()), list(leaves.values()), tangents, allow_unused=True
+                list(outputs.values()), list(leaves.values()), given, allow_unused=True
             )
         return {
-            f"the gradient of {name}": torch.zeros_like(leaf) if gradient is None else gradient
+            gradient_of(name): torch.zeros_like(leaf) if gradient is None else gradient
             for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
         }
+
+
+def names_in(module: torch.fx.GraphModule) -> list[str]:
+    """Of its inputs, each unique."""
+    names = [inputs.short_name(node.name) for node in module.graph.find_nodes(op="placeholder")]
+    return [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names)]
+
+
+def results_of(
+    outputs: Sequence[InputType],
+    names: Sequence[str],
+    before: Sequence[InputType],
+    after: Sequence[InputType],
+) -> dict[str, InputType]:
+    """An input that the call left alone is given as the very tensor from `before`, which needs no comparing."""
+    labels = ["the output"] if len(outputs) == 1 else [f"output {n}" for n in range(len(outputs))]
+    results = dict(zip(labels, outputs, strict=True))
+    for name, old, new in zip(names, before, after, strict=True):
+        if isinstance(old, torch.Tensor):
+            results[f"the input {name}, after the call,"] = old if is_same(old, new) else new
+    return results
+
+
+def gradient_of(name: str) -> str:
+    return f"{GRADIENT} {name}"
+
+
+def counted(results: Results, before: Sequence[InputType]) -> list[str]:
+    """Such as ["2 outputs", "1 changed input"]."""
+    untouched = set(map(id, before))
+    of_inputs = [value for name, value in results.items() if name.startswith("the input")]
+    numbers = {
+        "output": len(results) - len(of_inputs),
+        "changed input": sum(id(value) not in untouched for value in of_inputs),
+    }
+    return [count(number, noun) for noun, number in numbers.items() if number]
 
 
 def comparison_with(eager: Results, tolerance: Tolerance, run: Callable[[bool], Results]) -> Comparison:
@@ -108,14 +144,21 @@ def _requires_grad(value: InputType) -> bool:
     return isinstance(value, torch.Tensor) and value.requires_grad
 
 
-def _tangent(seed: int, output: torch.Tensor) -> torch.Tensor:
+def tangent(seed: int, output: torch.Tensor) -> torch.Tensor:
     """The same in every precision: quarters from -2 to 2, which even float8 holds or rounds alike."""
     with torch.utils._python_dispatch._disable_current_modes():
         quarters = torch.randint(1, 9, output.shape, generator=torch.Generator().manual_seed(seed))
         return (torch.where(quarters % 3 == 0, -quarters, quarters) / 4).to(output.device, output.dtype)
 
 
-def _is_same(before: torch.Tensor, after: torch.Tensor) -> bool:
+def is_same(before: torch.Tensor, after: torch.Tensor) -> bool:
     with torch.utils._python_dispatch._disable_current_modes(), contextlib.suppress(RuntimeError):
-        return before.dtype == after.dtype and bool(torch.equal(before, after))
+        return before.dtype == after.dtype and bool(torch.equal(_bits(before), _bits(after)))
     return False
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    """So that a NaN equals itself."""
+    integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    is_float = tensor.is_floating_point()
+    return tensor.detach().resolve_neg().view(integers[tensor.element_size()]) if is_float else tensor

@@ -38,12 +38,17 @@ class Survey(torch.fx.Interpreter):
         finally:
             self._running = None
 
-    def note(self, op: OperatorBase) -> None:
-        if self._running is not None:
-            self._found[op, self._running, False] = None
-        elif step := torch._C._current_autograd_node():
+    def running(self) -> tuple[torch.fx.Node | None, bool]:
+        """The node that is at work, and whether in its backward."""
+        if self._running is None and (step := torch._C._current_autograd_node()):
             position = bisect.bisect_right(self._started, step._sequence_nr(), key=operator.itemgetter(0))
-            self._found[op, self._started[position - 1][1], True] = None
+            return self._started[position - 1][1], True
+        return self._running, False
+
+    def note(self, op: OperatorBase) -> None:
+        node, backward = self.running()
+        if node is not None:
+            self._found[op, node, backward] = None
 
     def uses(self) -> list[Use]:
         return [

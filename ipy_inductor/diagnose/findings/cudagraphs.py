@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ipy_inductor.report.record import Finding, Log, new_finding
 
 from .. import locations
-from ..evidence import Place
+from ..evidence import Origin, Place
 from ..locations import Sources
 from ..stacks import parse_traceback
+from .frames import outside
 
 _SKIPPED = re.compile(r"(?:skipping cudagraphs? (?:due to|for) )+(.+?)(?:\.? Found from.*)?$", re.MULTILINE)
 _HINTS = (
@@ -40,3 +41,18 @@ def findings(logs: Iterable[Log], sources: Sources) -> list[Finding]:
         finding["hints"] = [hint for pattern, hint in _HINTS if re.search(pattern, reason)][:1]
         found.append(finding)
     return found
+
+
+def without_gpu(call_sites: Sequence[Origin], sources: Sources) -> list[Finding]:
+    """For graphs on the CPU, which torch passes over without a word."""
+    if not call_sites:
+        return []
+    finding = new_finding("cudagraphs_skipped", "CUDA graphs were skipped: the tensors are on the CPU")
+    finding["count"] = len(call_sites)
+    finding["locations"] = locations.distinct(
+        filter(None, (sources.best(outside(one)) for one in call_sites))
+    )
+    finding["hints"] = [
+        '`mode="reduce-overhead"` does nothing without a GPU. Move the model and its inputs to one.'
+    ]
+    return [finding]

@@ -17,6 +17,12 @@ def is_model_wrapper(function: Place) -> bool:
     return function[2] == "inner" and function[0].endswith("external_utils.py")
 
 
+def outside(call_site: Origin) -> Origin:
+    """Up to the call of the compiled function. The frames within it are Dynamo's, and stand at their `def`."""
+    stack = itertools.takewhile(lambda place: place[2] != "compile_wrapper", call_site.stack)
+    return call_site._replace(stack=tuple(stack))
+
+
 @dataclasses.dataclass
 class TracedFrame:
     function: Place  # its `def`
@@ -39,19 +45,18 @@ class TracedFrame:
     @property
     def is_outermost(self) -> bool:
         """Whether its arguments are the user's own, and not what is left over after a graph break."""
-        inside = self.call_site.stack[len(self._outside()) :]
+        inside = self.call_site.stack[len(outside(self.call_site).stack) :]
         libraries = (user_code.is_torch(file) or user_code.is_ours(file) for file, _, _ in inside)
         return not _RESUME.match(self.function[2]) and all(libraries)
 
     @property
     def caller(self) -> Place | None:
         """The user's line that called the compiled function."""
-        return next((place for place in reversed(self._outside()) if user_code.is_user(place[0])), None)
+        return next(
+            (place for place in reversed(outside(self.call_site).stack) if user_code.is_user(place[0])), None
+        )
 
     def traced_part(self, stack: list[Place]) -> tuple[Place, ...]:
         """Torch puts the frame's callers before the stack that it was tracing."""
         callers = {place[:2] for place in self.call_site.stack}
         return (*itertools.dropwhile(lambda place: place[:2] in callers, stack[:-1]), *stack[-1:])
-
-    def _outside(self) -> list[Place]:
-        return list(itertools.takewhile(lambda place: place[2] != "compile_wrapper", self.call_site.stack))

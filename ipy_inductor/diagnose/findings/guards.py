@@ -17,6 +17,7 @@ _IDENTITY = re.compile(r"___check_(obj|type)_id\((.+), \d+\)(?:, type=<class '(?
 _UNSET = re.compile(r"(not )?___dict_contains\('(\w+)', (.+)\.__dict__\)")
 _NOT_A_TENSOR = re.compile(r"expected type of '(.+)' to be")
 _SIZE = re.compile(r"[\w.\[\]']+\.(?:size|stride)\(\)\[\d+\]")
+_VARIABLE = re.compile(r"(?<![\w.'])[A-Za-z_]\w*(?:\.\w+|\[[\w']+\])*(?![\w.(\[])")
 _DTYPES = {
     "Float": "float32",
     "Double": "float64",
@@ -157,8 +158,12 @@ def _of_comparison(code: str) -> Guard | None:
 
 
 def _of_condition(code: str) -> Guard:
-    size = _SIZE.search(code)
-    return Guard("shape" if size else "other", size[0] if size else "", f"`{spelled(code)}` no longer holds")
+    clause = f"`{spelled(code)}` no longer holds"
+    if size := _SIZE.search(code):
+        return Guard("shape", size[0], clause)
+    variable = _VARIABLE.search(code)
+    is_numeric = variable and re.search(r"[<>=]=? -?\d", code)
+    return Guard("number", variable[0], clause) if variable and is_numeric else Guard("other", "", clause)
 
 
 def _named(expression: str, noun: str = "value") -> str:

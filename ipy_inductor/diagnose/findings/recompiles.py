@@ -68,9 +68,8 @@ def _causes(frames: Sequence[TracedFrame]) -> list[_Cause]:
         if latest and _follows(frame, guard, latest):
             cause = latest
         else:
-            topic = (
-                guard.what if guard.was else guards.spelled(guard.subject) or guard.what
-            )  # without the values
+            is_quality = guard.aspect in ("shape", "tensor") and guard.was  # a tensor has several
+            topic = guard.what if is_quality else guards.spelled(guard.subject) or guard.what
             cause = causes.setdefault((*_place(frame), topic), _Cause(guard, []))
             cause.guard, latest = guard, cause
             cause.frames.append(frame)

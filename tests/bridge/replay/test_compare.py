@@ -7,8 +7,8 @@ from ipy_inductor.bridge.replay import graph_call
 from ipy_inductor.bridge.replay.compare import Tolerance
 
 
-def difference(function, wrong, *inputs, tolerance=None):
-    """What the judge says of `wrong` as a compiled form of `function`."""
+def judged(function, wrong, *inputs, tolerance=None):
+    """What the judge says of `wrong` as a compiled form of `function`, and whether that is rounding."""
 
     def run(callee, wide=False):
         call = graph_call.Call(inputs, [f"x{n}" for n in range(len(inputs))], [])
@@ -19,7 +19,11 @@ def difference(function, wrong, *inputs, tolerance=None):
         run(function), tolerance or Tolerance(), lambda wide: run(function, wide)
     )
     found = judge.first_difference(run(wrong))
-    return found and found.text
+    return found and found.text, judge.is_rounding(run(wrong))
+
+
+def difference(*arguments, **options):
+    return judged(*arguments, **options)[0]
 
 
 def normal(*shape, dtype=torch.float32):
@@ -84,13 +88,15 @@ def test_a_float64_run_that_means_something_else_excuses_nothing():
     assert difference(resolution, lambda x: resolution(x) * 3, normal(20))
 
 
-def test_compiled_code_may_be_more_precise_than_eager():
+def test_a_value_that_eager_rounds_away_differs_by_rounding_and_a_fault_does_not():
     def total(x):
         return sum(x.unbind())
 
     x = normal(3000, 4).abs().bfloat16()
     assert not torch.allclose(total(x), x.sum(0), rtol=0.1)
-    assert difference(total, lambda x: x.sum(0), x) is None
+    assert [bool(part) for part in judged(total, lambda x: x.sum(0), x)] == [True, True]
+    assert [bool(part) for part in judged(total, lambda x: x.sum(0) * 2, x)] == [True, False]
+    assert difference(total, lambda x: x.sum(0), x[:100]) is None
 
 
 def test_cancellation_is_rounding():
@@ -130,4 +136,5 @@ def test_uninitialised_memory_is_not_compared():
 def test_a_given_tolerance_decides_alone():
     x = normal(100)
     assert difference(torch.exp, lambda x: x.exp() * 1.001, x, tolerance=Tolerance(rtol=0.01)) is None
-    assert difference(torch.exp, lambda x: x.exp() * 1.000001, x, tolerance=Tolerance(rtol=1e-8))
+    text, is_rounding = judged(torch.exp, lambda x: x.exp() * 1.000001, x, tolerance=Tolerance(rtol=1e-8))
+    assert text.endswith("with rtol=1e-08 and atol=0") and is_rounding

@@ -168,6 +168,12 @@ def test_a_break_that_fullgraph_makes_a_failure_is_not_also_a_finding():
     assert error and record["failures"] and record["findings"] == []
 
 
+def test_cuda_graphs_that_were_asked_for_on_the_cpu_are_a_finding():
+    source = "torch.compile(torch.t, mode='reduce-overhead')(ones(2, 2))  # <- culprit"
+    (finding,), marked = found(source)
+    assert (finding["kind"], [finding["locations"][0]["line"]]) == ("cudagraphs_skipped", marked)
+
+
 def test_skipped_cuda_graphs_are_told_once_with_their_reason_and_line():
     from torch._inductor import cudagraph_utils
 

@@ -1,0 +1,148 @@
+"""One real call of a compiled graph: copies of its inputs from before, and what came of it.
+
+The compiled code runs once, as it would unchecked. To call it again would run custom operators twice,
+advance CUDA graphs, and compile the backward before the user has chosen `retain_graph`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._inductor.utils import InputType
+from torch.autograd.graph import Node, get_gradient_edge
+from torch.utils._pytree import tree_leaves
+
+from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.isolation import repeatable
+from ipy_inductor.bridge.isolation.replayer import Replayer
+from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
+from ipy_inductor.bridge.replay import graph_call, inputs
+from ipy_inductor.bridge.replay.compare import Results, Tolerance
+from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.diagnose.evidence import Origin
+from ipy_inductor.options import Options
+
+from .judge import Judge, Verdict
+
+Gradients = Sequence["torch.Tensor | None"]
+Tangents = dict[int, torch.Tensor]
+
+
+class WatchedCall:
+    """Make it before the call. Raises Uncarried if the graph cannot run in a worker."""
+
+    def __init__(
+        self, captured: CapturedGraph, given: Sequence[InputType], options: Options, call_site: Origin
+    ) -> None:
+        self._captured, self._options = captured, options
+        captured.use(given)
+        Replayer(captured, options.max_trial_bytes, lambda: None)  # refuses before anything is copied
+        self.call_site = call_site
+        self._parameters = {n: one for n, one in enumerate(given) if isinstance(one, torch.nn.Parameter)}
+        computed = [n for n, value in enumerate(given) if isinstance(value, torch.Tensor) and value.grad_fn]
+        with repeatable.outside_modes():
+            try:
+                self.inputs = inputs.with_history(inputs.copied(given), computed)
+            except torch.OutOfMemoryError:
+                raise Uncarried("there is no memory for a copy of its inputs") from None
+            self._names = graph_call.names_in(captured.original)
+            self._edges = {
+                get_gradient_edge(value)[:2]: name
+                for name, value in zip(self._names, given, strict=True)
+                if _requires_grad(value) and torch.is_grad_enabled()
+            }
+
+    def replayer(self, waiting: Callable[[], None]) -> Replayer:
+        """Of the graph, on this call's inputs."""
+        captured = self._captured.without_data()
+        captured.use(self.inputs)
+        return Replayer(captured, self._options.max_trial_bytes, waiting)
+
+    def keep_inputs(self) -> None:
+        """Have the captured graph stand for this call. It keeps no parameters alive, so those are the user's."""
+        self._captured.use([self._parameters.get(n, value) for n, value in enumerate(self.inputs)])
+        self._captured.pin(self._options.max_trial_bytes)
+
+    def results(self, given: Sequence[InputType], returned: Any) -> Results:
+        with repeatable.outside_modes():
+            return graph_call.results_of(tree_leaves(returned), self._names, self.inputs, given)
+
+    def judge(self, results: Results, tangents: Tangents | None, waiting: Callable[[], None]) -> Verdict:
+        options, replayer = self._options, self.replayer(waiting)
+        tolerance = Tolerance(options.rtol, options.atol)
+        job = Judge(replayer._graph, results, tangents, tolerance, options.check_every is not None)
+        return replayer._run(job, self._captured.state, options.timeout, Outcome())
+
+    def undo(self, given: Sequence[InputType]) -> None:
+        """Take back what the call wrote to its inputs."""
+        with repeatable.outside_modes():
+            for before, after in zip(self.inputs, given, strict=True):
+                if isinstance(after, torch.Tensor) and not graph_call.is_same(before, after):
+                    old, new = before.untyped_storage(), after.untyped_storage()
+                    if old.nbytes() == new.nbytes():
+                        new.copy_(old)
+
+    def watch_backward(self, returned: Any, seen: Callable[[Results, Tangents], None]) -> bool:
+        """Have the call's first backward passed to `seen`. False if its gradients cannot be told apart."""
+        outputs = {n: value for n, value in enumerate(tree_leaves(returned)) if _requires_grad(value)}
+        node = next((one.grad_fn for one in outputs.values() if _is_compiled(one.grad_fn)), None)
+        # The edges hold the user's earlier graph, and the hooks hold us.
+        edges, self._edges = self._edges, {}
+        if node is None or torch._dynamo.config.compiled_autograd:  # that would trace our hooks
+            return False
+        # Inputs that share memory go in as their base, so their gradients come out as one.
+        if {edge for edge in node.next_functions if edge[0]} != edges.keys():
+            return False
+        positions = {one.output_nr: n for n, one in outputs.items() if one.grad_fn is node}
+        _BackwardHooks(node, positions, [edges.get(edge) for edge in node.next_functions], seen)
+        return True
+
+
+class _BackwardHooks:
+    """On the node itself: a tensor's own hook would get the gradients from its other uses too."""
+
+    def __init__(
+        self,
+        node: Node,
+        positions: dict[int, int],
+        names: list[str | None],
+        seen: Callable[[Results, Tangents], None],
+    ) -> None:
+        self._positions, self._names = positions, names
+        self._seen: Callable[[Results, Tangents], None] | None = seen
+        self._tangents: Tangents = {}
+        # `backward()` may be called in a compiled function, where Dynamo would trace these.
+        node.register_prehook(torch.compiler.disable(self._before))
+        node.register_hook(torch.compiler.disable(self._after))
+
+    def _before(self, tangents: Gradients) -> None:
+        given = {number: one for number, one in enumerate(tangents) if one is not None}
+        # AOTAutograd adds the base of outputs that are views as an output of its own, which eager lacks.
+        if not given.keys() <= self._positions.keys():
+            self._seen = None
+        if self._seen:
+            with repeatable.outside_modes():
+                self._tangents = {self._positions[n]: one.detach().clone() for n, one in given.items()}
+
+    def _after(self, gradients: Gradients, _: Gradients) -> None:
+        seen, tangents, self._seen, self._tangents = self._seen, self._tangents, None, {}
+        if seen and tangents:
+            named = zip(self._names, gradients, strict=True)
+            seen(
+                {graph_call.gradient_of(name): one for name, one in named if name and one is not None},
+                tangents,
+            )
+
+
+def has_backward(returned: Any) -> bool:
+    return any(_requires_grad(one) and one.grad_fn is not None for one in tree_leaves(returned))
+
+
+def _requires_grad(value: InputType) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad
+
+
+def _is_compiled(node: Node | None) -> bool:
+    return node is not None and node.name() == "CompiledFunctionBackward"

@@ -1,0 +1,220 @@
+"""Compare one real call of a compiled graph with eager: its forward, and later its backward."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from torch._inductor.utils import InputType
+
+from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.checking.judge import Verdict
+from ipy_inductor.bridge.checking.watched_call import Tangents, WatchedCall, has_backward
+from ipy_inductor.bridge.hooks import dynamo
+from ipy_inductor.bridge.recording import incidents
+from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
+from ipy_inductor.bridge.recording.graph import RecordedGraph
+from ipy_inductor.bridge.recording.recorder import Recorder
+from ipy_inductor.bridge.replay import graph_call
+from ipy_inductor.bridge.replay.compare import Results
+from ipy_inductor.diagnose.findings.frames import outside
+from ipy_inductor.errors import ResultMismatch
+from ipy_inductor.plain import count
+from ipy_inductor.report.record import Progress
+from ipy_inductor.worker.outcomes import Interrupted, JobFailed, Stopped, Unavailable
+
+from . import check, versus_eager
+from .check_mismatch import Mismatch, explain
+from .check_notes import Coverage, non_finite_finding
+from .search import Clock
+
+_NO_BACKWARD = "There is no backward."
+_SECOND_BACKWARD = "The gradients are those of a second compile, since {}."
+_RANDOM = "Its random numbers differ from eager's, so only its shapes and dtypes were compared"
+
+
+@dataclasses.dataclass
+class _Step:
+    """The forward or the backward of one call, while it is being checked."""
+
+    recorder: Recorder
+    clock: Clock
+    number: int
+    mismatch: Mismatch | None = None
+
+
+class GraphCheck:
+    def __init__(
+        self, recorder: Recorder, graph: RecordedGraph, captured: CapturedGraph, total: Callable[[], int]
+    ) -> None:
+        self._graph, self._captured, self._total = graph, captured, total
+        self._options, self._open_recorder = recorder.options, recorder.observer.recorder_opener()
+        self._coverage = Coverage()
+        self._is_listed = graph in recorder.graphs
+        self._known: Mismatch | None = None
+
+    @property
+    def has_differed(self) -> bool:
+        return self._known is not None
+
+    def call(self, compiled: Callable[..., Any], inputs: Sequence[InputType], number: int) -> Any:
+        """Raises ResultMismatch, with the inputs as they were before."""
+        with self._open_recorder(self._options) as recorder:
+            if recorder is None:  # the extension was unloaded
+                self._known = None
+                return compiled(*inputs)
+            watched = None
+            with self._step(recorder, number):
+                watched = WatchedCall(self._captured, inputs, self._options, outside(dynamo.call_site()))
+            returned = compiled(*inputs)
+            if watched:
+                with self._step(recorder, number, watched) as step:
+                    self._check_forward(step, watched, inputs, returned)
+            return returned
+
+    def write_note(self) -> None:
+        if self._coverage != Coverage():
+            self._graph.entry["check"] = self._coverage.note(self._total())
+
+    def _check_forward(
+        self, step: _Step, watched: WatchedCall, inputs: Sequence[InputType], returned: Any
+    ) -> None:
+        coverage, results = self._coverage, watched.results(inputs, returned)
+        verdict = self._judge(step, watched, results, None)
+        is_first = not coverage.calls
+        if not step.mismatch:
+            coverage.compared = graph_call.counted(results, watched.inputs)
+            if verdict.is_random or (is_first and has_backward(returned)):
+                self._compile_again(step, watched, verdict.is_random)
+        if step.mismatch:
+            watched.undo(inputs)
+            if not is_first or self._captured.call is None:
+                self._captured.call = dynamo.keep_call(step.recorder)
+            return
+        coverage.calls.append(step.number)
+        is_watched = watched.watch_backward(returned, functools.partial(self._backward, step.number, watched))
+        if is_first and not has_backward(returned):
+            coverage.backward = _NO_BACKWARD
+        elif is_first and coverage.gradients and not verdict.is_random:
+            why = "no backward ran" if is_watched else "its own cannot be told apart"
+            coverage.backward = _SECOND_BACKWARD.format(why)
+
+    def _backward(self, number: int, watched: WatchedCall, gradients: Results, tangents: Tangents) -> None:
+        with self._open_recorder(self._options) as recorder:
+            if recorder:
+                with self._step(recorder, number, watched) as step:
+                    verdict = self._judge(step, watched, gradients, tangents)
+                    if not (verdict.is_random or step.mismatch):
+                        self._coverage.gradients, self._coverage.backward = (
+                            count(len(gradients), "gradient"),
+                            "",
+                        )
+
+    def _judge(
+        self, step: _Step, watched: WatchedCall, results: Results, tangents: Tangents | None
+    ) -> Verdict:
+        verdict = watched.judge(results, tangents, step.clock.tick)
+        if verdict.eager_error:
+            raise Uncarried(f"eager fails ({verdict.eager_error})")
+        if verdict.difference:
+            step.mismatch = Mismatch(verdict.difference, step.number, verdict.is_rounding)
+            self._explain(step.mismatch, step, watched, steady=False)
+        if (found := verdict.non_finite) and not step.recorder.findings:
+            finding = non_finite_finding(
+                found, step.number, self._options.check_every or 1, verdict.is_random
+            )
+            origins = [found.source.origin] if found.source and found.source.origin else []
+            suspects = [suspect.origin for suspect in step.mismatch.suspects] if step.mismatch else []
+            step.recorder.findings.append((finding, [*origins, *suspects[:1], watched.call_site]))
+        return verdict
+
+    def _compile_again(self, step: _Step, watched: WatchedCall, is_random: bool) -> None:
+        """For what the real call cannot show: values without their randomness, and a backward before it runs."""
+        coverage, variant = (
+            self._coverage,
+            dataclasses.replace(check.variant_for(self._options), steady=is_random),
+        )
+        outcome = watched.replayer(step.clock.tick).attempt(variant, self._options.timeout)
+        problem = check.why_not_compared(outcome)
+        if versus_eager.differs(outcome) and outcome.symptom and not problem:
+            if outcome.is_random:  # compiled code may draw the same numbers in another order
+                problem = "they are random even with dropout off"
+            elif is_random or outcome.phase == "backward":
+                step.mismatch = Mismatch(outcome.symptom, step.number)
+                self._explain(step.mismatch, step, watched, steady=is_random)
+                return
+            else:
+                problem = "a second compile does not give the kernel's code"
+        if is_random and (not problem or outcome.phase == "backward"):
+            how = versus_eager.steadied(outcome)
+            coverage.caveats[f"{_RANDOM}; values were compared in a second compile, with {how}."] = None
+        elif is_random:
+            coverage.caveats[f"{_RANDOM}; values were skipped, since {problem}."] = None
+        coverage.caveats.update(dict.fromkeys(outcome.caveats))
+        if problem and (outcome.phase == "backward" or not is_random):
+            coverage.backward = f"Gradients were not compared: {problem}."
+        elif not problem:
+            coverage.gradients = next((part for part in outcome.compared if "gradient" in part), "")
+
+    def _explain(self, mismatch: Mismatch, step: _Step, watched: WatchedCall, *, steady: bool) -> None:
+        if self._known:
+            mismatch.suspects, mismatch.hints = self._known.suspects, self._known.hints
+            return
+        variant = dataclasses.replace(check.variant_for(self._options), steady=steady)
+        explain(mismatch, watched.replayer(step.clock.tick), variant, self._options.timeout, step.clock)
+
+    @contextlib.contextmanager
+    def _step(self, recorder: Recorder, number: int, watched: WatchedCall | None = None) -> Iterator[_Step]:
+        """Whatever keeps the block from checking is noted. A mismatch that it finds is raised."""
+        graph = self._listed_in(recorder)
+        step = _Step(recorder, check.new_clock(functools.partial(_show, recorder, graph)), number)
+        with recorder.timeline.working_on(graph):
+            try:
+                with recorder.shield("--check"):
+                    try:
+                        yield step
+                    except JobFailed:
+                        raise
+                    except (Uncarried, Unavailable, Stopped) as reason:
+                        self._skip(number, str(reason))
+            except Interrupted:
+                self._skip(number, "interrupted")
+                raise KeyboardInterrupt from None
+            finally:
+                if step.mismatch:
+                    self._coverage.verdict = (
+                        f"Disagrees with eager on call {number:,}: {step.mismatch.difference.text}."
+                    )
+                self.write_note()
+            if step.mismatch and watched:
+                self._known = step.mismatch
+                watched.keep_inputs()
+                error = ResultMismatch(step.mismatch.message)
+                evidence = incidents.evidence_of(error)
+                step.mismatch.amend(evidence)
+                recorder.incidents.add(error, evidence)
+                raise error
+
+    def _skip(self, number: int, reason: str) -> None:
+        if number in self._coverage.calls:
+            self._coverage.caveats[f"The backward was not compared: {reason}."] = None
+        else:
+            self._coverage.skipped[number] = reason
+
+    def _listed_in(self, recorder: Recorder) -> RecordedGraph:
+        if self._graph not in recorder.graphs:
+            if self._is_listed:  # in a report that is finished
+                self._graph = recorder.graphs.own_copy(self._graph)
+                self._coverage = dataclasses.replace(self._coverage, verdict="")
+            recorder.graphs.adopt(self._graph)
+            self._is_listed = True
+        return self._graph
+
+
+def _show(recorder: Recorder, graph: RecordedGraph, progress: Progress) -> None:
+    if recorder.interrupted:
+        raise KeyboardInterrupt
+    recorder.timeline.show({**progress, "activity": graph.entry["id"], "seconds": recorder.timeline.now()})
