@@ -22,12 +22,15 @@ if TYPE_CHECKING:
 
 Compiled = Callable[..., Any]
 
+_KEPT = (
+    "_ipy_inductor_captured"  # on code that was checked: its graph, so that a later cell can check it again
+)
+
 
 class CheckedCallable(functools.partial[Any]):
     """Dynamo keeps this for good. A partial can be pointed at the compiled code, leaving no frame of ours."""
 
     compiled: Compiled
-    captured: CapturedGraph  # so that a later cell can check it again
 
     def __getattr__(self, name: str) -> Any:
         # Dynamo reads attributes of what a backend returns, and would follow its own marks past the wrapper.
@@ -77,9 +80,8 @@ class Checks:
         wrapper = CheckedCallable(compiled)
         # Dynamo reads the name at each call.
         vars(wrapper).update(compiled=compiled, __name__=getattr(compiled, "__name__", "forward"))
-        if is_new:
-            wrapper.captured = captured.without_data()
-            history.captured_graphs[captured.name] = wrapper.captured
+        installed = wrapper if is_new else compiled
+        history.captured_graphs[captured.name] = vars(installed)[_KEPT] = captured.without_data()
         self._schedules.append(_Schedule(wrapper, self._recorder, graph, captured, self._calls, is_new))
         return wrapper
 

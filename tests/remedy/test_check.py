@@ -159,6 +159,7 @@ def test_a_right_graph_is_checked_once_and_then_left_alone():
     with ipy_inductor.capture(check=True) as report:
         fast(x)
     assert_all_match(report)
+    report._release()  # as the next compile does
     given, x = weakref.ref(x), torch.randn(8)
     gc.collect()
     assert given() is None
@@ -187,11 +188,13 @@ def test_a_crash_met_while_checking_stops_the_call_even_without_trials(report_of
 
 def test_checking_afterwards_adds_the_failure_and_admits_to_made_up_inputs(report_of):
     case = cases.parse(f"""{SIN_TO_COS}
-def f(x):
-    return x.sin()  # <- culprit
+def f():
+    return gone.sin()  # <- culprit
 
+gone = torch.randn(8)
 with miscompiling:
-    torch.compile(f)(torch.randn(8))
+    torch.compile(f)()
+del gone
 """)
     report = report_of(case.source)
     report.check(atol=2)
