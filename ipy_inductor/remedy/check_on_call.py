@@ -16,8 +16,6 @@ from ipy_inductor.plain import count
 from ipy_inductor.report.record import artifacts_of
 
 if TYPE_CHECKING:
-    from torch._inductor.output_code import CompiledFxGraph
-
     from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 
 Compiled = Callable[..., Any]
@@ -54,7 +52,7 @@ class Checks:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         try:
-            with earlier_code.noting_calls(self._note).applied(), earlier_code.wrapped(self._wrap_earlier):
+            with earlier_code.noting_calls(self._called).applied(), earlier_code.wrapped(self._wrap_earlier):
                 yield
         finally:
             with self._recorder.shield("--check"):
@@ -84,10 +82,6 @@ class Checks:
         history.captured_graphs[captured.name] = vars(installed)[_KEPT] = captured.without_data()
         self._schedules.append(_Schedule(wrapper, self._recorder, graph, captured, self._calls, is_new))
         return wrapper
-
-    def _note(self, compiled: CompiledFxGraph) -> None:
-        if not compiled.fx_kwargs.get("is_backward"):
-            self._called.add(compiled.cache_key)
 
     def _close(self) -> None:
         schedules, self._schedules = self._schedules, []

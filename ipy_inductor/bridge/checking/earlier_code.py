@@ -45,9 +45,12 @@ def _put_back(scope: dict[str, Any], name: str, compiled: Compiled) -> None:
         scope[name] = compiled
 
 
-def noting_calls(note: Callable[[CompiledFxGraph], None]) -> Patches:
+def noting_calls(keys: set[str]) -> Patches:
+    """Adds the key of each generated forward that runs."""
+
     def call(original: Callable[..., R], compiled: CompiledFxGraph, inputs: list[InputType]) -> R:
-        note(compiled)
+        if not compiled.fx_kwargs.get("is_backward"):
+            keys.add(compiled.cache_key)
         return original(compiled, inputs)
 
     return Patches(Patch(patch_points.CALL_COMPILED, call))

@@ -18,6 +18,9 @@ GRADIENT = "the gradient of"
 # Differences of this many epsilons never count. Half precision has none to spare.
 _ROUNDINGS, _ROUNDINGS_IN_HALF = 256, 2
 _MARGIN = 4  # how many times further off than eager's own runs compiled code may be
+# A long sum's rounding errors need not cancel as jitter's do. They get this margin where they cannot matter:
+# below the given share of the largest element, or where the exact result is zero, as for a bias before a norm.
+_MARGIN_OF_SUMS, _SLIGHT = 128, 0.002
 _NEAR = 0.1  # a float64 run that is further from eager than this share measures more than rounding
 _CLOSER = 8  # how many times closer to a float64 run compiled code is, where eager has lost the value
 _HUGE = 1e6  # times a tensor's typical size
@@ -90,9 +93,11 @@ class Comparison:
         if not wrong.any():
             return wrong
         peers = []
+        is_slight = _largest(got - want) <= _SLIGHT * _largest(want)
         for truth in _like(want, [self._precise.get(name)]):
             eagers_error, own_error = _length(want - truth), _length(got - truth)
             is_near = eagers_error <= _NEAR * _length(want)
+            is_slight |= _length(truth) < _NEAR * _length(want)
             # Eager has rounded the value away. That is no fault, but the user does get another result.
             # A gradient is exempt: one near tie that falls the other way can move it this far.
             is_lost = not is_near and own_error < min(eagers_error / _CLOSER, _NEAR * _length(truth))
@@ -102,7 +107,8 @@ class Comparison:
                 peers.append(truth)
                 if not (wrong := _outliers(got, truth, [want], rounding)).any():
                     return wrong
-        return _outliers(got, want, peers + _like(want, [run.get(name) for run in self._jittered]), rounding)
+        peers += _like(want, [run.get(name) for run in self._jittered])
+        return _outliers(got, want, peers, rounding, _MARGIN_OF_SUMS if is_slight and epsilon else _MARGIN)
 
 
 def _difference_in_form(got: Any, want: Any) -> tuple[str, str] | None:
@@ -133,8 +139,12 @@ def _length(tensor: torch.Tensor) -> float:
     return float(torch.linalg.vector_norm(tensor.nan_to_num(0.0, 0.0, 0.0)))
 
 
+def _largest(tensor: torch.Tensor) -> float:
+    return float(tensor.nan_to_num(0.0, 0.0, 0.0).abs().max())
+
+
 def _outliers(
-    got: torch.Tensor, centre: torch.Tensor, peers: list[torch.Tensor], rounding: float
+    got: torch.Tensor, centre: torch.Tensor, peers: list[torch.Tensor], rounding: float, margin: int = _MARGIN
 ) -> torch.Tensor:
     """Where `got` is much further from `centre` than its peers are: in one element, or on the whole."""
     settled = functools.reduce(torch.logical_and, [_same_class(peer, centre) for peer in (centre, *peers)])
@@ -152,9 +162,9 @@ def _outliers(
 
     error = (distance(got) - rounding * (size * weight + typical)).clamp(min=0)
     usual = [distance(peer) for peer in peers]
-    if (wrong := error > _MARGIN * max((float(one.max()) for one in usual), default=0.0)).any():
+    if (wrong := error > margin * max((float(one.max()) for one in usual), default=0.0)).any():
         return wrong
-    return error > 0 if _length(error) > _MARGIN * max(map(_length, usual), default=0.0) else wrong
+    return error > 0 if _length(error) > margin * max(map(_length, usual), default=0.0) else wrong
 
 
 def _same_class(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:

@@ -108,6 +108,15 @@ def test_cancellation_is_rounding():
     assert difference(centred_sum, lambda x: centred_sum(x.flip(0)), x) is None
 
 
+def test_a_result_that_is_exactly_zero_may_be_any_noise_but_nothing_more():
+    def centred_sum(x):
+        return (x - x.mean(0)).sum(0)
+
+    x = normal(500, 6)
+    assert difference(centred_sum, lambda x: centred_sum(x) * 30, x) is None
+    assert difference(centred_sum, lambda x: centred_sum(x) + 0.1, x)
+
+
 def test_a_near_tie_may_fall_either_way():
     def larger(x):
         return (x * 0.1) * 3 > x * 0.3
