@@ -55,3 +55,12 @@ def more(number: int, noun: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def call_time(seconds: float) -> str:
+    """To three digits, down to microseconds."""
+    size, unit = next(
+        ((size, unit) for size, unit in ((1, "s"), (1e-3, "ms")) if seconds >= size), (1e-6, "µs")
+    )
+    value = seconds / size
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"

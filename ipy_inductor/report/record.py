@@ -15,6 +15,7 @@ VERSION = 1
 
 Stage = Literal["trace", "aot", "pass", "lowering", "codegen", "build", "run"]
 Kind = Literal["exception", "crash", "timeout", "interrupt", "mismatch"]
+Verdict = Literal["faster", "slower", "unclear"]  # "unclear": the difference is within the noise
 # Worst first.
 FindingKind = Literal[
     "non_finite",
@@ -146,6 +147,36 @@ class Finding(TypedDict):
     fix_note: Annotated[str | None, Added("null")]
 
 
+class TimedKernel(TypedDict):
+    """A generated kernel, a library call or an operator that ran in eager, for the same lines of the user's."""
+
+    name: str
+    seconds: float  # in one compiled call
+    locations: list[Location]  # the line with the most of its statements first
+    calls: Annotated[float, Added("1")]  # in one compiled call
+    part: Annotated[Literal["forward", "backward", "eager"], Added('"forward"')]
+    # Where the report has its code, if it has
+    graph: Annotated[str | None, Added("null")]
+    artifact: Annotated[str | None, Added("null")]
+    artifact_line: Annotated[int | None, Added("null")]
+
+
+class Profile(TypedDict):
+    """One call, timed in a worker. Its seconds are medians over the rounds."""
+
+    eager_seconds: float
+    compiled_seconds: float
+    kernels: list[TimedKernel]  # slowest first
+    speedup_range: Annotated[list[float], Added("[]")]  # the low and the high end, with 99% confidence
+    verdict: Annotated[Verdict, Added('"unclear"')]
+    rounds: Annotated[int, Added("0")]
+    compile_seconds: Annotated[float, Added("0")]
+    break_even_calls: Annotated[int | None, Added("null")]  # if it is faster
+    backward: Annotated[bool, Added("false")]  # whether the times include one
+    call_site: Annotated[Location | None, Added("null")]
+    note: Annotated[str | None, Added("null")]  # why kernels are missing
+
+
 class Node(TypedDict):
     """A node of the FX graph that Inductor lowers."""
 
@@ -273,6 +304,7 @@ class Record(TypedDict):
     # After a failure: the text of the user's files, and then of the earlier cells, that the failed cell needs
     needed_sources: Annotated[dict[str, str], Added("{}")]
     findings: Annotated[list[Finding], Added("[]")]  # worst first
+    profile: Annotated[Profile | None, Added("null")]
 
 
 class Progress(TypedDict):
@@ -309,6 +341,7 @@ def new_record() -> Record:
         own_faults=[],
         needed_sources={},
         findings=[],
+        profile=None,
     )
 
 

@@ -155,12 +155,12 @@ def test_a_wrong_graph_fails_every_call_and_never_touches_the_inputs():
 
 
 def test_a_right_graph_is_checked_once_and_then_left_alone():
-    fast, x = torch.compile(lambda x: x.sin()), torch.randn(8)
+    fast, x = torch.compile(lambda x: x.sin()), [torch.randn(8)]
     with ipy_inductor.capture(check=True) as report:
-        fast(x)
+        fast(*x)
     assert_all_match(report)
     report._release()  # as the next compile does
-    given, x = weakref.ref(x), torch.randn(8)
+    given, x = weakref.ref(x.pop()), torch.randn(8)
     gc.collect()
     assert given() is None
 
