@@ -17,7 +17,8 @@ _TORCHS_HELPERS = re.compile(
     r"-packages[\\/](torchgen|functorch|triton|sympy|mpmath|numpy|networkx|jinja2|filelock|typing_extensions)\b"
 )
 # Inductor names what it generates by a base-32 hash, in a folder named by two of the hash's letters.
-_GENERATED = re.compile(r"[\\/]([a-z2-7]{2})[\\/](c\1[a-z2-7]{49})\.")
+# AOTInductor's folder is named by a whole hash.
+_GENERATED = re.compile(r"[\\/](?:([a-z2-7]{2})[\\/](?=c\1)|c[a-z2-7]{51}[\\/])(c[a-z2-7]{51})\.")
 
 
 class Source(NamedTuple):

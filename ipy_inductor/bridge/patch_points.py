@@ -46,6 +46,8 @@ def all_points() -> list[PatchPoint]:
 
 _DYNAMO, _INDUCTOR = "torch._dynamo", "torch._inductor"
 _COMPILE_FX = f"{_INDUCTOR}.compile_fx"
+_EXPORT, _PACKAGE = "torch.export._trace", "torch.export.pt2_archive._package"
+_PACKAGE_TRIALS = "Trials of packaged models"
 _STAGES, _LINES, _REMEDIES = "The timeline of stages", "Mapping generated code to your lines", "Remedies"
 
 # fmt: off
@@ -74,6 +76,19 @@ CALL_COMPILED = PatchPoint(f"{_INDUCTOR}.output_code", "CompiledFxGraph.__call__
     "Graphs from earlier cells have no guard of ours.")
 LOAD_PACKAGE = PatchPoint(f"{_INDUCTOR}.package", "load_package", "Following AOTInductor's loading",
     "It can fail outside any compile.")
+EXPORT = PatchPoint(_EXPORT, "_export", "Following export", "By default, export does not go through Dynamo.")
+STRICT_EXPORT = PatchPoint(_EXPORT, "_strict_export", "Keeping export's partial graph out of the cell",
+    "Its callers print the graph that they find on an exception.")
+NON_STRICT_EXPORT = PatchPoint(_EXPORT, "_non_strict_export", STRICT_EXPORT.feature, "As for strict export.")
+LOG_GUARD = PatchPoint("torch.fx.experimental.symbolic_shapes", "ShapeEnv._log_guard",
+    "Finding where a dimension was fixed", "Torch keeps one frame for each guard, which in export is its own.")
+SET_STACK_TRACE = PatchPoint("torch.fx.traceback", "set_stack_trace", "Finding the forward line of a backward",
+    "Torch gives that line only in a warning, which the user's filters may drop.")
+LOAD_PACKAGED_MODEL = PatchPoint(_PACKAGE, "_load_aoti", _PACKAGE_TRIALS, "A loaded model does not know its file.")
+LOAD_CONSTANTS = PatchPoint(_PACKAGE, "AOTICompiledModel.load_constants", _PACKAGE_TRIALS,
+    "After it, the file no longer has the model's weights.")
+CALL_PACKAGED_MODEL = PatchPoint(_PACKAGE, "AOTICompiledModel.__call__", _PACKAGE_TRIALS,
+    "It runs native code that does not check its inputs.")
 CACHE_CANDIDATES = PatchPoint(f"{_INDUCTOR}.codecache", "GuardedCache.iterate_over_candidates", "--fresh",
     "Turning the caches off would also keep the new code out of them.")
 

@@ -24,13 +24,12 @@ class Build:
     suspects: list[Suspect] = dataclasses.field(default_factory=list)
 
 
-def examine(evidence: Evidence) -> Build:
+def examine(evidence: Evidence, message: str) -> Build:
+    """`message` is the root's whole text: a compiler's one error may stand amid thousands of warnings."""
     build = Build()
     root = evidence.root()
     if root.type.endswith("CompileError"):
-        build.diagnostics, build.folded = compilers.parse_cpp(
-            root.message.partition("\nOutput:\n")[2] or root.message
-        )
+        build.diagnostics, build.folded = compilers.parse_cpp(message.partition("\nOutput:\n")[2] or message)
         del build.diagnostics[_MAX_DIAGNOSTICS:]
         for diagnostic in build.diagnostics:
             if place := compilers.generated_place(diagnostic):

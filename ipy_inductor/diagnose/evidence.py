@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
+from ipy_inductor import plain
 from ipy_inductor.report.record import Graph, Kind, Remark, Stage
 
+from .messages import GraphBreak, parse_graph_break
+
 Place = tuple[str, int, str]  # file, line, function
+
+MAX_TEXT = 32_000
+MAX_LINE = 2000
 
 
 class Step(NamedTuple):
@@ -38,6 +45,31 @@ class NodeRow(NamedTuple):
     value: str
     captured_as: str  # the name of its ancestor in Dynamo's graph
     origin: Origin
+
+
+class TracedNode(NamedTuple):
+    """An operation in Dynamo's graph. Tensors that share memory have the same storage number."""
+
+    origin: Origin
+    shape: str  # of its result: "[3, 4]"
+    storages: frozenset[int]  # of its arguments and its result
+    overwrites: int | None  # the storage that it writes in place
+
+
+class Dimension(NamedTuple):
+    """A dimension that the user asked to keep dynamic."""
+
+    source: str  # "L['x'].size()[0]"
+    name: str  # in torch's messages: that of its `Dim`, or else its source
+    constrained_at: list[Origin]  # the latest first
+
+
+class EagerRun(NamedTuple):
+    """What came of running, without the compiler, the graph or the one operation that failed."""
+
+    error: str | None  # "Type: message"
+    in_backward: bool = False
+    origin: Origin | None = None  # of the node that raised
 
 
 @dataclasses.dataclass
@@ -78,14 +110,57 @@ class Evidence:
     signal: str | None = None
     death: str = ""  # "the worker was killed by SIGSEGV"
     stderr: str = ""
-    timeout: float | None = None
+    timeout: float | None = None  # the limit for each stage
+    seconds: float | None = None  # that had passed in the stage when it was stopped
+    total_seconds: float | None = None  # since work on the graph began
     statement: tuple[str, int] | None = None  # the kernel and line of a native fault
     has_zero_tensor: bool = False
+    writes_read_only: bool = False  # the graph writes to an input in read-only memory
+    unconfirmed: bool = (
+        False  # only a worker was seen to fail, so the cause may lie in how the graph got there
+    )
     customised: bool = False  # the user has added passes or lowerings
     headline: str | None = None  # for a failure that is its own diagnosis, such as a mismatch
     graph: Graph | None = None
     lines: LineMap = dataclasses.field(default_factory=LineMap)
     recompiles: list[Remark] = dataclasses.field(default_factory=list)
+    end_columns: dict[Place, int] = dataclasses.field(default_factory=dict)  # of the expressions in `traced`
+    nodes: list[TracedNode] = dataclasses.field(default_factory=list)  # for timeouts and autograd's errors
+    differentiating: tuple[Place, ...] = ()  # the forward stack of what AOTAutograd was differentiating
+    dimensions: list[Dimension] = dataclasses.field(default_factory=list)
+    fake_function: Place | None = None  # the `def` of the custom operator's
+    # The backward involves several results of one compiled graph, which autograd sees as a single node.
+    shares_backward: bool = False
+    eager: EagerRun | None = None
+
+    def bounded(self) -> Evidence:
+        """What the rules read. Their regular expressions can take quadratic time, and messages have no limit."""
+        chain = [dataclasses.replace(raised, message=bound(raised.message)) for raised in self.chain]
+        eager = self.eager and self.eager._replace(error=self.eager.error and bound(self.eager.error))
+        return dataclasses.replace(self, chain=chain, stderr=bound(self.stderr), eager=eager)
+
+    def graph_break(self) -> GraphBreak | None:
+        """What stopped Dynamo, with its id and type in torch's registry of graph breaks."""
+        parsed = (parse_graph_break(bound(raised.message)) for raised in self.up_to_root())
+        return next(filter(None, parsed), None)
+
+    def differentiated(self) -> Origin | None:
+        """The operation whose backward was being traced. The backward goes from the last to the first."""
+        nodes = [node.origin for node in self.nodes[::-1] if node.origin.stack == self.differentiating]
+        # Where one line has several operations, only the error can say which.
+        text = self.root().message.lower()
+        named = [origin for origin in nodes if f"of {origin.target.replace('_', '')}" in text]
+        if named or len({origin.target for origin in nodes}) == 1:
+            return (named or nodes)[0]
+        module = nodes[0].module if nodes else None
+        return Origin(self.differentiating, module, "", guess=False) if self.differentiating else None
+
+    def up_to_first(self) -> list[Raised]:
+        """As far as the exception that began it all, which Dynamo may have turned into a graph break."""
+        found = self.up_to_root()
+        if self.graph_break() or found[-1].type == "UserError":
+            found += itertools.takewhile(lambda raised: raised.link == "cause", self.chain[len(found) :])
+        return found
 
     def up_to_root(self) -> list[Raised]:
         """Torch's wrappers, and last the exception under them."""
@@ -102,3 +177,10 @@ class Evidence:
 
 # These add nothing to the exception that they were raised from.
 _ONLY_RELAYS = {("FailOnRecompileLimitHit", "cause"), ("SubprocException", "cause")}
+
+
+def bound(text: str) -> str:
+    """Both ends of the text, and of each line."""
+    half = MAX_LINE // 2 - 2
+    lines = plain.cut_middle(text, MAX_TEXT).split("\n")
+    return "\n".join(line if len(line) <= MAX_LINE else f"{line[:half]} … {line[-half:]}" for line in lines)

@@ -5,48 +5,76 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import re
+from collections.abc import Sequence
 
 from ipy_inductor import user_code
 from ipy_inductor.report.record import Artifact, Failure, Location, Operator, Stage, artifacts_of, new_failure
 
-from . import builds, generated, headlines, hints, locations, stages, tracebacks
-from .evidence import Evidence, Origin, Suspect
+from . import builds, generated, headlines, hints, locations, rules, stages, tracebacks
+from .evidence import Evidence, Origin, Place, Raised, Suspect
 from .locations import Sources
+from .rules.rule import Cause, Facts
 from .stacks import parse_remote, parse_traceback
 
 _MAX_ARGUMENT_CHARS = 4000
 _TARGET = re.compile(r"^  target: (.*)\n", re.MULTILINE)
 _ARGUMENT = re.compile(r"^  (?=args\[\d+\]: |kwargs: )", re.MULTILINE)
-_NATIVE_PLACE = re.compile(r"(\S+\.(?:cpp|py)):(\d{1,9})[,:]")
+_NATIVE_PLACE = re.compile(r"(?<!\S)(\S+\.(?:cpp|py)):(\d{1,9})[,:]")
 
 
-def diagnose(evidence: Evidence, sources: Sources) -> Failure:
-    evidence = _with_pool(evidence)
+def diagnose(whole: Evidence, sources: Sources) -> Failure:
+    evidence = _with_pool(whole.bounded()).bounded()
     stage = stages.stage_of(evidence)
-    build = builds.examine(evidence) if stage == "build" else builds.Build()
+    build = builds.examine(evidence, whole.root().message) if stage == "build" else builds.Build()
     kernel, running = _running(evidence) if stage == "run" else (None, [])
     suspects = [*build.suspects, *running, *evidence.suspects, *locations.by_frequency(evidence.samples)]
-    operator = _operator(evidence)
-    kernel = kernel or build.kernel
-    subject = operator["target"] if operator else kernel["name"] if kernel else None
-    if subject is None and suspects and not (suspects[0].guess and evidence.kind == "exception"):
-        subject = suspects[0].origin.target if not _inner_user_steps(evidence) else None
-    errors = [one for one in build.diagnostics if one["severity"] == "error"]
-    subject = subject and subject.removesuffix(".default")
+    suspects = _ranked(evidence, stage, suspects)
+    facts = Facts(
+        evidence,
+        stage,
+        operator=_operator(evidence),
+        errors=[one for one in build.diagnostics if one["severity"] == "error"],
+        stack=suspects[0].origin.stack if suspects else (),
+        inner_user_steps=_inner_user_steps(evidence),
+    )
+    facts.subject = _subject(facts, kernel or build.kernel, suspects)
+    cause = rules.cause_of(facts)
+    found = _locations(facts, cause or Cause(), suspects, sources)
+    # Where the user's line only calls the model, the headline says which part of it failed.
+    module = next((one["module"] for one in found[:2] if not sources.is_users(one)), None)
 
-    failure = new_failure(stage, evidence.kind, headlines.headline(evidence, stage, subject, errors))
+    failure = new_failure(stage, evidence.kind, headlines.headline(facts, cause or Cause(), module))
     failure["exception"] = evidence.exception or evidence.chain[0].type
-    failure["message"] = evidence.chain[0].message
+    failure["message"] = whole.chain[0].message
     failure["signal"], failure["process"] = evidence.signal, evidence.process
     failure["graph"] = evidence.graph["id"] if evidence.graph else None
     failure["node"] = next((suspect.node for suspect in suspects if suspect.node), None)
-    failure["operator"] = operator
+    failure["operator"] = facts.operator
     failure["diagnostics"], failure["folded_warnings"] = build.diagnostics, build.folded
     failure["frames"] = tracebacks.frames_of(evidence, sources)
     failure["traceback"] = tracebacks.as_text(failure["frames"])
-    failure["locations"] = _locations(evidence, stage, suspects, sources)
-    failure["hints"] = hints.hints_for(evidence, failure)
+    failure["locations"] = found
+    failure["hints"] = hints.hints_for(facts, cause, failure["headline"])
     return failure
+
+
+def describe_break(message: str, stack: Sequence[Place]) -> tuple[str, list[str]]:
+    """The headline and the hints for a graph break that stopped nothing, from Dynamo's text for it."""
+    raised = Raised("Unsupported", message, [], "raised")
+    facts = Facts(Evidence("exception", "trace", [raised]).bounded(), "trace", stack=stack)
+    cause = dataclasses.replace(rules.cause_of(facts) or Cause(), fixable=False)
+    headline = headlines.headline(facts, cause, None)
+    return headline, hints.hints_for(facts, cause, headline)
+
+
+def _subject(facts: Facts, kernel: Artifact | None, suspects: list[Suspect]) -> str | None:
+    if kernel and kernel["name"].startswith("cpp_wrapper_"):  # a whole file, not a kernel
+        kernel = None
+    subject = facts.operator["target"] if facts.operator else kernel["name"] if kernel else None
+    is_known = suspects and not (suspects[0].guess and facts.evidence.kind == "exception")
+    if subject is None and is_known and not facts.inner_user_steps:
+        subject = suspects[0].origin.target
+    return subject.removesuffix(".default") if subject else None
 
 
 def _with_pool(evidence: Evidence) -> Evidence:
@@ -74,7 +102,7 @@ def _running(evidence: Evidence) -> tuple[Artifact | None, list[Suspect]]:
         return kernel, builds.suspects_at(evidence, kernel, line) or _by_name(evidence, kernel)
     if wrapper := artifacts_of(evidence.graph).get("wrapper"):
         origins = generated.origins_by_line(wrapper, evidence.lines)
-        if found := origins.get(generated.wrapper_line(steps) or 0):
+        if found := origins.get(generated.call_behind(wrapper, generated.wrapper_line(steps) or 0)):
             return None, [Suspect(*found, guess=False)]
     return None, []
 
@@ -91,8 +119,8 @@ def _operator(evidence: Evidence) -> Operator | None:
             target := _TARGET.search(raised.message + "\n")
         ):
             text = raised.message.partition("\nFound from :")[0]
-            if text[: len(text) // 2] == text[len(text) // 2 :]:  # torch repeats itself when it has a stack
-                text = text[: len(text) // 2]
+            if (again := text.find(text[: target.end()], 1)) > 0:  # torch repeats itself when it has a stack
+                text = text[:again]
             arguments = _ARGUMENT.split(text[target.end() :])[1:]
             return Operator(
                 target=target[1], arguments=[one.rstrip()[:_MAX_ARGUMENT_CHARS] for one in arguments]
@@ -100,46 +128,63 @@ def _operator(evidence: Evidence) -> Operator | None:
     return None
 
 
-def _inner_user_steps(evidence: Evidence) -> list[tuple[str, int, str]]:
-    """The user's code that the compiler called, innermost first: a pass, a lowering, a fake function."""
-    steps = [
-        step for step, _ in tracebacks.steps_of(dataclasses.replace(evidence, chain=evidence.up_to_root()))
-    ]
-    inside = itertools.dropwhile(lambda step: not stages.entered_by(step) and step.process == "kernel", steps)
-    return [step[:3] for step in inside if user_code.is_user(step.file)][::-1]
-
-
-def _locations(evidence: Evidence, stage: Stage, suspects: list[Suspect], sources: Sources) -> list[Location]:
-    root = evidence.root()
-    found = [
-        sources.locate(place, guess=evidence.stack_is_sampled) for place in _inner_user_steps(evidence)[:2]
-    ]
-    if stage == "trace":
-        if evidence.traced:
-            suspects = [
-                Suspect(None, Origin(tuple(evidence.traced), evidence.traced_module, "", False), False),
-                *suspects,
-            ]
-        elif re.search(r"(?i)recompil", f"{root.type} {root.message[:200]}"):
-            found += [remark["location"] for remark in evidence.recompiles[::-1] if remark["location"]][:1]
-    # Torch quotes the node's stack in some messages. That is all there is when no capture was running.
-    quoted = next((text for raised in evidence.chain if (text := _quoted_stack(raised.message))), None)
-    if quoted:
-        suspects = [*suspects, Suspect(None, Origin(quoted, None, "", False), False)]
-        suspects.sort(key=lambda suspect: suspect.guess)
-    found += locations.from_suspects(suspects, sources)
-    outer = [step[:3] for step, _ in tracebacks.steps_of(evidence) if user_code.is_user(step.file)]
-    callers = (
-        [place for place in evidence.call_site.stack if user_code.is_user(place[0])]
-        if evidence.call_site
-        else outer
+def _inner_steps(evidence: Evidence) -> list[Place]:
+    """The frames from the compiler's door inwards."""
+    steps = tracebacks.steps_of(dataclasses.replace(evidence, chain=evidence.up_to_first()))
+    inside = itertools.dropwhile(
+        lambda step: not stages.entered_by(step) and step.process == "kernel", (step for step, _ in steps)
     )
-    # A frame that Dynamo has rewritten stands at its `def`.
-    calls = (sources.locate(place) for place in reversed(callers))
-    found += itertools.islice((call for call in calls if not call["source"].startswith(("def ", "@"))), 1)
-    return locations.distinct(found)
+    return [step[:3] for step in inside]
 
 
-def _quoted_stack(message: str) -> tuple[tuple[str, int, str], ...]:
-    parts = re.split(r"Original traceback:|Found from :", message)
+def _inner_user_steps(evidence: Evidence) -> list[Place]:
+    """The user's code that the compiler called, innermost first: a pass, a lowering, a fake function."""
+    return [place for place in _inner_steps(evidence) if user_code.is_user(place[0])][::-1]
+
+
+def _ranked(evidence: Evidence, stage: Stage, suspects: list[Suspect]) -> list[Suspect]:
+    """With the stacks that tracing, the backward, eager and torch's own message point at."""
+    first = evidence.eager.origin if evidence.eager else None
+    if stage == "trace" and evidence.traced:
+        first = Origin(tuple(evidence.traced), evidence.traced_module, "", guess=False)
+    elif evidence.differentiating:
+        first = evidence.differentiated()
+    # Torch quotes the node's stack in some messages. That is all there is when no capture was running.
+    if quoted := next((text for raised in evidence.chain if (text := _quoted_stack(raised.message))), None):
+        suspects = [*suspects, Suspect(None, Origin(quoted, None, "", guess=False), guess=False)]
+        suspects.sort(key=lambda suspect: suspect.guess)
+    return [Suspect(None, first, guess=False), *suspects] if first and first.stack else suspects
+
+
+def _locations(facts: Facts, cause: Cause, suspects: list[Suspect], sources: Sources) -> list[Location]:
+    evidence = facts.evidence
+    found = _of_origins(cause.origins, sources)
+    traced = evidence.traced if facts.stage == "trace" else []
+    inner = [place for place in facts.inner_user_steps if place not in traced][:2]
+    found += [sources.locate(place, guess=evidence.stack_is_sampled) for place in inner]
+    if facts.stage == "trace" and re.search(r"(?i)recompil", facts.text[:300]):
+        found += [remark["location"] for remark in evidence.recompiles[::-1] if remark["location"]][:1]
+    found += locations.from_suspects(suspects, sources)
+    found[2:2] = _of_origins(cause.also, sources)
+    outer = [step[:3] for step, _ in tracebacks.steps_of(evidence)]
+    callers = evidence.call_site.stack if evidence.call_site else outer
+    places = [place for place in reversed(callers) if user_code.is_user(place[0])]
+    # A frame that Dynamo has rewritten stands at its `def` or its `lambda`.
+    places.sort(key=lambda place: place[2] == "<lambda>" and not evidence.call_site)
+    calls = (sources.locate(place) for place in places)
+    call = next((call for call in calls if not call["source"].startswith(("def ", "@"))), None)
+    # Where all that failed is a library's code, the user's nearest line is the call.
+    if call and found and not sources.is_users(found[0]):
+        found.insert(0, {**call, "module": found[0]["module"]})
+    return locations.distinct([*found, *filter(None, [call])])
+
+
+def _of_origins(origins: Sequence[Origin], sources: Sources) -> list[Location]:
+    return locations.from_suspects([Suspect(None, origin, origin.guess) for origin in origins], sources)
+
+
+def _quoted_stack(message: str) -> tuple[Place, ...]:
+    parts = re.split(
+        r"Original traceback:|Found from :|overwritten by a subsequent run\. Stack trace:", message
+    )
     return tuple(parse_traceback(parts[-1])) if len(parts) > 1 else ()

@@ -93,12 +93,24 @@ def wrapper_line(steps: Sequence[Step]) -> int | None:
     return [step for step in calls if step.file == calls[0].file][-1].line if calls else None
 
 
+def call_behind(wrapper: Artifact, line: int) -> int:
+    """The line itself or, if it checks the result of an operator, the line that called the operator."""
+    lines = wrapper["text"].split("\n")[:line]
+    checked = re.search(r"^ +assert_\w+\(.*'(torch\.ops\.[\w.]+)'", "".join(lines[-1:]))
+    calls = [number for number, text in enumerate(lines, 1) if checked and f"{checked[1]}(" in text]
+    return calls[-1] if calls else line
+
+
 def kernel_of_file(path: str, graph: Graph | None) -> Artifact | None:
     """The kernel that Inductor wrote to `path`, with bindings after it."""
     if not (graph and user_code.generated_key(path)):
         return None
     text = "\n".join(user_code.source(path).lines) + "\n"
-    kernels = (artifact for artifact in graph["artifacts"] if artifact["role"] == "kernel")
+    kernels = (
+        artifact
+        for artifact in graph["artifacts"]
+        if artifact["role"] == "kernel" and artifact["text"].strip()
+    )
     return next((kernel for kernel in kernels if text.startswith(kernel["text"].rstrip())), None)
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import re
+from collections.abc import Iterator, Sequence
 
-from ipy_inductor import plain, user_code
-from ipy_inductor.report.record import Diagnostic, Stage
+from ipy_inductor import plain
+from ipy_inductor.report.record import Stage
 
-from .evidence import Evidence, Raised
+from . import messages, sentences, syntax
+from .evidence import Raised, bound
+from .rules.rule import Cause, Facts
 
 MAX_LENGTH = 200
 _FAILED: dict[Stage, str] = {
@@ -29,83 +31,86 @@ DURING: dict[Stage, str] = {
     "build": "the build",
     "run": "a run of the compiled code",
 }
-_FAKE_CALL = re.compile(r"call_\w+ (.*?)\(\*\(.*: got (\w+)\((['\"])(.*)\3\)", re.DOTALL)
-_EXPLAINED = re.compile(r"\A(.+)\n\s+Explanation: (.*)")
-_NATIVE_PLACE = re.compile(r"(?:kernel, )?\S+\.(?:cpp|py):\d+[,:] ")
 _ABORT_MESSAGE = re.compile(
     r"what\(\): +(.+)|Assertion [`'](.+)[`'] failed|^(?:free|malloc|double free|corrupted).*", re.MULTILINE
 )
+_MAX_SUBJECT = 70
 
 
-def headline(evidence: Evidence, stage: Stage, subject: str | None, errors: list[Diagnostic]) -> str:
-    """`subject` is the operator or the kernel."""
+def headline(facts: Facts, cause: Cause, module: str | None) -> str:
+    """The best wording that fits whole or, failing that, without its last clauses."""
+    evidence = facts.evidence
+    wordings = [evidence.headline] if evidence.headline else cause.headlines
+    plain_wordings = list(_by_stage(facts, cause.detail))
+    if evidence.kind != "exception" and not evidence.headline:
+        wordings = []
+    text = _fitting(wordings) or _fitting(plain_wordings[:1]) or _fitting(plain_wordings)
+    if module and not cause.detail and len(named := f"{text} (in the submodule {module})") <= MAX_LENGTH:
+        return sentences.flat(named)
+    return text
+
+
+def _fitting(wordings: Sequence[str]) -> str:
+    flat = [sentences.flat(wording) for wording in wordings]
+    whole = [text for text in flat if len(text) <= MAX_LENGTH and "…" not in text]
+    cut = (sentences.within(text.partition("…")[0].ljust(MAX_LENGTH + 1, "…"), MAX_LENGTH) for text in flat)
+    return next(filter(None, (*whole, *cut)), "")
+
+
+def _by_stage(facts: Facts, detail: str) -> Iterator[str]:
+    evidence, stage = facts.evidence, facts.stage
+    subject = facts.subject if len(facts.subject or "") <= _MAX_SUBJECT else None
     about = f" for {subject}" if subject else ""
-    if evidence.headline:
-        return shorten(evidence.headline)
+    said = abort_message(evidence.stderr)
     if evidence.kind == "interrupt":
-        return shorten(f"Interrupted during {DURING[stage]}{about}")
-    if evidence.kind == "timeout":
-        return shorten(f"Timed out after {evidence.timeout or 0:g} s during {DURING[stage]}{about}")
-    if evidence.kind == "crash":
-        said = abort_message(evidence.stderr)
-        where = f"in {subject}" if subject and stage == "run" else f"during {DURING[stage]}{about}"
+        start = f"Interrupted during {DURING[stage]}{about}"
+    elif evidence.kind == "timeout":
+        seconds = _seconds(evidence.seconds or evidence.timeout or 0)
+        start = f"Timed out after {seconds} during {DURING[stage]}{about}"
+        limit = f" (the limit is {evidence.timeout or 0:g} s for each stage"
+        total = _seconds(evidence.total_seconds or 0)
+        limit += f"; {total} in all)" if evidence.total_seconds and total != seconds else ")"
+        yield f"{start}{f', {detail}' if detail else ''}{limit}"
+    elif evidence.kind == "crash":
         how = evidence.death or "the worker died"
-        return shorten(f"{how[0].upper()}{how[1:]} {where}{f': {said}' if said else ''}")
-    root = evidence.root()
-    cause = plain.straight_quotes(errors[0]["message"]) if errors else cause_of(root)
-    if said := abort_message(evidence.stderr) if stage == "run" else None:
-        cause = f"{said} ({cause})"
-    kind = root.type
-    if call := _FAKE_CALL.search(root.message):  # Dynamo's text for an operator that rejects its arguments
-        name = re.search(r"(?:function|method) '?([\w.]+)", call[1])
-        about, kind, cause = f" for {name[1] if name else call[1]}", call[2], call[4].replace("\\n", " ")
-    if kind == "IsolationError":
-        return shorten(f"{kind}: {cause}")
-    return shorten(f"{_FAILED[stage]}{about[:70]}: {kind}{': ' if cause else ''}{cause}")
+        where = f"in {subject}" if subject and stage == "run" else f"during {DURING[stage]}{about}"
+        start = f"{how[0].upper()}{how[1:]} {where}"
+        yield from [f"{start}: {said}"] if said else []
+    else:
+        root = evidence.root()
+        cause = plain.straight_quotes(facts.errors[0]["message"]) if facts.errors else cause_of(root)
+        cause = f"{said} ({cause})" if said and stage == "run" else cause
+        failed = "Export failed" if stage == "trace" and facts.is_export else _FAILED[stage]
+        start = root.type if root.type == "IsolationError" else f"{failed}{about}: {root.type}"
+        yield f"{start}: {cause}" if cause else start
+    yield start
+    yield _FAILED[stage]
+
+
+def _seconds(seconds: float) -> str:
+    return f"{round(seconds, 1 if seconds < 2 else 0):g} s"
 
 
 def cause_of(raised: Raised) -> str:
-    message = plain.clean(raised.message).strip()
-    if explained := _EXPLAINED.match(message):
-        return f"{explained[1].rstrip('.')}. {explained[2]}"
+    """The exception's own first sentence."""
+    message = plain.clean(bound(raised.message)).strip()
+    if found := messages.parse_graph_break(message):
+        return f"{found.type.rstrip('.')}: {sentences.first_sentence(messages.readable(found.explanation))}"
     if raised.type.endswith("CompileError"):
         message = message.partition("\nOutput:\n")[2].strip() or message
-    text = _NATIVE_PLACE.sub("", message.partition("\n")[0]).partition(" (unhinted")[0]
+    text = sentences.first_sentence(messages.prose(message))
     # Many asserts have no message, or only the value that they did not expect.
-    if raised.type == "AssertionError" and len(text.split()) < 3 and (statement := _statement(raised)):
-        return f"{statement} ({text})" if text else statement
-    return text or _statement(raised)
+    if raised.steps and (not text or (raised.type == "AssertionError" and len(text.split()) < 3)):
+        check = syntax.failed_check(raised.steps[-1][:3])
+        return f"{check} ({text})" if check and text else check or text
+    return text
 
 
 def abort_message(stderr: str) -> str | None:
     """What the C++ runtime, the allocator or a GPU's assert printed."""
-    match = _ABORT_MESSAGE.search(stderr)
-    return _NATIVE_PLACE.sub("", match[1] or match[2] or match[0]).strip() if match else None
+    match = _ABORT_MESSAGE.search(bound(stderr))
+    return messages.readable(match[1] or match[2] or match[0]).strip() if match else None
 
 
 def shorten(text: str) -> str:
     return plain.one_line(text[: 10 * MAX_LENGTH], MAX_LENGTH)
-
-
-def _statement(raised: Raised) -> str:
-    """The source of the statement that raised, however many lines it takes."""
-    if not raised.steps:
-        return ""
-    file, line, _, _ = raised.steps[-1]
-    lines = user_code.compiled_lines(file)
-    for start in range(line, max(0, line - 4), -1):
-        for end in range(line, line + 12):
-            try:
-                statement = ast.parse("\n".join(lines[start - 1 : end]).strip()).body[0]
-            except (SyntaxError, ValueError, IndexError):
-                continue
-            if isinstance(statement, ast.Assert):
-                return f"assert {ast.unparse(statement.test)}"
-            if isinstance(statement, ast.Raise):
-                guard = lines[start - 2].strip() if start > 1 else ""
-                return (
-                    guard.rstrip(":")
-                    if guard.startswith("if ") and guard.endswith(":")
-                    else ast.unparse(statement)
-                )
-    return "".join(lines[line - 1 : line]).strip()

@@ -1,172 +1,122 @@
-"""From a cause to a short explanation and a next step. To add one, add a row to RULES and a test."""
+"""The advice under a headline: all of torch's own, then whose fault it is, then ours."""
 
 from __future__ import annotations
 
-import dataclasses
-import re
-from collections.abc import Callable
+from ipy_inductor import plain, user_code
 
-from ipy_inductor import user_code
-from ipy_inductor.report.record import Failure
+from . import messages, sentences
+from .rules.rule import Cause, Facts
 
-from .evidence import Evidence
-
-_MAX_TORCH_HINTS = 3
-_TORCH_HINT = re.compile(r"^\s*Hint: (.+)", re.MULTILINE)
-_TORCH_LINK = re.compile(r"(?:please visit:|debugging help, see) (https://\S+)")
-_DATA_DEPENDENT = (
-    "A size or a number here depends on a tensor's values (a boolean mask, `nonzero`, `unique`, `item`), so it is "
-    "unknown while compiling. Keep the shape fixed with `torch.where`, state what you know with `torch._check`, "
-    "or drop `fullgraph=True`."
+_MAX_HINT = 900
+_MAX_TORCH_HINTS = 6
+_MAX_LINKS = 3
+_REMEDIES = (
+    "`%inductor_fix` looks for a workaround, and `%inductor_minimize` makes a script for a bug report."
 )
+_FIX = "`%inductor_fix` looks for a change that makes this call compile, and tests it against eager."
+_ALLOW_A_BREAK = "Without `fullgraph=True`, Dynamo runs in eager what it cannot trace."
+_BROKEN_INVARIANTS = ("AssertionError", "KeyError", "IndexError", "AttributeError", "TypeError")
 
 
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    text: str
-    pattern: str = ""  # searched in "Type: message" of the root cause, and in the worker's stderr
-    when: Callable[[Evidence, Failure], bool] = lambda evidence, failure: True
+def hints_for(facts: Facts, cause: Cause | None, headline: str) -> list[str]:
+    theirs = [f"{label} {text}" for label, said in _from_torch(facts, headline) if (text := _whole(said))]
+    blame = _blame(facts, cause)
+    ours = [*filter(None, [blame]), *map(_whole, cause.hints if cause else ())]
+    eager = facts.evidence.eager
+    if cause and cause.fixable and not (blame or facts.is_export or (eager and eager.error)):
+        ours.append(f"{_ALLOW_A_BREAK if facts.graph_break else ''} {_FIX}".strip())
+    shown = " ".join(theirs)
+    links = [link for link in messages.links(_message(facts)) if link not in shown][:_MAX_LINKS]
+    return [*dict.fromkeys(theirs), *ours, *(f"More from torch: {link}" for link in links)]
 
 
-def _is_torchs_bug(evidence: Evidence, failure: Failure) -> bool:
-    """Only when torch's own code broke an invariant, and no code or setting of the user's was involved."""
-    root = evidence.root()
-    if failure["kind"] != "exception" or failure["stage"] not in ("pass", "lowering", "codegen", "build"):
+def _message(facts: Facts) -> str:
+    """A compiler's output and Triton's excerpts have views of their own, and our own errors say no more."""
+    root = facts.evidence.root()
+    return (
+        ""
+        if facts.errors or facts.evidence.kind != "exception" or "CompileError" in root.type
+        else root.message
+    )
+
+
+def _from_torch(facts: Facts, headline: str) -> list[tuple[str, str]]:
+    """Each with its label. What the headline has already said is not repeated."""
+    message = _message(facts)
+    if found := facts.graph_break:
+        said = messages.prose(f"{found.type.rstrip('.')}. {found.explanation}")
+        hints = [*found.hints[: _MAX_TORCH_HINTS - 1], " ".join(found.hints[_MAX_TORCH_HINTS - 1 :])]
+    else:
+        said, hints = messages.prose(message), []
+    raised_by_user = facts.first.steps and user_code.is_user(facts.first.steps[-1].file) and not found
+    label = "The whole message:" if raised_by_user else "Torch says:"
+    fixes = ", ".join(f"`{messages.readable(fix)}`" for fix in messages.suggested_fixes(message))
+    return [
+        (label, "" if sentences.flat(said).rstrip(".!") in headline else said),
+        *(("Torch's hint:", hint) for hint in hints),
+        ("Torch suggests:", fixes),
+    ]
+
+
+def _whole(text: str) -> str:
+    text = sentences.flat(text)
+    if len(text) <= _MAX_HINT:
+        return text
+    start = sentences.within(text, _MAX_HINT) or plain.shorten(text, _MAX_HINT)
+    return f"{start}. (The traceback has the rest.)"
+
+
+def _blame(facts: Facts, cause: Cause | None) -> str | None:
+    """Torch is blamed only once eager has been seen to pass."""
+    eager = facts.evidence.eager
+    if eager and eager.error:
+        is_same = eager.error == f"{facts.first.type}: {facts.first.message}"
+        error = "the same error" if is_same else _short(eager.error)
+        if eager.in_backward:
+            return f"The fault is in your code: in eager, the backward fails too, with {error}."
+        like = ", on tensors like these," if facts.stage == "trace" else ""
+        return f"The fault is in your code or its inputs: eager{like} fails too, with {error}."
+    if (cause and cause.settles_blame) or facts.evidence.unconfirmed or not _is_torchs_own(facts):
+        return None
+    if eager is None:
+        root = facts.evidence.root()
+        broke = facts.errors or (root.type in _BROKEN_INVARIANTS and facts.stage != "run")
+        if not broke or (
+            facts.stage == "trace" and facts.evidence.chain[0].type != "InternalTorchDynamoError"
+        ):
+            return None
+        return (
+            f"Torch's own code failed. If the call works without `torch.compile`, tell PyTorch. {_REMEDIES}"
+        )
+    what = "operation" if facts.stage == "trace" else "graph"
+    if facts.first.type == "NotImplementedError":
+        return f"The same {what} runs in eager, so this is a limit of the compiler. {_REMEDIES}"
+    return f"The same {what} runs in eager, so this is a bug in torch, not in your code. {_REMEDIES}"
+
+
+def _is_torchs_own(facts: Facts) -> bool:
+    """No pass, lowering or kernel of the user's was involved, and nothing was missing from the machine."""
+    evidence = facts.evidence
+    if evidence.kind not in ("exception", "crash") or evidence.customised or facts.inner_user_steps:
         return False
-    if evidence.customised or any(
-        frame["process"] != "kernel" and not frame["library"] for frame in failure["frames"]
-    ):
-        return False
-    if failure["stage"] == "build":
+    if facts.stage == "build":
         return any(
-            one["artifact"] and one["file"].endswith(".cpp")
-            for one in failure["diagnostics"]
-            if one["severity"] == "error"
+            one["artifact"]
+            and one["file"].endswith(".cpp")
             and "No such file" not in one["message"]
             and "not found" not in one["message"]
+            for one in facts.errors
         )
-    invariant = root.type in ("AssertionError", "KeyError", "IndexError", "AttributeError", "TypeError")
-    return invariant and bool(root.steps) and user_code.is_torch(root.steps[-1].file)
+    steps = facts.first.steps
+    if evidence.kind == "crash":
+        return facts.stage == "run"
+    return (
+        bool(steps)
+        and not {"OSError", "MemoryError"} & {facts.first.type, *facts.first.bases}
+        and (user_code.is_torch(steps[-1].file) or user_code.generated_key(steps[-1].file) is not None)
+    )
 
 
-# The first that matches is given: one right hint is worth more than several near ones.
-RULES = (
-    Rule(
-        "The kernel's CUDA context is ruined and every later CUDA call will fail: restart needed. "
-        "After the restart, `--trial always` meets the same error in a worker instead.",
-        r"device-side assert|illegal memory access|unspecified launch failure",
-        lambda evidence, failure: failure["process"] == "kernel",
-    ),
-    Rule(
-        "An index is outside the tensor that it indexes; eager would raise an IndexError. "
-        "Compare the index's `min()` and `max()` with the size of that dimension, such as the vocabulary's.",
-        r"index out of bounds|index out of range",
-        lambda evidence, failure: failure["stage"] == "run",
-    ),
-    Rule(
-        "An input is a ZeroTensor: zeros with no memory behind them, which autograd returns for some gradients "
-        "and which compiled code reads anyway. Pass `tensor.clone()` instead.",
-        when=lambda evidence, failure: evidence.has_zero_tensor and failure["signal"] == "SIGSEGV",
-    ),
-    Rule(
-        "SIGFPE in compiled code is an integer division or remainder by zero. Check the divisor for zeros.",
-        when=lambda evidence, failure: failure["signal"] == "SIGFPE" and failure["stage"] == "run",
-    ),
-    Rule(
-        "SIGKILL comes from outside the process, most often from the out-of-memory killer. If memory was short, "
-        "free some, compile a smaller part of the model, or set `torch._inductor.config.compile_threads = 1`.",
-        when=lambda evidence, failure: (
-            failure["signal"] == "SIGKILL" or "Killed signal terminated" in failure["message"]
-        ),
-    ),
-    Rule(
-        "Autograd's threads do not survive a fork. Start child processes with `spawn`, for example "
-        '`DataLoader(..., multiprocessing_context="spawn")`, or keep gradients out of them.',
-        r"autograd's threading in combination with fork",
-    ),
-    Rule(
-        "CUDA cannot be used in a process that was forked after CUDA started. Start child processes with `spawn`, "
-        'for example `DataLoader(..., multiprocessing_context="spawn")`.',
-        r"re-initialize CUDA in forked",
-    ),
-    Rule(
-        "Python branches on a tensor's value, which is unknown while compiling. Use `torch.where` or `torch.cond`, "
-        "or drop `fullgraph=True` to allow a graph break here.",
-        r"Data-dependent (branching|jump)",
-    ),
-    Rule(
-        _DATA_DEPENDENT,
-        r"GuardOnDataDependentSymNode|data-dependent expression|Dynamic shape operator",
-    ),
-    Rule(
-        _DATA_DEPENDENT,
-        r"Cannot convert symbols to int",
-        lambda evidence, failure: re.search(r"\bu\d+\b", str(failure["operator"])) is not None,
-    ),
-    Rule(
-        "The function was compiled again for each new value until the limit was reached; the recompiles list the "
-        "guard that failed. Pass what changes as a tensor, compute it outside the function, or raise "
-        "`torch._dynamo.config.recompile_limit`.",
-        r"(?i)recompile[ _]?limit",
-    ),
-    Rule(
-        "Inductor needs a C++ compiler and found none that works. Install g++ or clang++ "
-        "(`apt install g++`, `xcode-select --install`), or set `CXX` to its path and restart the kernel.",
-        r"^InvalidCxxCompiler",
-    ),
-    Rule(
-        "Python's C headers are missing. Install them for this interpreter (`apt install python3-dev`, "
-        "`dnf install python3-devel`).",
-        r"Python\.h'?(: | file not found)",
-    ),
-    Rule(
-        "This graph needs Triton, and none that works is installed. Install the release that matches your torch; "
-        "torch's CUDA wheels for Linux bring it with them.",
-        r"^TritonMissing|No module named 'triton'",
-    ),
-    Rule(
-        "Triton is installed but found no device that it can drive. Check that this process sees a GPU; on the CPU, "
-        'leave `torch._inductor.config.cpu_backend` at "cpp".',
-        r"0 active drivers",
-    ),
-    Rule(
-        "Inductor has no lowering for this operator, and implicit fallbacks are off. Set "
-        "`torch._inductor.config.implicit_fallbacks = True`, or call `torch._inductor.lowering.make_fallback` on it.",
-        r"^MissingOperatorWith",
-    ),
-    Rule(
-        "This operator does not support that dtype when compiled. Convert its inputs first, for example with "
-        "`.float()`, and convert the result back.",
-        r"(?i)^(?:RuntimeError|NotImplementedError|TypeError): .*(?:Promotion for Float8|unsupported d?type"
-        r"|not implemented for '|torch\.b?float\d*`? are supported|dtype .* not supported)",
-    ),
-    Rule(
-        "The code generated for this graph was built, but could not be imported. Look at the last frames of the "
-        "traceback; if the cache is damaged or mounted `noexec`, point `TORCHINDUCTOR_CACHE_DIR` at a new folder.",
-        r"^(ImportError|ModuleNotFoundError|OSError: .*\.so)",
-        lambda evidence, failure: failure["stage"] == "build" and failure["graph"] is not None,
-    ),
-    Rule(
-        "The compiler may only be slow here: long chains of operations on scalars and unrolled Python loops grow "
-        "quickly. Raise `--timeout`, or compile the body of the loop instead of the loop.",
-        when=lambda evidence, failure: (
-            failure["kind"] == "timeout" and failure["stage"] in ("trace", "lowering", "codegen")
-        ),
-    ),
-    Rule(
-        "This is a bug in torch, not in your code, if the same call works without `torch.compile`. "
-        "`%inductor_fix` looks for a workaround, and `%inductor_minimize` makes a script for a bug report.",
-        when=_is_torchs_bug,
-    ),
-)
-
-
-def hints_for(evidence: Evidence, failure: Failure) -> list[str]:
-    root = evidence.root()
-    text = f"{root.type}: {root.message}\n{evidence.stderr}"
-    ours = (rule.text for rule in RULES if re.search(rule.pattern, text) and rule.when(evidence, failure))
-    theirs = list(dict.fromkeys(hint.strip() for hint in _TORCH_HINT.findall(root.message)))[
-        :_MAX_TORCH_HINTS
-    ]
-    links = [f"More from torch: {link}" for link in dict.fromkeys(_TORCH_LINK.findall(root.message))]
-    return [*filter(None, [next(ours, None)]), *theirs, *links]
+def _short(error: str) -> str:
+    line = sentences.flat(error.partition("\n")[0]).rstrip(".!")
+    return sentences.within(line, 300) or error.partition(":")[0][:100]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Iterable, Sequence
 
 from ipy_inductor import user_code
@@ -29,6 +30,11 @@ class Sources:
     def add(self, path: str) -> str:
         self._named.add(path)
         return self.read(path).name
+
+    def is_users(self, location: Location) -> bool:
+        return any(
+            self.read(path).name == location["file"] for path in self._named if user_code.is_user(path)
+        )
 
     def texts(self) -> dict[str, str]:
         files = (self._files[path] for path in sorted(self._named) if user_code.is_user(path))
@@ -63,9 +69,12 @@ class Sources:
 def rank_stack(stack: Sequence[Place]) -> list[Place]:
     """The user's innermost frame, the library line that it led to, then the user's outer calls."""
     users = [place for place in reversed(stack) if user_code.is_user(place[0])]
-    innermost = stack[-1] if stack else None
-    if innermost and innermost not in users and not user_code.is_ours(innermost[0]):
-        users.insert(1, innermost)
+    beyond = list(itertools.takewhile(lambda place: not user_code.is_user(place[0]), reversed(stack)))
+    # A model's library says more than the layer of torch's that it calls, and that more than torch's plumbing.
+    libraries = [place for place in beyond if not user_code.is_runtime(place[0])]
+    libraries += [place for place in beyond if place[2] == "forward" and "_dynamo" not in place[0]]
+    libraries += [place for place in beyond if not (users or user_code.is_ours(place[0]))]
+    users[1:1] = libraries[:1]
     return users
 
 

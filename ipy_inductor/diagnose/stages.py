@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import re
+
 from ipy_inductor import user_code
 from ipy_inductor.report.record import Stage
 
-from .evidence import Evidence, Step
+from .evidence import Evidence, Step, bound
 
 # (end of the file's path, function). The innermost of these on the stack decides.
 _ENTRIES: dict[tuple[str, str], Stage] = {
+    ("torch/__init__.py", "compile"): "trace",
     ("_dynamo/convert_frame.py", "_compile"): "trace",
+    ("_dynamo/eval_frame.py", "fail_callback"): "trace",
+    ("torch/export/__init__.py", "export"): "trace",
+    ("torch/export/__init__.py", "draft_export"): "trace",
+    ("export/exported_program.py", "run_decompositions"): "aot",
+    ("_inductor/__init__.py", "aoti_compile_and_package"): "aot",
     ("_dynamo/backends/common.py", "__call__"): "aot",
     ("_inductor/compile_fx.py", "compile_fx"): "aot",
     ("_inductor/compile_fx.py", "_recursive_pre_grad_passes"): "pass",
@@ -25,6 +33,10 @@ _ENTRIES: dict[tuple[str, str], Stage] = {
     ("_inductor/package/package.py", "load_package"): "build",
     ("_inductor/package/package.py", "package_aoti"): "build",
     ("_inductor/output_code.py", "__call__"): "run",
+    ("_aot_autograd/runtime_wrappers.py", "runtime_wrapper"): "run",
+    ("_aot_autograd/runtime_wrappers.py", "backward"): "run",
+    ("pt2_archive/_package.py", "__call__"): "run",
+    ("export/_unlift.py", "_check_input_constraints_pre_hook"): "run",
 }
 _BY_FUNCTION = {function for _, function in _ENTRIES}
 # The toolchain is looked for at whatever point first needs it.
@@ -34,6 +46,12 @@ _TRACING_ERRORS = (
     "FailOnRecompileLimitHit", "RecompileError",
 )  # fmt: skip
 _WRAPPERS = ("BackendCompilerFailed", "InductorError")
+# Errors that only compiling causes, but that torch raises with none of the compiler's frames on the stack.
+_SIGNS: dict[str, Stage] = {
+    r"Detected that you are using FX to|torch\.compile with fullgraph=True found": "trace",
+    r"accessing tensor output of CUDAGraphs|key\(s\) in state_dict: .*_orig_mod\.|\AGuard failed: ": "run",
+}
+_TRACED_VALUES = re.compile(r"\b(?:Fake|Functional)Tensor\b|\bSym(?:Int|Float|Bool)\b")
 
 
 def stage_of(evidence: Evidence) -> Stage:
@@ -45,22 +63,48 @@ def stage_of(evidence: Evidence) -> Stage:
         and (evidence.stack_is_sampled or evidence.stage == "run")
     ):
         return evidence.stage
-    found = _from_stack(evidence)
-    if evidence.stage == "run" or found in (None, "trace"):
-        wrapped: Stage = "aot" if evidence.chain[0].type in _WRAPPERS else "trace"
-        return evidence.stage or wrapped
-    return found or "trace"
+    found = _from_stack(evidence) or _from_signs(evidence)
+    if found == "trace":  # also after the backend has returned, while Dynamo builds its guards
+        return "aot" if evidence.chain[0].type in _WRAPPERS else "trace"
+    if evidence.stage == "run" or found is None:
+        return evidence.stage or ("aot" if evidence.chain[0].type in _WRAPPERS else "trace")
+    return found
 
 
 def is_about_compiling(evidence: Evidence) -> bool:
-    """False for an error that the same code would raise without torch.compile."""
+    """False for an error that the same code would raise without torch.compile or torch.export."""
     outermost = evidence.chain[0]
     from_dynamo = bool(outermost.steps) and user_code.is_torch(outermost.steps[-1].file)
     if outermost.type in _WRAPPERS or (from_dynamo and outermost.type in _TRACING_ERRORS):
         return True
-    stage = _from_stack(evidence)
-    # Interrupting a loop that happens to be in compiled code is no failure of that code.
-    return stage is not None and not (stage == "run" and evidence.kind == "interrupt")
+    stage = _from_stack(evidence) or _from_signs(evidence)
+    if stage == "run":
+        # Interrupting a loop that happens to be in compiled code is no failure of that code.
+        is_used_up = "through the graph a second time" in outermost.message and not evidence.shares_backward
+        return evidence.kind != "interrupt" and not is_used_up
+    return stage is not None and not (stage == "trace" and is_models_own(evidence))
+
+
+def is_models_own(evidence: Evidence) -> bool:
+    """Export runs the model's Python for real, so an exception from that code may be just what eager raises."""
+    raised = evidence.chain[0]
+    if evidence.kind != "exception" or not raised.steps or _TRACED_VALUES.search(bound(raised.message)):
+        return False
+    if any(step.function == "_compile" and entered_by(step) for step in raised.steps):
+        return False
+    file = raised.steps[-1].file.replace("\\", "/")
+    return not user_code.is_runtime(file) or "/torch/nn/modules/" in file
+
+
+def _from_signs(evidence: Evidence) -> Stage | None:
+    raised = evidence.chain[0]
+    if evidence.shares_backward and "appears to not have been used in the graph" in raised.message:
+        return "run"
+    is_users = bool(raised.steps) and user_code.is_user(raised.steps[-1].file)
+    # An overwritten tensor raises in whatever code reads it.
+    if is_users and "CUDAGraphs" not in raised.message:
+        return None
+    return next((stage for sign, stage in _SIGNS.items() if re.search(sign, bound(raised.message))), None)
 
 
 def _from_stack(evidence: Evidence) -> Stage | None:

@@ -15,6 +15,7 @@ from ipy_inductor.diagnose import stages
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.report.record import Failure, new_failure
+from ipy_inductor.worker.exceptions import text_of
 
 from . import conclude_findings, needed_sources
 
@@ -99,6 +100,8 @@ def _find_stopper(recorder: Recorder, error: BaseException) -> None:
         _find_running_graph(recorder, incident)
     incident.handled = None
     incident.evidence.exception = type(error).__name__
+    if incident.error is error:  # export adds its advice on the way out
+        incident.evidence.chain[0].message = text_of(error)
 
 
 def _find_running_graph(recorder: Recorder, incident: Incident) -> None:
@@ -115,6 +118,10 @@ def _find_running_graph(recorder: Recorder, incident: Incident) -> None:
     recorder.graphs.adopt(graph)
     graph.entry["status"] = "failed"
     incident.graph, incident.captured = graph, graph.captured
+    if (note := graph.entry["trial_note"]) and f"raised {incident.evidence.chain[0].type}" in note:
+        # The trial did run, and the failure itself says what it met.
+        graph.entry["trial"], graph.entry["trial_note"] = "failed", None
+        recorder.record["notices"][:] = [text for text in recorder.record["notices"] if note not in text]
     if graph.captured and recorder.options.isolation != "off":
         with recorder.shield("Mapping cached code to your lines"):
             from ipy_inductor.bridge.isolation.postmortem import restore_line_map
@@ -132,6 +139,8 @@ def _add_failure(recorder: Recorder, incident: Incident, sources: Sources) -> No
             evidence.graph, evidence.lines = graph.entry, graph.lines
             if evidence.stage == "build":
                 triton_ir.add_failed(graph, time.time() - recorder.timeline.now())
+        if incident.handled is None:
+            _ask_eager(recorder, incident)
         failure = diagnose(evidence, sources)
         if (
             graph
@@ -143,7 +152,21 @@ def _add_failure(recorder: Recorder, incident: Incident, sources: Sources) -> No
     recorder.record["failures"].append(failure)
 
 
+def _ask_eager(recorder: Recorder, incident: Incident) -> None:
+    evidence, options = incident.evidence, recorder.options
+    if options.isolation == "off" or evidence.kind not in ("exception", "crash") or evidence.customised:
+        return
+    with recorder.shield("Running the failed graph in eager"):
+        from ipy_inductor.bridge.isolation import ask_eager
+
+        evidence.eager = ask_eager.ask(incident, stages.stage_of(evidence), options.max_trial_bytes)
+
+
 def _why_nothing_compiled(recorder: Recorder) -> str:
+    if recorder.exported and recorder.backend is None:
+        return "Nothing was compiled by Inductor: torch.export only traces the model."
+    if recorder.ran_package and recorder.backend is None:
+        return "Nothing was compiled: a packaged model is compiled already."
     if recorder.backend is None and not recorder.traced:
         return (
             "Nothing was compiled: no compiled function was called. "

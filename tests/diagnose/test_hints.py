@@ -9,7 +9,7 @@ import torch
 from support import cases
 from support.kernel import Kernel
 
-from ipy_inductor.diagnose.evidence import Evidence, Raised
+from ipy_inductor.diagnose.evidence import EagerRun, Evidence, Raised, Step
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
 
@@ -64,7 +64,7 @@ def failure_of(source):
     ],
 )
 def test_hints_for_the_cases(name, says):
-    assert says in failure_of(cases.load(name).source)["hints"][0]
+    assert says in " ".join(failure_of(cases.load(name).source)["hints"])
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_hints_for_the_cases(name, says):
 )
 def test_hints_for_real_failures(source, stage, says):
     failure = failure_of(source)
-    assert (failure["stage"], says in failure["hints"][0]) == (stage, True)
+    assert (failure["stage"], says in " ".join(failure["hints"])) == (stage, True)
 
 
 def test_missing_python_headers(tmp_path):
@@ -113,19 +113,21 @@ def test_a_missing_triton(tmp_path):
     with Kernel(env={"PYTHONPATH": str(hidden)}) as kernel:
         kernel.run("%load_ext ipy_inductor").check()
         kernel.run(f"%%inductor_compile\n{PRELUDE}{WITH_TRITON}")
-        assert "needs Triton" in kernel.report()["failures"][0]["hints"][0]
+        assert "needs Triton" in " ".join(kernel.report()["failures"][0]["hints"])
 
 
 @pytest.mark.skipif(
     torch.cuda.is_available() or not importlib.util.find_spec("triton"), reason="needs triton and no GPU"
 )
 def test_a_triton_with_no_device():
-    assert "found no device" in failure_of(WITH_TRITON)["hints"][0]
+    assert "found no device" in " ".join(failure_of(WITH_TRITON)["hints"])
 
 
-def test_torchs_own_hints_and_links_are_kept():
+def test_torchs_advice_comes_first_and_ours_after_it():
     hints = failure_of(cases.load("dynamo_branch_on_value").source)["hints"]
-    assert len(hints) > 2
+    theirs = [hint.startswith("Torch") for hint in hints]
+    assert theirs == sorted(theirs, reverse=True) and sum(theirs) > 2
+    assert "%inductor_fix" in hints[-2]
     assert hints[-1].startswith("More from torch: https://")
 
 
@@ -145,10 +147,47 @@ def test_the_users_own_fault_gets_no_hint(statement):
             "Unable to handle autograd's threading in combination with fork-based multiprocessing.",
             "spawn",
         ),
+        ("OutOfMemoryError", "CUDA out of memory. Tried to allocate 2.00 GiB.", "activation_memory_budget"),
+        ("OutOfResources", "out of resource: shared memory, Required: 131072", "smaller blocks"),
+        (
+            "RuntimeError",
+            "Error: accessing tensor output of CUDAGraphs that has been overwritten by a",
+            "`clone()`",
+        ),
         ("TritonMissing", "Cannot find a working triton installation.", "needs Triton"),
         ("AcceleratorError", "CUDA error: device-side assert triggered", "restart needed"),
     ],
 )
 def test_hints_that_only_a_gpu_can_trigger(kind, message, says):
     failure = diagnose(Evidence("exception", "run", [Raised(kind, message, [], "raised")]), Sources())
-    assert says in failure["hints"][0]
+    assert says in " ".join(failure["hints"])
+
+
+@cases.needs_bug("internal_bool_prod")
+def test_torch_is_not_blamed_unless_eager_was_seen_to_pass():
+    source = cases.load("internal_bool_prod").source
+    hints = " ".join(cases.captured(source, fresh=True, isolation="off")[0]["failures"][0]["hints"])
+    assert "bug in torch" not in hints and "If the call works without" in hints
+    assert "runs in eager, so this is a bug in torch" in " ".join(failure_of(source)["hints"])
+
+
+def test_eager_is_not_asked_if_that_would_run_the_users_python(tmp_path):
+    calls = tmp_path / "calls"
+    failure = failure_of(f"""
+@torch.library.custom_op("hints::noted", mutates_args=())
+def noted(x: torch.Tensor) -> torch.Tensor:
+    with open({str(calls)!r}, "a") as file:
+        file.write("call ")
+    return x.clone()
+noted.register_fake(lambda x: torch.empty_like(x))
+torch.compile(lambda x: torch.linalg.cholesky(noted(x)))(-torch.eye(2))
+""")
+    assert calls.read_text() == "call "
+    assert "positive-definite" in failure["headline"] and "eager" not in " ".join(failure["hints"])
+
+
+def test_a_failure_that_only_a_worker_had_is_not_called_a_bug():
+    raised = Raised("AssertionError", "broken", [Step(torch.__file__, 1, "f", "worker")], "raised")
+    for unconfirmed in (False, True):
+        evidence = Evidence("exception", "codegen", [raised], eager=EagerRun(None), unconfirmed=unconfirmed)
+        assert ("bug in torch" in " ".join(diagnose(evidence, Sources())["hints"])) != unconfirmed

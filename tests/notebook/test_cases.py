@@ -18,7 +18,7 @@ def run_case(kernel, name, options="", padding=""):
     assert failure["locations"][0]["file"] == f"In[{result.count}]"
     assert len((result.traceback + result.stream("stdout") + result.stream("stderr")).splitlines()) <= 30
     assert all(graph["isolated"] for graph in report["graphs"])
-    assert [notice for notice in report["notices"] if "in the worker it raised" not in notice] == []
+    assert report["notices"] == []
     return result, report
 
 

@@ -24,6 +24,12 @@ EXPECTED = tomllib.loads((DATA / "cases" / "expected.toml").read_text())
 CALLS = tomllib.loads((DATA / "cases" / "calls.toml").read_text())
 POOR = tomllib.loads((DATA / "cases" / "poor.toml").read_text())
 PLANTED = tomllib.loads((DATA / "cases" / "planted.toml").read_text())
+# Small cells for each kind of failure, with their source among the keys.
+KINDS = {
+    name: cell
+    for path in sorted((DATA / "cases" / "kinds").glob("*.toml"))
+    for name, cell in tomllib.loads(path.read_text()).items()
+}
 WORKING = sorted(path.stem for path in (DATA / "cases" / "working").glob("*.py"))
 TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
@@ -45,6 +51,8 @@ def parse(text):
 
 
 def load(name):
+    if name in KINDS:
+        return parse("import torch\nfrom torch import nn\n" + KINDS[name]["source"])
     return parse(next(DATA.rglob(f"{name}.py")).read_text())
 
 
@@ -97,7 +105,7 @@ def captured(source, namespace=None, **options):
 
 
 def expected(name):
-    return {**EXPECTED, **CALLS, **POOR, **PLANTED}[name]
+    return {**EXPECTED, **CALLS, **POOR, **PLANTED, **KINDS}[name]
 
 
 def assert_as_expected(name, failure, marked):
@@ -106,6 +114,7 @@ def assert_as_expected(name, failure, marked):
     assert re.fullmatch(wanted.get("kind", "exception"), failure["kind"])
     assert re.search(wanted["says"], failure["headline"])
     assert len(failure["headline"]) <= 200
+    assert not re.search(r"…|\.\.\.", failure["headline"])
     assert re.search(wanted.get("hint", ""), "\n".join(failure["hints"]))
     among = wanted.get("among", 3 if failure["kind"] == "timeout" else 1)
     assert {location["line"] for location in failure["locations"][:among]} & set(marked)

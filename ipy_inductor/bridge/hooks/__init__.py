@@ -12,9 +12,15 @@ from ipy_inductor.bridge.recording import recorder as recorders
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.shared_pool import pool
 
-from . import calls, dynamo, fresh, inductor
+from . import calls, dynamo, fresh, inductor, packaged, tracing
 
-PATCHES = Patches(*dynamo.PATCHES, *inductor.PATCHES, *probes.shared_in(lambda: pool.scratch))
+PATCHES = Patches(
+    *dynamo.PATCHES,
+    *inductor.PATCHES,
+    *tracing.PATCHES,
+    *packaged.PATCHES,
+    *probes.shared_in(lambda: pool.scratch),
+)
 
 
 @contextlib.contextmanager

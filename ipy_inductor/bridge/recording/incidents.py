@@ -6,28 +6,32 @@ import dataclasses
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING
 
 from ipy_inductor import user_code
 from ipy_inductor.diagnose.evidence import Evidence, Raised, Step
-from ipy_inductor.diagnose.stacks import parse_fault_dump
+from ipy_inductor.diagnose.stacks import parse_fault_dump, parse_traceback
 from ipy_inductor.errors import CompileTimeout
 from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Kind, Stage
 from ipy_inductor.worker.exceptions import PROCESS_MARK, text_of
 from ipy_inductor.worker.outcomes import ExitEvidence
 
-from . import provenance
+from . import frame_locals, provenance
 from .events import SuspectsSeen
 from .timeline import Activity, Timeline
 
 if TYPE_CHECKING:
     import torch
+    from torch._inductor.utils import InputType
 
     from .captured_graph import CapturedGraph
     from .graph import RecordedGraph
+
+# Torch raises these `from None`.
+_HIDE_THEIR_CAUSE = ("LoweringException", "InternalTorchDynamoError", "TorchRuntimeError")
 
 
 @dataclasses.dataclass(eq=False)
@@ -40,6 +44,15 @@ class Incident:
     captured: CapturedGraph | None = None
     handled: str | None = "caught"  # until it is seen to be suppressed, or to stop the cell
     thread: int = dataclasses.field(default_factory=threading.get_ident)
+    # What eager can be asked about: the one call that tracing rejected, or the inputs that compiled code failed on.
+    operation: frame_locals.Operation | None = None
+    inputs: list[InputType] | None = None
+
+    def __post_init__(self) -> None:
+        frames = _frames_of(self.error, live=bool(self.evidence.callers))
+        self.inputs = frame_locals.graph_inputs(frames)
+        with frame_locals.if_still_there():
+            self.operation = frame_locals.rejected_operation(frames)
 
 
 class IncidentList(list[Incident]):
@@ -50,7 +63,11 @@ class IncidentList(list[Incident]):
         """Note a failure on its way up. The innermost hook sees it first and best, and outer ones add nothing."""
         with self._notices.shield("Diagnosing a failure"):
             if not self.behind(error):
-                self.add(error, evidence_of(error, names=names))
+                activity = self._timeline.activity or Activity()
+                evidence = evidence_of(error, names=names, guards=activity.shape_guards)
+                if any(step.function == "_engine_run_backward" for step in evidence.root().steps):
+                    evidence.differentiating = tuple(parse_traceback(activity.differentiating))
+                self.add(error, evidence)
 
     def add(self, error: BaseException, evidence: Evidence) -> None:
         """As a failure of what the thread is working on."""
@@ -76,10 +93,13 @@ def evidence_of(
     *,
     live: bool = True,
     names: Mapping[torch.fx.Node, str] | None = None,
+    guards: Sequence[frame_locals.ShapeGuard] = (),
 ) -> Evidence:
     """With `live`, the present stack is that of the exception's callers. `names` are the report's for FX nodes."""
     kind: Kind = "interrupt" if isinstance(error, KeyboardInterrupt) else "exception"
     evidence = Evidence("timeout" if isinstance(error, CompileTimeout) else kind, stage, [])
+    if isinstance(error, CompileTimeout):
+        evidence.seconds, evidence.total_seconds = error.seconds, error.total_seconds
     frames: list[FrameType] = []  # of the exception and of what torch wrapped in it
     is_wrapped = True
     for one, link in _chain_of(error):
@@ -90,14 +110,29 @@ def evidence_of(
         frames += [frame for frame, _ in walked if is_wrapped]
         if not evidence.traced and (stack := vars(one).get("real_stack")):
             evidence.traced = [(frame.filename, frame.lineno or 0, frame.name) for frame in stack]
+            columns = zip(
+                evidence.traced, (getattr(frame, "end_colno", None) for frame in stack), strict=True
+            )
+            evidence.end_columns = {place: column for place, column in columns if column is not None}
     if live:
-        first = error.__traceback__.tb_frame if error.__traceback__ else None
-        top = first.f_back if first and PROCESS_MARK not in first.f_globals else sys._getframe(1)
-        evidence.callers = [_step(*pair) for pair in traceback.walk_stack(top)][::-1] if top else []
+        evidence.callers = [_step(frame, frame.f_lineno) for frame in _callers_of(error)]
     if "torch.fx" in sys.modules:
         evidence.traced_module = provenance.traced_module(frames)
         evidence.suspects = provenance.suspects_in(frames, names)
+        frame_locals.add_to(evidence, _frames_of(error, live=live), guards)
     return evidence
+
+
+def _callers_of(error: BaseException) -> list[FrameType]:
+    first = error.__traceback__.tb_frame if error.__traceback__ else None
+    top = first.f_back if first and PROCESS_MARK not in first.f_globals else sys._getframe(1)
+    return [frame for frame, _ in traceback.walk_stack(top)][::-1] if top else []
+
+
+def _frames_of(error: BaseException, *, live: bool) -> list[FrameType]:
+    """Of the whole chain, outermost first."""
+    raised = (frame for one, _ in _chain_of(error) for frame, _ in traceback.walk_tb(one.__traceback__))
+    return list(dict.fromkeys([*(_callers_of(error) if live else ()), *raised]))
 
 
 def add_exit_evidence(evidence: Evidence, left: ExitEvidence) -> None:
@@ -123,8 +158,8 @@ def _chain_of(error: BaseException) -> Iterator[tuple[BaseException, str]]:
         inner = vars(current).get("inner_exception")
         if isinstance(inner, BaseException):
             current, link = inner, "wrapped"
-        elif type(current).__name__ in ("LoweringException", "InternalTorchDynamoError"):
-            current, link = current.__context__, "wrapped"  # torch raises these `from None`
+        elif type(current).__name__ in _HIDE_THEIR_CAUSE:
+            current, link = current.__context__, "wrapped"
         elif current.__cause__ is not None:
             current, link = current.__cause__, "cause"
         else:

@@ -81,6 +81,8 @@ class Logbook:
         elif name == "inductor_output_code":
             activity.graph.add_code(payload)
             self._timeline.graph_changed(activity.graph)
+        elif name in trace.PACKAGED_CODE:
+            activity.graph.add_artifact(trace.PACKAGED_CODE[name], "cpp", "kernel", payload)
         elif name in trace.ARTIFACTS:
             title, role, _ = trace.ARTIFACTS[name]
             activity.graph.add_artifact(title, "python", role, payload)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ipy_inductor.bridge.patching import P, R
-from ipy_inductor.diagnose.evidence import NodeRow, Origin, Suspect
+from ipy_inductor.diagnose.evidence import NodeRow, Origin, Place, Suspect
 from ipy_inductor.diagnose.stacks import parse_traceback
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def origin_of(node: Node) -> Origin:
     while queue and len(seen) < _NEIGHBOURS:
         near = queue.popleft()
         if stack := near.meta.get("stack_trace"):
-            frames = tuple(parse_traceback(stack))
+            frames = _places(stack)
             modules = near.meta.get("nn_module_stack") or near.meta.get("fwd_nn_module_stack")
             return Origin(frames, _module_path(modules), _target(node), guess=near is not node)
         if node.op in ("placeholder", "output"):
@@ -49,6 +50,11 @@ def origin_of(node: Node) -> Origin:
         queue.extend(fresh := [one for one in (*near.all_input_nodes, *near.users) if one not in seen])
         seen.update(fresh)
     return Origin((), None, _target(node), guess=True)
+
+
+@functools.lru_cache(maxsize=1024)  # an unrolled loop has thousands of nodes with the same few stacks
+def _places(stack: str) -> tuple[Place, ...]:
+    return tuple(parse_traceback(stack))
 
 
 def rows_of(graph: Graph, names: Mapping[Node, str]) -> list[NodeRow]:
@@ -138,6 +144,10 @@ def _module_path(stack: Mapping[str, tuple[str, type]] | None) -> str | None:
         return None
     # Dynamo spells it as source: L['self']._modules['layers'][3].attn
     path = re.sub(r"^getattr\((.*), '(\w+)'\)", r"\1.\2", str(list(stack.values())[-1][0]))
-    parts = [part for part in re.findall(r"\w+", path) if part not in ("_modules", "getattr", "_orig_mod")]
+    parts = [
+        part
+        for part in re.findall(r"\w+", path)
+        if part not in ("_modules", "getattr", "_orig_mod", "_export_root")
+    ]
     parts = parts[1:] if parts[:1] in (["L"], ["G"]) else parts
     return ".".join(parts[1:] if parts[:1] in (["self"], ["fn"]) else parts) or None

@@ -45,6 +45,8 @@ class Recorder:
         self.findings: list[tuple[Finding, list[Origin]]] = []  # made during the capture, and where
         self.backend: str | None = None  # of the first compiled function that was called
         self.traced = False
+        self.exported = False
+        self.ran_package = False
         self.trials: dict[int, Trial] = {}  # for --trial always, by the id of the compiled graph
         self.config: dict[str, str] = {}
         self.interrupted = False

@@ -18,6 +18,7 @@ from .observer import Observer
 
 if TYPE_CHECKING:
     from .captured_graph import CapturedGraph
+    from .frame_locals import ShapeGuard
     from .graph import RecordedGraph
 
 
@@ -34,6 +35,8 @@ class Activity:
     artifacts: dict[str, str] = dataclasses.field(default_factory=dict)  # by their names in the trace
     captured: CapturedGraph | None = None
     graph: RecordedGraph | None = None
+    shape_guards: list[ShapeGuard] = dataclasses.field(default_factory=list)
+    differentiating: str = ""  # the forward stack of the last operation whose backward was traced
 
 
 class Timeline:

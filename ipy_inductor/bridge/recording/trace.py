@@ -34,10 +34,19 @@ class TraceRecord(Event):
     fields: dict[str, Any]
 
 
+# AOTInductor's two C++ files: name in the trace -> name in the report
+PACKAGED_CODE = {
+    "inductor_aot_wrapper_code": "cpp_wrapper_model",
+    "inductor_aot_kernel_code": "cpp_wrapper_kernels",
+}
+
+
 def name_of(record: logging.LogRecord) -> str:
     """Some things are a kind of record in one place and a named artifact in another."""
     metadata = vars(record)["metadata"]
-    return str(metadata["artifact"]["name"] if "artifact" in metadata else next(iter(metadata)))
+    kind = next(iter(metadata))
+    named = metadata.get("artifact") or metadata.get("graph_dump")
+    return str(named["name"] if named else kind)
 
 
 def as_text(record: logging.LogRecord) -> str:

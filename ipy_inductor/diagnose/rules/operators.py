@@ -1,0 +1,129 @@
+"""Custom operators, their fake functions, and operators that Inductor cannot lower."""
+
+from __future__ import annotations
+
+import re
+
+from ipy_inductor.diagnose import syntax
+
+from .rule import Cause, Explain, Facts, Rule, at
+
+# How the checks in generated code name the operator whose result they reject.
+CHECKED_OPERATOR = re.compile(r"(?:Error in op|for op): torch\.ops\.(\w+)\.(\w+)")
+_MISMATCH = re.compile(r"expected size (\d+)==(\d+), stride (\d+)==(\d+) at dim=(\d+)")
+_NO_FAKE = (
+    "Tracing runs no real kernel, so it must be told the shape, dtype and strides of the result. Register a "
+    'function with `@torch.library.register_fake("$space::$name")` that returns an empty tensor like the real one.'
+)
+_TORCHS_OWN = ("aten", "prims", "inductor", "mkldnn", "quantized")
+
+
+def wrong_fake(facts: Facts) -> Cause | None:
+    """Generated code checks each result against what the fake function promised."""
+    operator = CHECKED_OPERATOR.search(facts.text)
+    if not operator or facts.stage != "run":
+        return None
+    space, name = operator.groups()
+    wrong = _MISMATCH.findall(facts.text)
+    sizes = [f"size {fake} in dimension {dim}, but the real result has size {real}"
+             for real, fake, _, _, dim in wrong if real != fake]  # fmt: skip
+    strides = [f"stride {fake} in dimension {dim}, but the real result has stride {real}"
+               for _, _, real, fake, dim in wrong]  # fmt: skip
+    if "wrong number of dimensions" in facts.text:
+        sizes = ["another number of dimensions than the real result has"]
+    promise = [*sizes, *strides, "a result that the real operator did not return"][0]
+    headline = f"The fake function of {space}::{name} promised {promise}"
+    if space in _TORCHS_OWN:
+        return Cause([headline], fixable=True, settles_blame=False)
+    cure = (
+        "Make the two agree: return `result.contiguous()` from the operator, or give the fake result the same "
+        "strides with `torch.empty_strided`."
+        if strides and not sizes
+        else "Make the fake function compute the shape and dtype that the operator returns. For a size that "
+        "depends on the data, use `torch.library.get_ctx().new_dynamic_size()`."
+    )
+    check = f"`torch.library.opcheck(torch.ops.{space}.{name}, args)` compares them without compiling."
+    fake = facts.evidence.fake_function
+    return Cause([headline], [f"{cure} {check}"], [at(syntax.result_of(fake))] if fake else [])
+
+
+def _in_fake_function(facts: Facts) -> bool:
+    return facts.passes_through("torch/_library/custom_ops.py", "fake_impl") or any(
+        step.file.endswith("fake_impl.py") for step in facts.first.steps
+    )
+
+
+RULES: tuple[Explain, ...] = (
+    Rule(
+        "On the CPU, an LSTM compiles only with `torch.backends.mkldnn.enabled = False`.",
+        r"mkldnn_rnn_layer",
+        headlines=["The LSTM's oneDNN kernel (mkldnn_rnn_layer) does not work in compiled code"],
+        fixable=True,
+    ),
+    wrong_fake,
+    *(
+        Rule(
+            _NO_FAKE,
+            pattern,
+            headlines=["The custom operator $space::$name has no fake function to trace with"],
+        )
+        for pattern in (
+            r"no fake impl registered for <CustomOpDef\((?P<space>\w+)::(?P<name>\w+)",
+            r"(?:unsupported operator|^UnsupportedOperatorException): (?!aten\.)(?P<space>\w+)\.(?P<name>\w+)",
+            r"\b(?!aten:)(?P<space>\w+)::(?P<name>\w+): attempted to run this operator with Meta tensors",
+        )
+    ),
+    Rule(
+        "A fake function gets tensors with no values: it may read only their shapes, dtypes and strides. For a size "
+        "that depends on the data, use `torch.library.get_ctx().new_dynamic_size()`.",
+        when=lambda facts: bool(facts.inner_user_steps) and _in_fake_function(facts),
+        headlines=[
+            "The fake function of `$call` raised $error: $said",
+            "A fake function raised $error: $said",
+        ],
+    ),
+    Rule(
+        "The compiler traces the backward at once, even if you never call it. Add one with "
+        '`torch.library.register_autograd("$space::$name", backward)`. If you need no gradient through it, '
+        "`detach()` its inputs or call the model under `torch.no_grad()`.",
+        r"Trying to backward through (?P<space>\w+)\.(?P<name>\w+)\S* but no autograd formula",
+        headlines=["The custom operator $space::$name has no backward, and its inputs require a gradient"],
+    ),
+    Rule(
+        "Return a `clone()`. An operator that writes its input names it in `mutates_args`, and does not return it.",
+        r"(?P<name>[\w:]+) \(with implementation in .*The output of this custom operator",
+        headlines=["The custom operator $name returned one of its inputs, or a view of one"],
+    ),
+    Rule(
+        "Tracing uses tensors with no memory. Wrap the code that needs the pointer, such as the launch of a C++, "
+        "CUDA or DLPack kernel, with `@torch.library.custom_op`, and give that a fake function.",
+        r"Cannot access data pointer of Tensor",
+        headlines=[
+            "`$call` needs a tensor's data pointer, and tensors have no data while they are traced",
+            "The code needs a tensor's data pointer, and tensors have no data while they are traced",
+        ],
+    ),
+    Rule(
+        "Code that Dynamo does not look into, such as a function under `allow_in_graph` or a tensor subclass, must "
+        "get every tensor as an argument, not from a global, a closure or a cache.",
+        r"Please convert all Tensors to FakeTensors first",
+        lambda facts: facts.stage in ("trace", "aot"),
+        headlines=[
+            "`$call` uses a real tensor that tracing does not know of",
+            "The traced code uses a real tensor that tracing does not know of",
+        ],
+    ),
+    Rule(
+        "Inductor has no lowering for this operator, and implicit fallbacks are off. Set "
+        "`torch._inductor.config.implicit_fallbacks = True`, or call `torch._inductor.lowering.make_fallback` on it.",
+        r"^MissingOperatorWith",
+    ),
+    Rule(
+        "This operator does not support that dtype when compiled. Convert its inputs first, for example with "
+        "`.float()`, and convert the result back.",
+        r"(?i)^(?:RuntimeError|NotImplementedError|TypeError): .*(?:Promotion for Float8|unsupported d?type"
+        r"|not implemented for '|torch\.b?float\d*`? are supported|dtype \S+ (?:is )?not supported)",
+        lambda facts: not (facts.evidence.eager and facts.evidence.eager.error),
+        fixable=True,
+    ),
+)
