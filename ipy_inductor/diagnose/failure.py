@@ -164,7 +164,7 @@ def _locations(facts: Facts, cause: Cause, suspects: list[Suspect], sources: Sou
     found += [sources.locate(place, guess=evidence.stack_is_sampled) for place in inner]
     if facts.stage == "trace" and re.search(r"(?i)recompil", facts.text[:300]):
         found += [remark["location"] for remark in evidence.recompiles[::-1] if remark["location"]][:1]
-    found += locations.from_suspects(suspects, sources)
+    found += locations.from_suspects([one for one in suspects if not (one.guess and cause.origins)], sources)
     found[2:2] = _of_origins(cause.also, sources)
     outer = [step[:3] for step, _ in tracebacks.steps_of(evidence)]
     callers = evidence.call_site.stack if evidence.call_site else outer

@@ -53,6 +53,7 @@ def headline(facts: Facts, cause: Cause, module: str | None) -> str:
 def _fitting(wordings: Sequence[str]) -> str:
     flat = [sentences.flat(wording) for wording in wordings]
     whole = [text for text in flat if len(text) <= MAX_LENGTH and "…" not in text]
+    # What follows a cut is unknown, so the text counts as too long and loses its last clause.
     cut = (sentences.within(text.partition("…")[0].ljust(MAX_LENGTH + 1, "…"), MAX_LENGTH) for text in flat)
     return next(filter(None, (*whole, *cut)), "")
 
@@ -81,6 +82,8 @@ def _by_stage(facts: Facts, detail: str) -> Iterator[str]:
         cause = plain.straight_quotes(facts.errors[0]["message"]) if facts.errors else cause_of(root)
         cause = f"{said} ({cause})" if said and stage == "run" else cause
         failed = "Export failed" if stage == "trace" and facts.is_export else _FAILED[stage]
+        if stage == "aot" and facts.is_packaging and not facts.passes_through("_functorch/aot_autograd.py"):
+            failed = "AOTInductor failed"
         start = root.type if root.type == "IsolationError" else f"{failed}{about}: {root.type}"
         yield f"{start}: {cause}" if cause else start
     yield start

@@ -59,7 +59,7 @@ def _from_torch(facts: Facts, headline: str) -> list[tuple[str, str]]:
 
 
 def _whole(text: str) -> str:
-    text = sentences.flat(text)
+    text = "\n".join(filter(None, map(sentences.flat, text.splitlines())))
     if len(text) <= _MAX_HINT:
         return text
     start = sentences.within(text, _MAX_HINT) or plain.shorten(text, _MAX_HINT)

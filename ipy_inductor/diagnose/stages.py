@@ -100,6 +100,10 @@ def _from_signs(evidence: Evidence) -> Stage | None:
     raised = evidence.chain[0]
     if evidence.shares_backward and "appears to not have been used in the graph" in raised.message:
         return "run"
+    # A fake tensor outside its mode enters that mode itself. Whoever uses the mode on purpose is in it already.
+    entries = [step for step in raised.steps if step[::2] == (raised.steps[-1].file, "__torch_dispatch__")]
+    if len(entries) == 2 and "convert all Tensors to FakeTensors" in raised.message:
+        return "run"
     is_users = bool(raised.steps) and user_code.is_user(raised.steps[-1].file)
     # An overwritten tensor raises in whatever code reads it.
     if is_users and "CUDAGraphs" not in raised.message:

@@ -40,7 +40,7 @@ def test_each_entry_of_torchs_registry_gives_a_whole_headline_and_all_its_advice
     for entries in REGISTRY.values():
         message, hints = message_of(entries[0])
         failure = failure_of("Unsupported", message)
-        headline, advice = failure["headline"], " ".join(failure["hints"])
+        headline, advice = failure["headline"], sentences.flat(" ".join(failure["hints"]))
         assert len(headline.split()) >= 4 and len(headline) <= 200, message
         assert not re.search(r"…|\.\.\.$|[:,;(]$|\b(?:the|a|of|and|to)$", headline), headline
         assert all(sentences.flat(hint) in advice for hint in hints), message

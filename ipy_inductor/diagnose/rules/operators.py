@@ -114,6 +114,13 @@ RULES: tuple[Explain, ...] = (
         ],
     ),
     Rule(
+        "Code that ran while it was traced, under export or `allow_in_graph`, stored a tensor in a cache, a list or "
+        "an attribute. Clear that, and store nothing while `torch.compiler.is_compiling()`.",
+        r"Please convert all Tensors to FakeTensors first",
+        lambda facts: facts.stage == "run",
+        headlines=["A fake tensor, which has no values, was left behind by tracing and then used"],
+    ),
+    Rule(
         "Inductor has no lowering for this operator, and implicit fallbacks are off. Set "
         "`torch._inductor.config.implicit_fallbacks = True`, or call `torch._inductor.lowering.make_fallback` on it.",
         r"^MissingOperatorWith",

@@ -74,6 +74,10 @@ class Facts:
     def is_export(self) -> bool:
         return self.passes_through("torch/export/__init__.py")
 
+    @property
+    def is_packaging(self) -> bool:
+        return self.passes_through("_inductor/__init__.py", "aoti_compile_and_package")
+
 
 @dataclasses.dataclass
 class Cause:
