@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 from IPython.core.error import UsageError
 
 from ipy_inductor.bridge.recording import logs
-from ipy_inductor.options import OPTIONS, Options, flag_of
+from ipy_inductor.flags import add_flags, with_flags
+from ipy_inductor.options import OPTIONS, Options
 
 
 class Parser(argparse.ArgumentParser):
@@ -45,35 +46,19 @@ class Parser(argparse.ArgumentParser):
         return magic
 
 
-def _with_options(parser: Parser) -> Parser:
-    for name, option in OPTIONS.items():
-        if option.has_flag and option.kind is bool:
-            parser.add_argument(flag_of(name), action=argparse.BooleanOptionalAction, help=option.help)
-        elif option.has_flag:
-            parser.add_argument(
-                flag_of(name),
-                type=option.kind,
-                choices=option.choices or None,
-                metavar=option.metavar,
-                help=option.help,
-            )
-    return parser
-
-
-COMPILE = _with_options(Parser("%%inductor_compile"))
+COMPILE = Parser("%%inductor_compile")
+add_flags(COMPILE.add_argument, [name for name, option in OPTIONS.items() if option.has_flag])
 
 
 @functools.lru_cache(maxsize=1)  # `%inductor_compile on` asks for every cell
 def parse_options(line: str, defaults: Options) -> Options:
     # TORCH_LOGS has a syntax for quietening, "-dynamo", which argparse would take for an option.
     line = re.sub(r"(^|\s)--logs\s+(?=-\w)", r"\1--logs=", line)
-    given = {name: value for name, value in vars(COMPILE.parse_line(line)).items() if value is not None}
+    parsed = vars(COMPILE.parse_line(line))
     try:
-        options = defaults.given(**given)
+        options = with_flags(defaults, parsed)
         if options.logs:
             logs.parse_spec(options.logs)
     except ValueError as error:
-        COMPILE.error(f"--{str(error).replace('check_every', 'check-every')}")
-    if not options.checks and given.keys() & {"rtol", "atol"}:
-        COMPILE.error("--rtol and --atol need --check")
+        COMPILE.error(f"--{error}")
     return options

@@ -36,6 +36,7 @@ class CellRun:
         self._capture = capture.Capture(options, journal=self._journal)
         self._view = cells.views.open(self._capture.report)
         self._capture.begin()
+        self.options, self.explains = options, self._capture.explains
 
     def open_journal(self, info: ExecutionInfo) -> None:
         """At once, since a cell may die in code that was compiled earlier, which tells us nothing."""
@@ -92,6 +93,7 @@ class Cells:
         self._depth = 0
         self._requested: Options | None = None
         self._run: CellRun | None = None
+        self._reported: BaseException | None = None  # `%run` of a notebook raises it again
         self._events: dict[str, Callable[..., None]] = {
             "pre_execute": self._enter,
             "pre_run_cell": self._identify,
@@ -127,7 +129,15 @@ class Cells:
     def finish(self, error: BaseException | None) -> None:
         run, self._run = self._run, None
         if run:
-            run.finish(error)
+            run.finish(None if error is self._reported else error)
+
+    def report_now(self, error: BaseException) -> None:
+        """For a failure that a magic such as `%run` shows, after which the cell goes on."""
+        if (run := self._run) and error is not self._reported and run.explains(error):
+            self.finish(error)
+            interrupts.restore()
+            self._reported = error
+            self._run = CellRun(self, run.options, quiet=True)
 
     @property
     def number(self) -> int:
@@ -163,5 +173,6 @@ class Cells:
         self._depth = max(0, self._depth - 1)
         if not self._depth:
             self.finish(None)
+            self._reported = None
             interrupts.restore()
             self.views.expire_old()

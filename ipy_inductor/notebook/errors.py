@@ -6,10 +6,9 @@ import sys
 from typing import Any
 
 from ipy_inductor.session.capture import SUMMARY
+from ipy_inductor.session.escape import RENDERER, is_shortened
 
 from .cells import Cells
-
-_RENDERER = "_render_traceback_"
 
 
 class ShortErrors:
@@ -36,7 +35,9 @@ class ShortErrors:
         from_the_cell = sys._getframe(1).f_code.co_name == "run_code"
         if from_the_cell and self._cells.is_outermost():
             self._cells.finish(error)
-        if not (from_the_cell and error is not None and SUMMARY in vars(error)):
+        elif error is not None:
+            self._cells.report_now(error)
+        if error is None or SUMMARY not in vars(error):
             self._original(*args, **kwargs)
             return
         shell = self._shell
@@ -50,10 +51,10 @@ class ShortErrors:
         if shell.call_pdb:
             shell.debugger(force=True)
         # IPython 9 formats the traceback again for its history, which takes a second with torch's files.
-        if not hasattr(error, _RENDERER):
-            vars(error)[_RENDERER] = lines.copy
+        if is_shortened(error) or not hasattr(error, RENDERER):
+            vars(error)[RENDERER] = lines.copy
             self._shortened.append(error)
 
     def _restore(self) -> None:
         while self._shortened:
-            vars(self._shortened.pop()).pop(_RENDERER, None)
+            vars(self._shortened.pop()).pop(RENDERER, None)

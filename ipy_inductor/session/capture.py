@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from ipy_inductor.bridge import hooks
 from ipy_inductor.bridge.patching import R
-from ipy_inductor.bridge.recording import environment, history
+from ipy_inductor.bridge.recording import environment, history, incidents
 from ipy_inductor.bridge.recording import recorder as recorders
 from ipy_inductor.bridge.recording.observer import Observer, OpenRecorder
-from ipy_inductor.bridge.recording.recorder import Recorder
+from ipy_inductor.bridge.recording.recorder import Divert, Recorder
 from ipy_inductor.bridge.shared_pool import pool
+from ipy_inductor.diagnose import stages
 from ipy_inductor.options import OPTIONS, Options
 from ipy_inductor.remedy.check_on_call import Checks
 from ipy_inductor.report.record import Graph, Log, Progress, Stage, Warned
@@ -36,7 +37,7 @@ _STALE = "_ipy_inductor_stale"
 
 
 class Capture(Observer):
-    def __init__(self, options: Options, *, divert: bool = True, journal: Journal | None = None) -> None:
+    def __init__(self, options: Options, *, divert: Divert = "all", journal: Journal | None = None) -> None:
         self.recorder = Recorder(options, self, divert=divert)
         self.report = Report(self.recorder.record)
         self._journal = journal
@@ -76,6 +77,13 @@ class Capture(Observer):
                     if problem := journal.close():
                         recorder.notices.add(f"The journal is off: {problem}.")
         recorder.notices.raise_if_strict()  # torch or the cell may have caught it
+
+    def explains(self, error: BaseException) -> bool:
+        """Whether the report would have this exception as its failure, if the capture ended with it."""
+        with self.recorder.shield("Diagnosing a failure"):
+            seen = self.recorder.incidents.behind(error) is not None
+            return seen or stages.is_about_compiling(incidents.evidence_of(error, live=False))
+        return False
 
     @property
     def is_empty(self) -> bool:
@@ -145,14 +153,24 @@ class Capture(Observer):
 
 @contextlib.contextmanager
 def capture(**options: Any) -> Iterator[Report]:
-    """Isolate and record every compile inside the `with` block; exceptions pass through unchanged.
+    """Isolate and record every compile inside the `with` block; exceptions pass through.
 
-    The options are those of `%%inductor_compile`. The report is filled in when the block ends.
+    The options are those of `%%inductor_compile`. The report is filled in when the block ends, and is what
+    Python prints for a failure that nothing catches.
     """
     if unknown := options.keys() - OPTIONS.keys():
         raise TypeError(f"capture() has no option {min(unknown)!r}")
-    with _attached(Capture(session.defaults.given(**options)), publish_empty=True) as current:
-        yield current.report
+    current = Capture(session.defaults.given(**options))
+    try:
+        with _attached(current, publish_empty=True):
+            yield current.report
+    except BaseException as error:
+        if current.report.failed:
+            with current.recorder.shield("Shortening the traceback"):
+                from .escape import show_as_report
+
+                show_as_report(error, current.recorder.record)
+        raise
 
 
 def last_report() -> Report | None:
@@ -166,7 +184,7 @@ def ambient(options: Options, *, only_failures: bool = False) -> Iterator[Record
     if recorder := recorders.current():
         yield recorder
         return
-    with _attached(Capture(options, divert=False), only_failures=only_failures) as current:
+    with _attached(Capture(options, divert="none"), only_failures=only_failures) as current:
         yield current.recorder
 
 

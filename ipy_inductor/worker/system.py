@@ -57,14 +57,23 @@ def is_alive(process: psutil.Process) -> bool:
 
 def become_expendable() -> None:
     """Die with the parent, and be the out-of-memory killer's first choice."""
+    die_with_parent()
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
+    # A core dump of this size delays the report by seconds and litters the user's folder.
+    dump_no_core()
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def dump_no_core() -> None:
     if sys.platform != "win32":
         import resource
 
-        # A core dump of this size delays the report by seconds and litters the user's folder.
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 

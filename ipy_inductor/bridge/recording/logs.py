@@ -29,7 +29,8 @@ def _call_handlers(original: Callable[..., None], logger: logging.Logger, record
         return original(logger, record)
     with recorder.shield("Capturing logs"):
         recorder.logbook.take_record(record)
-    if not recorder.divert:
+    complains = is_torchs and recorder.timeline.activity and record.levelno >= logging.WARNING
+    if not (recorder.divert == "all" or (recorder.divert == "complaints" and complains)):
         return original(logger, record)
     # Files and the like still get it.
     current: logging.Logger | None = logger
@@ -61,7 +62,7 @@ def _show_warning(original: Callable[..., None], warning: warnings.WarningMessag
         )
     # `catch_warnings(record=True)` and `pytest.warns` collect them in a list.
     collecting = isinstance(getattr(vars(warnings).get("_showwarnmsg_impl"), "__self__", None), list)
-    return original(warning) if collecting or not recorder.divert else None
+    return original(warning) if collecting or recorder.divert != "all" else None
 
 
 PATCHES = Patches(

@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.options import Options
@@ -26,13 +26,17 @@ from .timeline import Timeline
 if TYPE_CHECKING:
     from ipy_inductor.bridge.isolation.trial import Trial
 
+# Which of torch's logs and warnings go only to the report. A terminal has no widget to show them in, so it gets
+# all but the "complaints": what torch logs as a warning or worse while it compiles, often a whole traceback.
+Divert = Literal["all", "complaints", "none"]
+
 
 class Recorder:
-    def __init__(self, options: Options, observer: Observer, *, divert: bool = True) -> None:
+    def __init__(self, options: Options, observer: Observer, *, divert: Divert = "all") -> None:
         self.options = options
         # It owns us. In a cycle, the record would wait for a full collection, which is rare with torch loaded.
         self.observer: Observer = weakref.proxy(observer)
-        self.divert = divert  # keep torch's logs and warnings out of the cell
+        self.divert = divert
         self.thread = threading.get_ident()
         self.record = new_record()
         self.notices = Notices(self.record)

@@ -1,0 +1,1 @@
+"""Front ends without a notebook: the command, and the pytest plugin."""

@@ -1,0 +1,56 @@
+"""The flags that the command and the plugin share. Pytest loads this in every run, so it imports little."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ipy_inductor.flags import AddFlag, add_flags, with_flags
+from ipy_inductor.options import OPTIONS, Options, flag_of
+
+_REMEDIES = {
+    "fix": "search for a workaround; this may run the failed call again",
+    "minimize": "shrink a failure to a standalone script, and print it",
+    "with_data": "write your tensors' values into that script",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    options: Options
+    fix: bool
+    minimize: bool
+    with_data: bool
+    budget: float | None
+
+
+def add_all(add_flag: AddFlag, prefix: str = "") -> None:
+    """Settings get a flag too, since there is no `%config`."""
+    add_flags(add_flag, OPTIONS, prefix, negatable=False)
+    for name, words in _REMEDIES.items():
+        add_flag(flag_of(prefix + name), action="store_true", help=words)
+    add_flag(
+        flag_of(f"{prefix}budget"), type=float, metavar="SECONDS", help="stop each search after this long"
+    )
+
+
+def read(values: Mapping[str, Any], prefix: str = "") -> Wanted:
+    """From what argparse has parsed. The text of a ValueError starts with a flag's name, less its dashes."""
+    from ipy_inductor.remedy.search import check_budget
+
+    options = with_flags(Options(), {name: values[prefix + name] for name in OPTIONS})
+    wanted = Wanted(options, **{name: values[prefix + name] for name in (*_REMEDIES, "budget")})
+    if wanted.budget is not None:
+        check_budget(wanted.budget)
+    if wanted.with_data and not wanted.minimize:
+        raise ValueError("with-data needs --minimize")
+    return wanted
+
+
+def given(values: Mapping[str, Any], prefix: str) -> str | None:
+    """One of these flags that was given, if any."""
+    names = (prefix + name for name in (*OPTIONS, *_REMEDIES, "budget"))
+    return next(
+        (flag_of(name) for name in names if values[name] is not None and values[name] is not False), None
+    )

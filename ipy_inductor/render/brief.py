@@ -1,0 +1,59 @@
+"""The report as text that fits a number of lines, for where there is no widget to hold the rest."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+
+from ipy_inductor.plain import first
+from ipy_inductor.report.record import Record
+
+from . import summary
+from .terms import Terms
+from .text import render_text
+
+
+def brief(record: Record, terms: Terms, limit: int) -> list[str]:
+    for shown in _ever_shorter(terms.reworded(record)):
+        spaced = _lines(shown, terms)
+        for lines in (spaced, list(filter(None, spaced))):
+            if len(lines) <= limit:
+                return lines
+    return first(lines, limit - 1, "line")
+
+
+def _lines(record: Record, terms: Terms) -> list[str]:
+    failure = summary.first_failure(record)
+    where = summary.summarise(record, failure)["context"] if failure else summary.overview(record)
+    return render_text(record).replace(where, terms.say(where), 1).split("\n")
+
+
+def _ever_shorter(record: Record) -> Iterator[Record]:
+    """The cause, the line and the first workaround are the last to go."""
+    record = copy.copy(record)
+    record["cell"] = None  # there is none to run again
+    failures = record["failures"] = [copy.copy(failure) for failure in record["failures"]]
+    findings = record["findings"] = [copy.copy(finding) for finding in record["findings"]]
+    for failure in failures:
+        failure["repro"] = None  # a script that is cut short is of no use
+    yield record
+    for failure in failures:
+        failure["attempts"] = []
+    yield record
+    record["notices"] = record["notices"][:2]
+    for failure in failures:
+        failure["workarounds"] = failure["workarounds"][:1]
+    for finding in findings:
+        finding["workarounds"] = finding["workarounds"][:1]
+    yield record
+    record["notices"], record["failures"] = record["notices"][: not failures], failures[:1]
+    record["findings"] = [] if failures else findings[:2]
+    for failure in failures:
+        failure["locations"], failure["diagnostics"] = failure["locations"][:1], []
+    yield record
+    for failure in failures:
+        failure["hints"] = failure["hints"][:1]
+    yield record
+    for failure in failures:
+        failure["hints"] = [] if failure["workarounds"] else failure["hints"]
+    yield record
