@@ -1,8 +1,9 @@
-"""Parse what gcc, clang, Triton and ptxas print. These never raise, whatever the text."""
+"""Parse what gcc, clang, MSVC, Triton and ptxas print. These never raise, whatever the text."""
 
 from __future__ import annotations
 
 import re
+from pathlib import PureWindowsPath
 
 from ipy_inductor import plain, user_code
 from ipy_inductor.report.record import Diagnostic
@@ -14,6 +15,12 @@ _LOCATED = re.compile(
 )
 _TOOL = re.compile(r"(?P<file>[\w./+\\-]+): (?P<rest>.*)")
 _SEVERITY = re.compile(r" ?([^\s:\uff1a][^:\uff1a]{0,30}?)[ \xa0]?[:\uff1a] ?(.*)")
+# "file(line,column): error C2065: text". A linker's or the driver's has no line, and a note has no code.
+_MSVC = re.compile(
+    r"(?P<file>(?:[A-Za-z]:)?[^\s:][^:]*?)(?:\((?P<line>\d{1,9})(?:,(?P<column>\d{1,9}))?\) ?| ): "
+    r"(?:(?P<word>[^:]{0,40}?) (?P<code>(?:C|D|LNK)\d{4}) ?: )?(?P<rest>.*)"
+)
+_MSVC_WARNINGS = ("C4", "C5", "D9", "LNK4")
 _PTXAS = re.compile(
     r"ptxas (?:(?P<file>[^,]+), line (?P<line>\d{1,9}); )?(?P<severity>error|fatal|warning) *: (?P<message>.*)"
 )
@@ -35,7 +42,7 @@ def parse_cpp(output: str) -> tuple[list[Diagnostic], int]:
     current: Diagnostic | None = None
     context: list[str] = []  # "required from here": gcc prints these before the error
     for line in plain.clean(output).split("\n"):
-        line = line[:_MAX_LINE].rstrip()
+        line = _as_gcc(line[:_MAX_LINE].rstrip())
         match = _LOCATED.fullmatch(line) or _TOOL.fullmatch(line)
         if not match or re.search(r"\s(/|[A-Z]:\\)", match["file"]):  # "In file included from /usr/..."
             continue
@@ -100,6 +107,21 @@ def parse_backend(output: str) -> list[Diagnostic]:
             if diagnostic not in found:
                 found.append(diagnostic)
     return sorted(found, key=lambda diagnostic: diagnostic["severity"] != "error")
+
+
+def _as_gcc(line: str) -> str:
+    """One of MSVC's lines in gcc's form; any other as it is."""
+    match = _MSVC.fullmatch(line)
+    if match is None or not (match["line"] or match["code"]):
+        return line
+    if not match["code"]:
+        rest = match["rest"]
+    else:  # the word may be translated, and the code is not; /WX makes an error of a warning
+        is_warning = match["code"].startswith(_MSVC_WARNINGS) and "error" not in match["word"]
+        rest = f"{'warning' if is_warning else 'error'}: {match['rest']} [{match['code']}]"
+    if not match["line"]:
+        return f"{PureWindowsPath(match['file']).name.replace(' ', '_')}: {rest}"
+    return f"{':'.join(filter(None, match.group('file', 'line', 'column')))}: {rest}"
 
 
 def _severity(rest: str, *, located: bool) -> tuple[str | None, str]:
