@@ -10,8 +10,9 @@ import sys
 import sysconfig
 from typing import NamedTuple
 
-_OURS = os.path.dirname(os.path.abspath(__file__)) + os.sep
-_STDLIB = sysconfig.get_paths()["stdlib"] + os.sep
+_OURS = os.path.dirname(os.path.abspath(__file__))
+# The standard library, and launchers such as `pytest`.
+_PYTHONS = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _TORCHS_HELPERS = re.compile(
     r"-packages[\\/](torchgen|functorch|triton|sympy|mpmath|numpy|networkx|jinja2|filelock|typing_extensions)\b"
@@ -31,17 +32,30 @@ class Source(NamedTuple):
         return self.lines[line - 1].strip() if 0 < line <= len(self.lines) else ""
 
 
+@functools.lru_cache(maxsize=16384)
+def _spellings(path: str) -> tuple[str, ...]:
+    """As given, and as it really is. Homebrew links to Python's folder, and Nix to each file of a package."""
+    real = [os.path.realpath(path)] if os.path.isabs(path) else []
+    return tuple({os.path.normcase(one) for one in (path, *real)})
+
+
+@functools.lru_cache(maxsize=16384)
+def _is_inside(path: str, folder: str) -> bool:
+    prefixes = tuple(os.path.join(one, "") for one in _spellings(folder))
+    return any(one.startswith(prefixes) for one in _spellings(path))
+
+
 def is_ours(path: str) -> bool:
-    return path.startswith(_OURS)
+    return _is_inside(path, _OURS)
 
 
 def is_installed(path: str) -> bool:
-    return _INSTALLED.search(path) is not None
+    return any(map(_INSTALLED.search, _spellings(path)))
 
 
 def is_torch(path: str) -> bool:
     home = getattr(sys.modules.get("torch"), "__file__", None)
-    return home is not None and path.startswith(os.path.dirname(home) + os.sep)
+    return home is not None and _is_inside(path, os.path.dirname(home))
 
 
 def generated_key(path: str) -> str | None:
@@ -54,7 +68,8 @@ def generated_key(path: str) -> str | None:
 def is_user(path: str) -> bool:
     if path.startswith("<"):
         return path.startswith(("<ipython-input", "<stdin", "<timed", "<python-input"))
-    installed = path.startswith(_STDLIB) or is_installed(path) or path.endswith(".pyx")
+    is_pythons = any(_is_inside(path, folder) for folder in _PYTHONS)
+    installed = is_pythons or is_installed(path) or path.endswith(".pyx")
     return not (installed or is_ours(path) or is_torch(path) or generated_key(path))
 
 
@@ -73,10 +88,13 @@ def is_foreign(path: str) -> bool:
 
 def cell_sources() -> dict[str, list[str]]:
     """The text of the cells, which exists only in this process's line cache."""
+    dated = vars(linecache).get(
+        "_ipython_cache", {}
+    )  # IPython 7 gives its cells a time, as if they were files
     return {
         path: entry[2]
         for path, entry in list(linecache.cache.items())
-        if len(entry) == 4 and entry[1] is None and is_user(path)
+        if len(entry) == 4 and (entry[1] is None or path in dated) and is_user(path)
     }
 
 
