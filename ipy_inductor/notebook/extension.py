@@ -12,6 +12,7 @@ from ipy_inductor.session import capture, journal
 
 from .cells import Cells
 from .errors import ShortErrors
+from .ipython7 import numbering_cells
 from .magics import InductorMagics
 from .remedy_magics import RemedyMagics
 from .views import Views
@@ -23,6 +24,7 @@ def load(shell: InteractiveShell) -> None:
     unload(shell)
     undo = _loaded[shell] = contextlib.ExitStack()
     undo.callback(capture.reset)
+    undo.enter_context(numbering_cells(shell))
     views = Views()
     undo.callback(views.close_all)
     cells = Cells(shell, views)

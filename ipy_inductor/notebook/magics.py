@@ -15,7 +15,6 @@ from IPython.core.magic import (
     line_magic,
     magics_class,
     no_var_expand,
-    output_can_be_silenced,
 )
 
 from ipy_inductor.bridge.shared_pool import pool
@@ -28,6 +27,7 @@ from ipy_inductor.worker.system import CAN_FORK
 from .arguments import COMPILE, Parser, parse_options
 from .body import Body
 from .cells import CellRun, Cells
+from .ipython7 import output_can_be_silenced
 
 REPORT = Parser("%inductor_report")
 REPORT.add_argument(

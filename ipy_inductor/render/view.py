@@ -35,10 +35,11 @@ _PROGRESS_STYLE = (
 )
 
 
-# In a reopened notebook, the rule hides JupyterLab's "model not found" where the widget was.
+# In a reopened notebook, the rule hides JupyterLab's "model not found" where the widget was. With ipywidgets 7, a
+# live widget's output has the same class.
 _COPY = (
     "<style>.jp-OutputArea-child:has(> .jp-OutputArea-output.jupyter-widgets):has(+ * .{name})"
-    '{{display:none}}</style><div class="{name}">{html}</div>'
+    ':not(:has(.ipy-inductor)){{display:none}}</style><div class="{name}">{html}</div>'
 )
 
 

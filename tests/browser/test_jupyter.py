@@ -67,7 +67,7 @@ def expect_the_static_report(page):
 
 @pytest.mark.parametrize("name", cases.failing("lower_pool_after_mask"))
 def test_a_real_failure_opens_and_a_rerun_closes_its_old_widget(page, open_notebook, name):
-    count = "from ipywidgets.widgets.widget import _instances; print(len(_instances), 'alive')"
+    count = "from support.widgets import instances; print(len(instances), 'alive')"
     again = "%%inductor_compile  # again\ntorch.compile(lambda x: x + 1, backend='eager')(torch.ones(1))"
     notebook = open_notebook(
         ["%load_ext ipy_inductor", f"%%inductor_compile\n{cases.load(name).source}", count, again]
@@ -81,12 +81,12 @@ def test_a_real_failure_opens_and_a_rerun_closes_its_old_widget(page, open_noteb
     button(widget, "Operator").click()
     expect(widget.locator(".picture .failed")).to_contain_text("_adaptive_avg_pool2d")
 
-    alive = notebook.run("_instances").locator(".jp-OutputArea-output").inner_text()
+    alive = notebook.run("instances").locator(".jp-OutputArea-output").inner_text()
     notebook.run("%%inductor_compile")
     expect(widget.locator(".headline")).to_be_visible()
     expect(visible_reports(page)).to_have_count(1)
     expect(page.locator(".ipy-inductor-progress")).to_have_count(0)
-    expect(notebook.run("_instances").locator(".jp-OutputArea-output")).to_have_text(alive)
+    expect(notebook.run("instances").locator(".jp-OutputArea-output")).to_have_text(alive)
     expect(button(widget, "Rerun with --isolation off")).to_be_visible()
 
     expect(button(widget, "Find a workaround")).to_be_enabled()

@@ -121,7 +121,7 @@ def test_a_renamed_notebook_finds_its_journal_and_another_does_not(start, tmp_pa
         ]
         # As Jupyter restarts it after a rename, on a file system that has no inodes.
         die(kernel)
-        kernel.manager.update_env(env={"JPY_SESSION_NAME": "elsewhere.ipynb"})
+        kernel.manager._launch_args["env"]["JPY_SESSION_NAME"] = "elsewhere.ipynb"
         assert recovered(kernel)["failures"][0]["signal"] == "SIGABRT"
         assert kernel.evaluate("__import__('os').environ['JPY_SESSION_NAME']") == "elsewhere.ipynb"
 

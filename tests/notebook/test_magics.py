@@ -1,5 +1,6 @@
 """The magics in a real kernel."""
 
+import re
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 from support import cases
 from support.kernel import Kernel
 
+CELL_NAME = re.compile(r"In\[\d+]|\d+\.py")  # IPython 7 shows a cell's file
 MAGIC = "%%inductor_compile\n"
 COMPILES = "import torch\ntorch.compile(lambda x: x.sin() + 1)(torch.ones(4));"
 FAILS = cases.load("pass_noisy_then_raises").source
@@ -64,14 +66,14 @@ def test_a_bad_option_is_one_line_and_the_body_does_not_run(kernel, line, says):
 def test_an_unrelated_error_looks_as_it_does_without_the_magic(kernel):
     body = "\n\n\n\ndef divide(n):\n    return 1 / n\ndivide(0)"
     plain, captured = kernel.run("# first line" + body), kernel.run(MAGIC.strip() + body)
-    assert captured.traceback == plain.traceback.replace(f"In[{plain.count}]", f"In[{captured.count}]")
+    assert CELL_NAME.sub("", captured.traceback) == CELL_NAME.sub("", plain.traceback)
     assert not captured.ok
     assert captured.shown == []
 
 
 def test_a_syntax_error_has_its_true_line(kernel):
     result = kernel.run(MAGIC + "x = 1\nx = = 2")
-    assert f"In[{result.count}], line 3" in result.traceback
+    assert re.search(rf'(In\[{result.count}]|\.py"), line 3', result.traceback)
     assert kernel.run("1 + 1").check().values == ["2"]
 
 

@@ -47,16 +47,16 @@ view.show(samples.fixed())
 view.progress({**step, "message": "proving it on the whole call"})
 """,
     "closed": """
-from ipywidgets.widgets.widget import _instances
-before = set(_instances)
+from support.widgets import instances
+before = set(instances)
 def action(): pass
 view, alive = View({"fix": action}), weakref.ref(action)
 view.show(samples.build_failure())
-opened = len(set(_instances) - before)
+opened = len(set(instances) - before)
 view.close()
 del action
 gc.collect()
-print(opened > 0, set(_instances) == before, alive())
+print(opened > 0, set(instances) == before, alive())
 """,
 }
 

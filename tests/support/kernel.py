@@ -1,6 +1,7 @@
 """Drive a real IPython kernel."""
 
 import ast
+import contextlib
 import dataclasses
 import json
 import os
@@ -96,9 +97,10 @@ class Kernel:
     def finish(self, request, timeout=300, on_message=None, answers=()):
         messages, answers, deadline = [], list(answers), time.monotonic() + timeout
         while True:
-            if answers and self.client.stdin_channel.msg_ready():
-                self.client.get_stdin_msg()
-                self.client.input(answers.pop(0))
+            if answers:
+                with contextlib.suppress(queue.Empty):
+                    self.client.get_stdin_msg(timeout=0)
+                    self.client.input(answers.pop(0))
             try:
                 message = self.client.get_iopub_msg(timeout=0.1)
             except queue.Empty:
