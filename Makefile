@@ -1,7 +1,8 @@
-# Each command sets up what it needs. TORCH, PYTHON and IPYTHON choose versions; give each set its own VENV.
+# Each command sets up what it needs. TORCH, PYTHON, IPYTHON and PINS choose versions; give each set its own VENV.
 PYTHON ?= python3
 TORCH ?= 2.13.0
 IPYTHON ?= ipython
+PINS ?=
 VENV ?= .venv
 JOBS ?= 2
 
@@ -10,11 +11,11 @@ JOBS ?= 2
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --no-compile
+PIP := $(BIN)/python -m pip install --quiet --no-compile $(if $(PINS),--constraint $(PINS))
 # Triton for the tests that run it without a GPU. Torch's CUDA builds bring their own.
 TRITON := $(if $(filter 2.13.%,$(TORCH)),"triton==3.7.1; sys_platform == 'linux'")
 
-.PHONY: demo test lint unit test-slow test-torch bench browser
+.PHONY: demo test lint unit test-slow test-torch test-colab test-spawn test-gpu bench browser
 
 demo: $(VENV)/.demo-$(TORCH)
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root)
@@ -38,6 +39,19 @@ test-slow: $(VENV)/.test-$(TORCH)
 # The suite on another torch, in an environment of its own: make test-torch TORCH=2.16.0
 test-torch:
 	$(MAKE) browser unit VENV=.venv-$(TORCH)-$(notdir $(PYTHON))
+
+# The suite on the IPython, ipykernel and ipywidgets that Colab pins.
+test-colab:
+	$(MAKE) browser unit VENV=.venv-colab PINS=.ci/colab.txt
+
+# The tests of workers, with these started as on macOS and Windows.
+test-spawn: $(VENV)/.test-$(TORCH)
+	$(BIN)/python -m pytest -n $(JOBS) --dist loadfile --spawn tests/worker tests/bridge tests/notebook/test_survival.py $(ARGS)
+
+test-gpu: $(VENV)/.test-$(TORCH)
+	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else f"torch {torch.__version__} sees no GPU")'
+	$(BIN)/python -m pytest -n $(JOBS) -m cuda $(ARGS)
+	$(BIN)/python -m benchmarks --only gpu --rounds 1
 
 bench: $(VENV)/.test-$(TORCH) browser
 	$(PIP) --editable ".[models]" "torch==$(TORCH)"

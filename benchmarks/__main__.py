@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterable
 
-from . import compiling, overheads, paint, report_files, scaling
+from . import compiling, gpu, overheads, paint, report_files, scaling
 from .modes import Row
 
 
@@ -14,6 +14,7 @@ def main() -> None:
         "load": lambda: overheads.loading(arguments.rounds),
         "first": lambda: compiling.first(arguments.rounds),
         "later": lambda: compiling.later(arguments.rounds, arguments.models),
+        "gpu": lambda: gpu.compiles(arguments.rounds),
         "run": lambda: overheads.running(arguments.rounds),
         "fail": lambda: overheads.failing(arguments.rounds),
         "memory": lambda: overheads.memory(500),
@@ -22,7 +23,9 @@ def main() -> None:
         "paint": lambda: [(name, f"{value:.3g}") for name, value in paint.measure().items()],
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    parser.add_argument(
+        "--only", nargs="+", choices=sections, default=[name for name in sections if name != "gpu"]
+    )
     parser.add_argument("--models", nargs="+", choices=compiling.MODELS, default=list(compiling.MODELS))
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()

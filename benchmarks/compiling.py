@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from .modes import Row, alternating, compared, folder, session
 
 SMALL = "torch.compile(lambda x: (x.sin() + 1).relu().sum(0))(torch.ones(8, 8));"
-_HEAD_START = 30
+HEAD_START = 30
 
 # name -> (set-up, the cell that is timed)
 MODELS = {
@@ -41,7 +41,7 @@ def first(rounds: int) -> Iterator[Row]:
         with folder() as cache:
             for by_mode in samples.values():
                 with session(mode, cache) as kernel:
-                    time.sleep(_HEAD_START if mode == "ours" else 0)  # the others do nothing while they wait
+                    time.sleep(HEAD_START if mode == "ours" else 0)  # the others do nothing while they wait
                     by_mode[mode].append(kernel.time(SMALL))
     for state, by_mode in samples.items():
         yield f"First compile, {state} disk cache", compared(by_mode)

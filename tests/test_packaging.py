@@ -1,4 +1,4 @@
-"""The main job, from a wheel that was built from the sdist and installed outside the checkout."""
+"""What an install outside the checkout gives: from a wheel that was built from the sdist, and from a git URL."""
 
 import os
 import subprocess
@@ -6,22 +6,74 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+from packaging.requirements import Requirement
 from support import cases
+from support.commands import environment, python
 from support.kernel import Kernel
 
 ROOT = Path(__file__).parents[1]
+PIP = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation"]
 
 
-def test_the_built_package_does_the_main_job(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
-    (wheel,), (_,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
-    assert any(name.endswith("fault_handler.cpp") for name in zipfile.ZipFile(wheel).namelist())
-    installed = tmp_path / "site-packages"
-    pip = [sys.executable, "-m", "pip", "install", "--no-index", wheel]
-    subprocess.run([*pip, "--no-deps", "--target", installed], check=True)
-    plan = subprocess.run([*pip, "--dry-run"], check=True, capture_output=True, text=True).stdout
+def wheel(folder):
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT], check=True)
+    (built,), (_,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
+    assert any(name.endswith("fault_handler.cpp") for name in zipfile.ZipFile(built).namelist())
+    plan = subprocess.run([*PIP, built, "--dry-run"], check=True, capture_output=True, text=True).stdout
     assert "torch" not in plan.partition("Would install")[2]
+    return built
 
+
+def git_url(folder):
+    """Of the last commit."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is no clone")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.fixture(scope="module", params=[wheel, pytest.param(git_url, marks=pytest.mark.slow)])
+def installed(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    subprocess.run(
+        [*PIP, request.param(folder), "--no-deps", "--target", folder / "site-packages"], check=True
+    )
+    return folder / "site-packages"
+
+
+def test_the_command(installed, tmp_path):
+    (tmp_path / "train.py").write_text("import sys; print(sys.modules['ipy_inductor'].__file__, sys.path[0])")
+    command = [next(installed.glob("*/ipy-inductor*")), "--isolation", "off", "train.py"]
+    variables = environment(PYTHONPATH=os.fspath(installed))
+    printed = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+    assert printed == f"{installed / 'ipy_inductor' / '__init__.py'} {tmp_path}\n"
+
+
+def test_the_plugin(installed, tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import ipy_inductor\n"
+        "def test_one(): pass\n"
+        f"def test_two(): assert ipy_inductor.last_report() and ipy_inductor.__file__.startswith({str(installed)!r})"
+    )
+    ran = python(
+        "-m", "pytest", "--inductor-compile", "-Werror", cwd=tmp_path, PYTHONPATH=os.fspath(installed)
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def test_installing_in_colab_upgrades_nothing(installed):
+    metadata = next(installed.glob("*.dist-info/METADATA")).read_text().splitlines()
+    needs = [Requirement(line.partition(": ")[2]) for line in metadata if line.startswith("Requires-Dist")]
+    pins = dict(
+        line.split("==") for line in (ROOT / ".ci" / "colab.txt").read_text().splitlines() if "==" in line
+    )
+    allowed = {
+        one.name: pins[one.name] in one.specifier for one in needs if one.name in pins and not one.marker
+    }
+    assert allowed == dict.fromkeys(("ipykernel", "ipython", "ipywidgets", "psutil"), True)
+
+
+def test_the_main_job_and_the_widget(installed, tmp_path):
     with Kernel(env={"PYTHONPATH": os.fspath(installed)}, cwd=tmp_path) as kernel:
         kernel.run("%load_ext ipy_inductor\nimport ipy_inductor").check()
         assert kernel.evaluate("ipy_inductor.__file__").startswith(os.fspath(installed))
