@@ -7,8 +7,6 @@ import dataclasses
 import os
 from pathlib import Path
 
-from ipy_inductor import __version__
-
 from . import flags
 from .program import Program
 from .ranks import Ranks
@@ -20,7 +18,6 @@ PARSER = argparse.ArgumentParser(
     "a failure to compile in a few lines. The same as `python -m ipy_inductor`.",
     allow_abbrev=False,
 )
-PARSER.add_argument("--version", action="version", version=f"ipy_inductor {__version__}")
 PARSER.add_argument("-m", dest="is_module", action="store_true", help="run a module, not a file")
 PARSER.add_argument(
     "--save",
