@@ -8,9 +8,9 @@ from ipy_inductor.plain import clean, count, cut_middle, one_line
 from ipy_inductor.report.record import Failure, Record, cell_number, failed_cell
 from ipy_inductor.report.redact import redact
 
-from . import excerpts, summary
-from .offers import Offer, offers
-from .text import excerpt_lines
+from . import excerpts, findings, summary
+from .offers import Offer, offers, offers_for
+from .text import excerpt_lines, finding_lines, profile_lines
 
 MAX_CHARACTERS = 65_536  # of an issue's body on GitHub
 
@@ -41,6 +41,7 @@ def _document(record: Record, limit: int) -> str:
             _block(summary.overview(record), limit),
             *_cell(record, record["cell"], "The notebook cell:", limit),
         ]
+    parts += _disappointments(record, limit)
     logs = [f"{log['origin']} {log['level']} {log['message']}" for log in record["logs"]]
     logs += [f"{each['origin']} {each['category']}: {each['message']}" for each in record["warnings"]]
     parts += _folded("Logs and warnings", "\n".join(logs), limit // 8)
@@ -84,6 +85,23 @@ def _failure(record: Record, failure: Failure, limit: int) -> list[str]:
     if generated := excerpts.generated_excerpt(record, failure, around=20):
         parts += _folded("Generated code", "\n".join(excerpt_lines(generated)), limit // 5)
     return parts
+
+
+def _disappointments(record: Record, limit: int) -> list[str]:
+    parts = []
+    for title, lines in (
+        ("Eager against compiled:", profile_lines(record)),
+        ("Findings:", finding_lines(record)),
+    ):
+        parts += [title, _block("\n".join(lines), limit // 8)] if lines else []
+    for finding in record["findings"][: findings.MAX_SHOWN]:
+        parts += [
+            part
+            for offer in offers_for(record, finding, limit // 16)
+            for part in _workaround(offer, limit // 8)
+        ]
+    details = [finding["detail"] for finding in record["findings"][: findings.MAX_SHOWN] if finding["detail"]]
+    return parts + _folded("What torch said of the findings", "\n\n".join(details), limit // 8)
 
 
 def needed_sources_note(record: Record) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from html import escape
 
 from ipy_inductor.plain import clean, cut_middle, one_line
@@ -13,6 +14,7 @@ from .highlight import Line, highlight
 _TONES = {"failed": "#e5484d", "warning": "#bf8700", "ok": "#2da44e", "passed": "#2da44e"}
 _GREY = "#8b8b8b"
 _CODE_OR_LINK = re.compile(r"(?<!`)``?([^`\n]+)``?|(https://[^\s<>\"'`]*[\w/#=])")
+_TINTS = {"failed": "rgba(229,72,77,0.14)", "warning": "rgba(212,167,44,0.2)"}
 _DIFF_TINTS = {"+": "rgba(45,164,78,0.16)", "-": "rgba(229,72,77,0.14)"}
 # Mid tones, which can be read on white and on black.
 _SYNTAX = {
@@ -90,7 +92,25 @@ def diff(hunks: str) -> str:
     return _code_block("\n".join(rows))
 
 
-def excerpt(shown: Excerpt) -> str:
+def table(columns: Sequence[str], rows: Sequence[Sequence[str]], numbers: int) -> str:
+    """The first `numbers` columns are aligned to the right."""
+
+    def row(tag: str, cells: Sequence[str]) -> str:
+        styles = ["text-align:right;white-space:nowrap"] * numbers + ["text-align:left"] * len(cells)
+        return "".join(
+            f'<{tag} style="padding:2px 8px;{style}">{escape(cell)}</{tag}>'
+            for cell, style in zip(cells, styles, strict=False)
+        )
+
+    body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in rows)
+    style = "margin:4px 0 8px;font-size:12px;table-layout:auto"
+    return (
+        body
+        and f'<table style="{style}"><thead><tr>{row("th", columns)}</tr></thead><tbody>{body}</tbody></table>'
+    )
+
+
+def excerpt(shown: Excerpt, tone: str = "failed", *, titled: bool = True) -> str:
     lines = highlight(shown["text"], shown["language"])
     width = len(str(shown["start"] + len(lines)))
     rows = []
@@ -98,11 +118,11 @@ def excerpt(shown: Excerpt) -> str:
         if number != shown["focus"]:
             rows.append(f"{toned(f'  {number:>{width}}', 'idle')}  {_line(line)}")
             continue
-        row = f"{toned(f'→ {number:>{width}}', 'failed')}  {_line(line)}"
-        rows.append(f'<span style="background-color:rgba(229,72,77,0.14)">{row}</span>')
+        row = f"{toned(f'→ {number:>{width}}', tone)}  {_line(line)}"
+        rows.append(f'<span style="background-color:{_TINTS[tone]}">{row}</span>')
         if shown["note"]:
             rows.append(f"  {'':{width}}  {toned('error:', 'failed')} {escape(shown['note'])}")
-    return paragraph(escape(shown["title"])) + _code_block("\n".join(rows))
+    return (paragraph(escape(shown["title"])) if titled else "") + _code_block("\n".join(rows))
 
 
 def _code_block(html: str) -> str:

@@ -7,7 +7,7 @@ import re
 from typing import TypedDict
 
 from ipy_inductor.plain import cut_middle, one_line
-from ipy_inductor.report.record import Edit, Failure, Record, Workaround, cell_number, failed_cell
+from ipy_inductor.report.record import Edit, Failure, Finding, Record, Workaround, cell_number, failed_cell
 
 MAX_OFFERS = 3
 
@@ -33,7 +33,17 @@ class Offer(TypedDict):
 
 def offers(record: Record, failure: Failure, limit: int | None = None) -> list[Offer]:
     """`limit` is the room for each text."""
-    found = [_offer(record, one, failed_cell(record, failure)) for one in failure["workarounds"][:MAX_OFFERS]]
+    return _offers(record, failure["workarounds"], failed_cell(record, failure), limit)
+
+
+def offers_for(record: Record, finding: Finding, limit: int | None = None) -> list[Offer]:
+    return _offers(record, finding["workarounds"], record["cell"], limit)
+
+
+def _offers(
+    record: Record, workarounds: list[Workaround], cell: str | None, limit: int | None
+) -> list[Offer]:
+    found = [_offer(record, one, cell) for one in workarounds[:MAX_OFFERS]]
     return found if limit is None else [_within(offer, limit) for offer in found]
 
 

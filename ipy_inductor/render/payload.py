@@ -12,7 +12,7 @@ from ipy_inductor.plain import clean
 from ipy_inductor.report.record import Failure, Record, cell_number, failed_cell
 from ipy_inductor.report.strings import map_strings
 
-from . import summary
+from . import findings, profile, summary
 from .abridge import abridge, text_limit
 from .highlight import BLOCK_LINES, Line, blocks, highlight
 from .markdown import needed_sources_note
@@ -23,6 +23,8 @@ from .rerun import rerun_source
 MAX_PREVIEW_BYTES = 64_000
 
 _MAX_FAILURES = 20
+_MAX_FINDINGS = 200
+_MAX_KERNELS = 500
 # Pygments takes a few seconds a megabyte, so what is highlighted ahead of time is limited.
 _FIRST_SCREEN_CHARACTERS = 10_000
 _PAGE_CHARACTERS = 1_000_000
@@ -64,9 +66,15 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
     notices = summary.checks(record) + summary.notices(shown)
     if len(record["failures"]) > _MAX_FAILURES:
         notices.append(f"Only the first {_MAX_FAILURES} of {len(record['failures']):,} failures are shown.")
-    shown = {**shown, "failures": failures, "trace": [], "needed_sources": {}}
+    shown = {**shown, "failures": failures, "trace": [], "needed_sources": {}, "profile": None}
     cleaned = map_strings(shown, clean)
     rerun = rerun_source(record)
+    found = findings.briefs(
+        record, _MAX_FINDINGS if limit is None else 1 + limit // 2000, limit and limit // 4
+    )
+    timed = record["profile"] and profile.brief(
+        record["profile"], _MAX_KERNELS if limit is None else 1 + limit // 500
+    )
     return {
         "record": cleaned,
         "complete": room is None,
@@ -75,13 +83,17 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
         "notices": notices,
         "summaries": briefs,
         "remedies": [_remedies(record, failure, limit) for failure in uncut],
+        "findings": map_strings(found, clean),
+        "profile": timed,
+        "cell": cell_number(record["cell"] or ""),
+        "opens": bool(timed or summary.checks(record) or summary.tone(record) == "warning"),
         "faults": [[summary.fault_title(fault), fault["traceback"]] for fault in cleaned["own_faults"][:20]],
         "counts": {key: len(value) for key, value in record.items() if isinstance(value, list)},
         # One that does not fit is fetched when its button is pressed.
         "rerun": rerun if limit is None or len(rerun or "") <= limit else None,
         "needed": needed_sources_note(record),
         "block_lines": BLOCK_LINES,
-        "highlights": _highlights(_first_screen(cleaned, briefs), _FIRST_SCREEN_CHARACTERS),
+        "highlights": _highlights(_first_screen(cleaned, briefs, found), _FIRST_SCREEN_CHARACTERS),
     }
 
 
@@ -93,13 +105,18 @@ def _remedies(record: Record, failure: Failure, limit: int | None) -> dict[str, 
     }
 
 
-def _first_screen(record: Record, briefs: list[summary.Summary]) -> Iterator[tuple[str, str]]:
+def _first_screen(
+    record: Record, briefs: list[summary.Summary], found: list[findings.Brief]
+) -> Iterator[tuple[str, str]]:
     for failure, brief in zip(record["failures"], briefs, strict=True):
         for excerpt in (brief["source"], brief["generated"]):
             if excerpt:
                 yield excerpt["text"], excerpt["language"]
         yield from ((workaround["code"], "python") for workaround in failure["workarounds"])
         yield failure["repro"] or "", "python"
+    for finding in found:
+        yield finding["source"]["text"] if finding["source"] else "", "python"
+        yield from ((offer["code"], "python") for offer in finding["offers"])
 
 
 def _code(record: Record) -> Iterator[tuple[str, str]]:

@@ -10,10 +10,10 @@ import json
 from html import escape
 
 from ipy_inductor.plain import count, more, one_line
-from ipy_inductor.report.record import Failure, Graph, Record
+from ipy_inductor.report.record import Failure, Finding, Graph, Record
 
-from . import excerpts, markup, summary
-from .offers import diff_title, hunks, offers
+from . import excerpts, findings, markup, profile, summary
+from .offers import Offer, diff_title, hunks, offers
 from .text import MARKS
 
 MAX_BYTES = 80_000  # as stored in a notebook
@@ -30,14 +30,52 @@ def _report(record: Record, room: int) -> str:
     """`room` is the number of characters for a long text. Lists and excerpts shrink in step with it."""
     tone = summary.tone(record)
     failure = summary.first_failure(record)
-    body = _failure(record, failure, room) if failure else ""
-    body += _notes(record, room) + _sections(record, failure, room)
-    if failure is None:
-        mark = markup.toned(MARKS[tone], tone)
-        body = (
-            f"<details>{markup.summary(f'{mark} {markup.prose(summary.overview(record))}')}{body}</details>"
-        )
-    return markup.card(body, tone)
+    news = _profile(record, room) + _findings(record, room)
+    rest = _notes(record, room) + _sections(record, failure, room)
+    if failure:
+        return markup.card(_failure(record, failure, room) + news + rest, tone)
+    line = f"{markup.toned(MARKS[tone], tone)} {markup.prose(summary.overview(record))}"
+    checks = "".join(markup.paragraph(markup.prose(check)) for check in summary.checks(record))
+    return markup.card(f"<details>{markup.summary(line)}{rest}</details>{checks}{news}", tone)
+
+
+def _findings(record: Record, room: int) -> str:
+    """The worst is open, unless a failure has that place. So is one that has a cure."""
+    shown, parts = findings.briefs(record, min(findings.MAX_SHOWN, 1 + room // 1000), room // 4 + 100), []
+    for finding, brief in zip(record["findings"], shown, strict=False):
+        mark = markup.toned("!", "warning") if brief["serious"] else markup.toned("•", "idle")
+        line = f"{mark} <strong>{markup.prose(brief['headline'])}</strong> &ensp;{markup.toned(escape(brief['where']), 'idle')}"
+        body = [markup.excerpt(brief["source"], "warning", titled=False) if brief["source"] else ""]
+        if brief["other_locations"]:
+            body.append(markup.paragraph(escape("See also " + "; ".join(brief["other_locations"]))))
+        body += [*map(markup.hint, brief["hints"]), *_workarounds(finding, brief["offers"], room)]
+        body += [
+            _tried(finding, room),
+            markup.folded("What torch said", markup.text(brief["detail"], room // 8)),
+        ]
+        if findings.was_searched(finding) or not (parts or record["failures"]):
+            parts.append(markup.paragraph(line) + "".join(body))
+        else:
+            parts.append(f"<details>{markup.summary(line)}{''.join(body)}</details>")
+    hidden = len(record["findings"]) - len(shown)
+    return "".join(parts) + (markup.paragraph(more(hidden, "finding")) if hidden else "")
+
+
+def _tried(finding: Finding, room: int) -> str:
+    attempts = [f"{attempt['title']}: {attempt['outcome']}" for attempt in finding["attempts"]]
+    return markup.folded(f"Tried ({len(attempts)})", markup.text("\n".join(attempts), room // 4))
+
+
+def _profile(record: Record, room: int) -> str:
+    if record["profile"] is None:
+        return ""
+    brief = profile.brief(record["profile"], 1 + room // 1200)
+    times = ", ".join(f"{name.lower()} {time}" for name, time, _ in brief["sides"])
+    return (
+        markup.labelled(brief["headline"], f"One call: {times}.")
+        + markup.paragraph(escape(" ".join(brief["facts"])))
+        + markup.table(profile.COLUMNS, profile.table(brief), numbers=2)
+    )
 
 
 def _failure(record: Record, failure: Failure, room: int) -> str:
@@ -62,9 +100,9 @@ def _failure(record: Record, failure: Failure, room: int) -> str:
     return "".join(parts + _remedies(record, failure, room))
 
 
-def _remedies(record: Record, failure: Failure, room: int) -> list[str]:
+def _workarounds(failure: Failure | Finding, shown: list[Offer], room: int) -> list[str]:
     parts = []
-    for offer in (shown := offers(record, failure, room // 4)):
+    for offer in shown:
         parts.append(markup.labelled(f"Workaround: {offer['title']}", f"{offer['cost']} {offer['proof']}"))
         if offer["code"]:
             parts.append(markup.code(offer["code"], "python", room // 2))
@@ -74,6 +112,11 @@ def _remedies(record: Record, failure: Failure, room: int) -> list[str]:
         parts.append(markup.paragraph(more(hidden, "workaround")))
     if failure["fix_note"]:
         parts.append(markup.labelled("Search for a workaround", one_line(failure["fix_note"], 1000)))
+    return parts
+
+
+def _remedies(record: Record, failure: Failure, room: int) -> list[str]:
+    parts = _workarounds(failure, offers(record, failure, room // 4), room)
     if failure["repro"] or failure["repro_note"]:
         parts.append(markup.labelled("Repro", one_line(failure["repro_note"] or "", 1000)))
     if failure["repro"]:

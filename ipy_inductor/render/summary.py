@@ -5,7 +5,17 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from ipy_inductor.plain import clean, count, cut_middle, first, more, one_line, shorten
-from ipy_inductor.report.record import STAGES, Failure, OwnFault, Progress, Record, Stage
+from ipy_inductor.report.record import (
+    SERIOUS,
+    STAGES,
+    Failure,
+    FindingKind,
+    OwnFault,
+    Progress,
+    Record,
+    Remark,
+    Stage,
+)
 
 from .excerpts import Excerpt, generated_excerpt, place, source_excerpt
 
@@ -78,8 +88,8 @@ def overview(record: Record) -> str:
             parts.append(where if number == len(built) else f"{number} {where}")
     checked = sum(graph["check"] is not None for graph in graphs)
     for number, noun in (
-        (len(record["graph_breaks"]), "graph break"),
-        (len(record["recompiles"]), "recompile"),
+        (_times(record, ("graph_break", "skipped_function"), record["graph_breaks"]), "graph break"),
+        (_times(record, ("recompile", "recompile_limit"), record["recompiles"]), "recompile"),
         (len(record["warnings"]), "warning"),
         (checked, "check result"),
     ):
@@ -88,9 +98,17 @@ def overview(record: Record) -> str:
     return " · ".join(parts)
 
 
+def _times(record: Record, kinds: tuple[FindingKind, ...], remarks: list[Remark]) -> int:
+    """Torch remarks on one break many times. Its remarks are all that a report from before findings has."""
+    found = record["findings"]
+    return sum(one["count"] for one in found if one["kind"] in kinds) if found else len(remarks)
+
+
 def tone(record: Record) -> Literal["failed", "warning", "ok", "idle"]:
     if record["failures"]:
         return "warning" if record["failures"][0]["handled"] else "failed"
+    if any(finding["kind"] in SERIOUS for finding in record["findings"]):
+        return "warning"
     return "ok" if record["graphs"] else "idle"
 
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import textwrap
 
-from ipy_inductor.plain import clean, cut_middle, first, more, one_line
-from ipy_inductor.report.record import Failure, Record
+from ipy_inductor.plain import clean, cut_middle, first, more, one_line, shorten
+from ipy_inductor.report.record import Failure, Finding, Record
 
-from . import excerpts, summary
-from .offers import diff_title, hunks, offers
+from . import excerpts, findings, profile, summary
+from .offers import Offer, diff_title, hunks, offers, offers_for
 
 MARKS = {"failed": "✗", "warning": "!", "ok": "✓", "idle": "○", "passed": "✓", "pending": ""}
 
 _WIDTH = 110
 _MAX_ITEMS = 5
+_MAX_KERNELS = 10
 
 
 def render_text(record: Record) -> str:
@@ -21,6 +22,7 @@ def render_text(record: Record) -> str:
     lines = _failure(record, failure) if failure else [_overview(record)]
     others = record["failures"][1:]
     lines += _list("Also failed", "failure", [summary.headline(other) for other in others])
+    lines += [f"  {line}" for line in (*profile_lines(record), *finding_lines(record), *_cures(record))]
     lines += [f"  {line}" for check in summary.checks(record) for line in _wrap(check)]
     lines += _list("Note", "note", summary.notices(record))
     lines += _own_faults(record)
@@ -30,7 +32,7 @@ def render_text(record: Record) -> str:
 def render_remedies(record: Record) -> str:
     """What searches have found, for a terminal that has already shown the failure."""
     failure = summary.first_failure(record)
-    lines = _remedies(record, failure) if failure else []
+    lines = _remedies(record, failure) if failure else _cures(record)
     return "\n".join(f"  {line}".rstrip() for line in lines).strip("\n")
 
 
@@ -44,6 +46,42 @@ def excerpt_lines(excerpt: excerpts.Excerpt) -> list[str]:
         if focused and excerpt["note"]:
             lines.append(f"    {'':{width}}   error: {excerpt['note']}")
     return lines
+
+
+def finding_lines(record: Record) -> list[str]:
+    """The worst with its source and hints, unless a failure has that place."""
+    shown, lines = findings.briefs(record, findings.MAX_SHOWN, 4000), []
+    for position, brief in enumerate(shown):
+        lines += ["", *_wrap(f"{'!' if brief['serious'] else '•'} {brief['headline']}")][position > 1 :]
+        body = [brief["where"]] if brief["where"] else []
+        if position == 0 and not record["failures"]:
+            if brief["source"]:
+                body += excerpt_lines(brief["source"])[1:]
+            if brief["other_locations"]:
+                body += _wrap("See also " + "; ".join(brief["other_locations"]))
+            body += [line for hint in brief["hints"] for line in _wrap(hint)]
+        lines += [f"  {line}" for line in body]
+    hidden = len(record["findings"]) - len(shown)
+    return lines + ([more(hidden, "finding")] if hidden else [])
+
+
+def profile_lines(record: Record) -> list[str]:
+    if record["profile"] is None:
+        return []
+    brief = profile.brief(record["profile"], _MAX_KERNELS)
+    times = ", ".join(f"{name.lower()} {time}" for name, time, _ in brief["sides"])
+    lines = ["", brief["headline"], *_wrap(" ".join([f"One call: {times}.", *brief["facts"]]))]
+    if rows := [(time, share, shorten(name, 48), line) for time, share, name, line in profile.table(brief)]:
+        width = max(len(name) for _, _, name, _ in rows)
+        lines.append("")
+        for time, share, name, line in (profile.COLUMNS, *rows):
+            lines.append(shorten(f"{time:>9}  {share:>5}  {name:<{width}}  {line}", _WIDTH + 20))
+    return lines
+
+
+def _cures(record: Record) -> list[str]:
+    searched = list(filter(findings.was_searched, record["findings"]))[: findings.MAX_SHOWN]
+    return [line for finding in searched for line in _workarounds(finding, offers_for(record, finding, 4000))]
 
 
 def _overview(record: Record) -> str:
@@ -65,9 +103,9 @@ def _failure(record: Record, failure: Failure) -> list[str]:
     return [f"✗ {brief['headline']}", *(f"  {line}" for line in body + _remedies(record, failure))]
 
 
-def _remedies(record: Record, failure: Failure) -> list[str]:
+def _workarounds(failure: Failure | Finding, shown: list[Offer]) -> list[str]:
     lines = []
-    for offer in (shown := offers(record, failure, 4000)):
+    for offer in shown:
         lines += [
             "",
             *_wrap(f"Workaround: {offer['title']}"),
@@ -86,6 +124,11 @@ def _remedies(record: Record, failure: Failure) -> list[str]:
             one_line(f"{attempt['title']}: {attempt['outcome']}", 200) for attempt in failure["attempts"]
         ]
         lines += _list("Tried", "attempt", tried, limit=20)
+    return lines
+
+
+def _remedies(record: Record, failure: Failure) -> list[str]:
+    lines = _workarounds(failure, offers(record, failure, 4000))
     if failure["repro"] or failure["repro_note"]:
         lines += ["", *_wrap(f"Repro: {one_line(failure['repro_note'] or '', 1000)}")]
     if failure["repro"]:

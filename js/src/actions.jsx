@@ -25,13 +25,13 @@ export function Actions({ index, activity }) {
   const [saving, setSaving] = useState(false);
   const busy = !activity.disconnected && (requested || activity.running !== "");
   const expired = activity.expired || activity.disconnected;
-  const { failures, graphs, id } = payload.record;
+  const { failures, findings, graphs, id } = payload.record;
   const { rerun, needed } = payload;
 
   // The kernel's searches work on the first failure.
   const searchable = failures.length > 0 && index === 0;
   const offered = /** @type {const} */ ([
-    ["fix", "Find a workaround", searchable],
+    ["fix", "Find a workaround", searchable || (failures.length === 0 && findings.length > 0)],
     ["minimize", "Minimize", searchable],
     [
       "minimize_with_data",
@@ -39,6 +39,7 @@ export function Actions({ index, activity }) {
       searchable && failures[0].repro_note?.includes("--with-data"),
     ],
     ["check", "Check against eager", failures.length === 0 && graphs.length > 0],
+    ["profile", "Profile", failures.length === 0],
   ]).filter(([action, , applies]) => applies && host.actions.includes(action));
 
   /** @param {string} action */
@@ -76,7 +77,11 @@ export function Actions({ index, activity }) {
           <button
             key={action}
             type="button"
-            class={action === "fix" && failures[0].workarounds.length === 0 ? "button primary" : "button"}
+            class={
+              action === "fix" && (failures.at(0) ?? findings[0]).workarounds.length === 0
+                ? "button primary"
+                : "button"
+            }
             aria-disabled={busy || expired}
             onClick={() => act(action)}
           >

@@ -13,6 +13,7 @@ import { Environment } from "./sections/environment.jsx";
 import { Graphs } from "./sections/graphs.jsx";
 import { Logs, Warnings } from "./sections/logs.jsx";
 import { Operator } from "./sections/operator.jsx";
+import { Profile } from "./sections/profile.jsx";
 import { Search } from "./sections/search.jsx";
 import { Timeline } from "./sections/timeline.jsx";
 import { Traceback } from "./sections/traceback.jsx";
@@ -23,7 +24,7 @@ import { Traceback } from "./sections/traceback.jsx";
  * @param {Failure | undefined} failure
  * @returns {[id: string, name: string, view: ComponentType<SectionProps>, content: boolean | number][]}
  */
-function sections({ record, counts, complete }, failure) {
+function sections({ record, counts, complete, profile }, failure) {
   const failed = record.graphs.find((graph) => graph.id === failure?.graph);
   const output = failed?.artifacts.some((artifact) => artifact.role === "compiler_output");
   const generated = record.graphs.some((graph) => generatedCode(graph).length > 0);
@@ -43,6 +44,7 @@ function sections({ record, counts, complete }, failure) {
       Code,
       generated || lowered || (!complete && counts.graphs > 0),
     ],
+    ["profile", "Profile by line", Profile, Boolean(profile?.rows.length)],
     ["changes", "Changes", Changes, counts.previous > 0],
     ["graphs", "Graphs", Graphs, counts.graphs],
     ["breaks", "Breaks and recompiles", Breaks, counts.graph_breaks + counts.recompiles],

@@ -3,7 +3,9 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Actions } from "./actions.jsx";
 import { Context } from "./context.js";
 import { Explorer } from "./explorer.jsx";
+import { Findings } from "./findings.jsx";
 import { Cause, Notes, OwnFaults } from "./overview.jsx";
+import { Speed } from "./profile.jsx";
 import { Remedies } from "./remedies.jsx";
 import { Icon } from "./ui/icon.jsx";
 import { Prose } from "./ui/prose.jsx";
@@ -11,10 +13,11 @@ import { Prose } from "./ui/prose.jsx";
 /** @param {{ given: Payload, activity: Activity, host: Host, element: HTMLElement }} props */
 export function Inspector({ given, activity, host, element }) {
   const [place, setPlace] = useState(/** @type {Place} */ ({ section: null, failure: 0 }));
-  const [expanded, setExpanded] = useState(false);
+  const [chosen, setExpanded] = useState(/** @type {boolean | null} */ (null));
   const [message, announce] = useMessage();
   const [asked, setAsked] = useState(false);
-  const { payload, problem } = useWhole(given, host, place.section !== null || expanded || asked);
+  const { payload, problem } = useWhole(given, host, place.section !== null || chosen === true || asked);
+  const expanded = chosen ?? payload.opens;
   const services = useMemo(
     () => ({ host, payload, announce, element, problem, loadWhole: () => setAsked(true) }),
     [host, payload, announce, element, problem],
@@ -39,13 +42,22 @@ export function Inspector({ given, activity, host, element }) {
             <Icon name="chevron" />
           </button>
         )}
+        {!failure && !expanded && <Findings />}
         {(failure || expanded) && (
           <>
             <div class="overview">
               {summary && <Cause summary={summary} />}
+              {payload.profile && (
+                <Speed
+                  profile={payload.profile}
+                  go={(next) => setPlace({ section: null, failure: index, ...next })}
+                />
+              )}
+              {!failure && <Findings />}
               <Notes current={index} select={(failure) => setPlace({ section: null, failure })} />
               <Actions index={index} activity={activity} />
               {failure && <Remedies failure={failure} index={index} />}
+              {failure && <Findings />}
               <OwnFaults />
             </div>
             <Explorer failure={failure} place={place} setPlace={setPlace} />

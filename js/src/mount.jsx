@@ -6,6 +6,7 @@ import base from "./styles/base.css";
 import code from "./styles/code.css";
 import overview from "./styles/overview.css";
 import sections from "./styles/sections.css";
+import slow from "./styles/slow.css";
 import { followTheme } from "./theme.js";
 
 /**
@@ -18,7 +19,7 @@ export function mount(parent, host) {
   element.className = "ipy-inductor";
   const unshareKeys = shareKeys(element);
   const style = document.createElement("style");
-  style.textContent = base + overview + code + sections;
+  style.textContent = base + overview + code + sections + slow;
   const root = document.createElement("div");
   root.className = "root";
   element.attachShadow({ mode: "open" }).append(style, root);

@@ -32,14 +32,19 @@ export function Cause({ summary }) {
       </div>
       {summary.source && <Quote excerpt={summary.source} also={summary.other_locations} />}
       {summary.generated && <Quote excerpt={summary.generated} also={[]} />}
-      {summary.hints.map((hint, index) => (
-        <p key={index} class="hint">
-          <Icon name="hint" />
-          <Prose text={hint} />
-        </p>
-      ))}
+      <Hints hints={summary.hints} />
     </>
   );
+}
+
+/** @param {{ hints: string[] }} props */
+export function Hints({ hints }) {
+  return hints.map((hint, index) => (
+    <p key={index} class="hint">
+      <Icon name="hint" />
+      <Prose text={hint} />
+    </p>
+  ));
 }
 
 /**

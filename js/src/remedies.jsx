@@ -1,4 +1,4 @@
-/** @import { Failure, Offer } from "./types" */
+/** @import { Failure, Finding, Offer } from "./types" */
 /** @import { Position } from "./jupyter.js" */
 import { Fragment } from "preact";
 import { useServices } from "./context.js";
@@ -16,15 +16,36 @@ import { Snippet } from "./ui/snippet.jsx";
  */
 export function Remedies({ failure, index }) {
   const { payload } = useServices();
-  const { attempts, fix_note, repro, repro_note, workarounds } = failure;
+  const { repro, repro_note } = failure;
   const { offers, repro_is_cut } = payload.remedies[index];
   // Only a Snippet can be selected with the mouse from end to end, but it draws every line.
   const Script = repro && repro.split("\n").length > 300 ? Listing : Snippet;
+  return (
+    <>
+      <Workarounds of={failure} offers={offers} position={failedCell(payload, index, "above")} />
+      {/* A repro may crash on purpose, so it has no button that puts it in a cell. */}
+      {repro && (
+        <Pane title="Script that reproduces it" name="repro.py" text={() => repro} cut={repro_is_cut}>
+          <Script text={repro} language="python" label="Script that reproduces it" />
+          {repro_note && (
+            <div class="pane-foot">
+              <Prose text={repro_note} />
+            </div>
+          )}
+        </Pane>
+      )}
+      {!repro && repro_note && <Note text={repro_note} />}
+    </>
+  );
+}
+
+/** @param {{ of: Failure | Finding, offers: Offer[], position: Position }} props */
+export function Workarounds({ of: { attempts, fix_note, workarounds }, offers, position }) {
   const hidden = workarounds.length - offers.length;
   return (
     <>
       {offers.map((offer, at) => (
-        <Workaround key={at} offer={offer} position={failedCell(payload, index, "above")} first={at === 0} />
+        <Workaround key={at} offer={offer} position={position} first={at === 0} />
       ))}
       {hidden > 0 && <Note text={`… and ${count(hidden, "more workaround")}`} />}
       {fix_note && <Note text={fix_note} />}
@@ -45,18 +66,6 @@ export function Remedies({ failure, index }) {
           </dl>
         </details>
       )}
-      {/* A repro may crash on purpose, so it has no button that puts it in a cell. */}
-      {repro && (
-        <Pane title="Script that reproduces it" name="repro.py" text={() => repro} cut={repro_is_cut}>
-          <Script text={repro} language="python" label="Script that reproduces it" />
-          {repro_note && (
-            <div class="pane-foot">
-              <Prose text={repro_note} />
-            </div>
-          )}
-        </Pane>
-      )}
-      {!repro && repro_note && <Note text={repro_note} />}
     </>
   );
 }

@@ -1,4 +1,4 @@
-// The parts of ipy_inductor/report/record.py, render/{summary,offers,payload}.py that are read here.
+// The parts of ipy_inductor/report/record.py, render/{summary,offers,findings,profile,payload}.py that are read here.
 
 export interface Location {
   file: string;
@@ -50,6 +50,8 @@ export interface Failure {
   attempts: { title: string; outcome: string }[];
   fix_note: string | null;
 }
+
+export type Finding = Pick<Failure, "workarounds" | "attempts" | "fix_note">;
 
 export interface Node {
   name: string;
@@ -110,6 +112,7 @@ export interface Report {
   id: string;
   created: string;
   failures: Failure[];
+  findings: Finding[];
   graphs: Graph[];
   logs: Log[];
   warnings: { origin: string; category: string; message: string; file: string; line: number; time: number }[];
@@ -153,6 +156,40 @@ export interface Offer {
   cut: boolean;
 }
 
+export interface FindingBrief {
+  headline: string;
+  serious: boolean;
+  where: string;
+  source: Excerpt | null;
+  other_locations: string[];
+  hints: string[];
+  detail: string;
+  offers: Offer[];
+}
+
+export interface KernelRow {
+  name: string;
+  remark: string;
+  time: string;
+  share: number;
+  where: string;
+  source: string;
+  lines: [file: string, line: number][];
+  graph: string | null;
+  artifact: string | null;
+  artifact_line: number | null;
+}
+
+export interface ProfileBrief {
+  headline: string;
+  verdict: "faster" | "slower" | "unclear";
+  facts: string[];
+  sides: [name: string, time: string, share: number][];
+  rows: KernelRow[];
+  rest: KernelRow[];
+  line_times: { file: string; line: number; time: string; share: number; graph: string | null }[];
+}
+
 export type Tokens = [style: string, text: string][];
 
 export interface Payload {
@@ -165,6 +202,12 @@ export interface Payload {
   summaries: Summary[];
   /** One for each failure. */
   remedies: { offers: Offer[]; failed_cell: number | null; repro_is_cut: boolean }[];
+  findings: FindingBrief[];
+  profile: ProfileBrief | null;
+  /** The number of the captured cell. */
+  cell: number | null;
+  /** Whether a report with no failure starts open. */
+  opens: boolean;
   faults: [title: string, traceback: string][];
   /** What the bug report adds of the user's code, such as "2 earlier cells"; may be empty. */
   needed: string;

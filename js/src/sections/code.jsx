@@ -2,10 +2,12 @@
 /** @import { Origin } from "../model/links.js" */
 /** @import { Graph, SectionProps } from "../types" */
 import { useMemo, useState } from "preact/hooks";
+import { useServices } from "../context.js";
 import { shortPath } from "../format.js";
 import { compilerNotes, fileName, GENERATED, generatedCode, lineOfNode } from "../model/artifacts.js";
 import { CODE_CLUTTER, FX_CLUTTER } from "../model/compact.js";
 import { origins, partners } from "../model/links.js";
+import { timesIn } from "../model/times.js";
 import { Listing } from "../ui/listing.jsx";
 import { Pane } from "../ui/pane.jsx";
 import { Select } from "../ui/select.jsx";
@@ -48,6 +50,7 @@ const NO_GRAPH = /** @type {Graph} */ (/** @type {unknown} */ ({ id: "", artifac
 /** @param {SectionProps & { graph: Graph, compact: boolean }} props */
 function Panes({ record, graph, place, compact, failure: anyFailure }) {
   const failure = anyFailure?.graph === graph.id ? anyFailure : undefined;
+  const { profile } = useServices().payload;
   const culprit = failure?.locations.at(0);
   const error = failure?.diagnostics.find((diagnostic) => diagnostic.artifact);
   const fx = graph.artifacts.find(({ role }) => role === "post_grad");
@@ -154,6 +157,7 @@ function Panes({ record, graph, place, compact, failure: anyFailure }) {
             label="Source"
             culprit={culprit?.file === file ? culprit.line : undefined}
             linked={sourceLines}
+            times={timesIn(profile, file)}
             {...linking("source", inSource, [...sourceLines][0])}
           />
         </Pane>

@@ -12,6 +12,7 @@ import { Rows, useColumns } from "./rows.jsx";
  * @param {string} props.label
  * @param {RegExp} [props.clutter] What to leave out of each line.
  * @param {Map<number, Note[]>} [props.notes]
+ * @param {Map<number, { time: string, share: number }>} [props.times] From a profile.
  * @param {number} [props.culprit] The line that failed.
  * @param {Set<number>} [props.marked]
  * @param {{ has(line: number): boolean }} [props.linked] Lines that have partners.
@@ -26,6 +27,7 @@ export function Listing({
   label,
   clutter,
   notes,
+  times,
   culprit,
   marked,
   linked,
@@ -82,6 +84,11 @@ export function Listing({
         onPointerUp={() => onPick?.(line)}
       >
         <span class="gutter">{line}</span>
+        {times && times.size > 0 && (
+          <span class="spent" style={{ "--share": times.get(line)?.share }}>
+            {times.get(line)?.time}
+          </span>
+        )}
         <span class="text">{draw(line - 1, clutter)}</span>
       </div>
     );
@@ -94,7 +101,7 @@ export function Listing({
         count={rows.length}
         row={row}
         label={label}
-        columns={Math.min(longest, 5040) + digits + 6}
+        columns={Math.min(longest, 5040) + digits + (times?.size ? 16 : 6)}
         reveal={target < 0 ? undefined : target}
         onKeyDown={moveCursor}
         onPointerLeave={() => onHover?.(null)}

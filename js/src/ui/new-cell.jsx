@@ -11,10 +11,15 @@ import { useUncut } from "./uncut.js";
 const DOUBLE_CLICK_MS = 300;
 
 /** @type {(payload: Payload, index: number, side: Position["side"]) => Position} */
-export function failedCell({ remedies, record }, index, side) {
-  const number = remedies[index].failed_cell;
-  return { side, number, source: record.sources[`In[${number}]`] };
-}
+export const failedCell = (payload, index, side) =>
+  cellAt(payload, payload.remedies[index].failed_cell, side);
+
+/** @type {(payload: Payload, number: number | null, side: Position["side"]) => Position} */
+export const cellAt = ({ record }, number, side) => ({
+  side,
+  number,
+  source: record.sources[`In[${number}]`],
+});
 
 /**
  * Adds cells to the notebook, and runs nothing. Where that cannot work, it says from the start that it copies.
