@@ -41,10 +41,12 @@ def _report(record: Record, room: int) -> str:
 
 def _findings(record: Record, room: int) -> str:
     """The worst is open, unless a failure has that place. So is one that has a cure."""
-    shown, parts = findings.briefs(record, min(findings.MAX_SHOWN, 1 + room // 1000), room // 4 + 100), []
+    shown = findings.briefs(record, min(findings.MAX_SHOWN, 1 + room // 1000), room // 4 + 100)
+    parts: list[str] = []
     for finding, brief in zip(record["findings"], shown, strict=False):
         mark = markup.toned("!", "warning") if brief["serious"] else markup.toned("•", "idle")
-        line = f"{mark} <strong>{markup.prose(brief['headline'])}</strong> &ensp;{markup.toned(escape(brief['where']), 'idle')}"
+        where = markup.toned(escape(brief["where"]), "idle")
+        line = f"{mark} <strong>{markup.prose(brief['headline'])}</strong> &ensp;{where}"
         body = [markup.excerpt(brief["source"], "warning", titled=False) if brief["source"] else ""]
         if brief["other_locations"]:
             body.append(markup.paragraph(escape("See also " + "; ".join(brief["other_locations"]))))

@@ -235,7 +235,7 @@ def test_copying_works_where_the_page_has_no_clipboard_api(page, show):
 
 def test_markup_stays_text_in_every_section(page, show):
     show(samples.hostile())
-    expect(page.locator(".headline")).to_contain_text("<script>window.pwned=1</script>")
+    expect(page.locator(".headline").first).to_contain_text("<script>window.pwned=1</script>")
     for name in each_section(page):
         expect(page.locator(".section"), name).to_contain_text("<script>")
         expect(page.locator(".card"), name).not_to_contain_text("[31m")
@@ -294,3 +294,47 @@ def test_long_lists_draw_only_the_rows_in_view(page, show):
     logs.press("End")
     expect(logs.get_by_text("record 19999:")).to_be_in_viewport()
     assert logs.locator(".row").count() < 100
+
+
+def test_findings_are_on_the_first_screen_and_each_opens(page, show):
+    record = {**samples.slow(), "profile": None}
+    show(record)
+    findings = page.get_by_role("list", name="Findings")
+    expect(page.locator(".card.warning")).to_be_visible()
+    expect(region(findings, "In[3], line 4, in bits").locator(".culprit")).to_contain_text("torch.frexp")
+    expect(findings.locator(".workaround")).to_contain_text("let_it_vary")
+    expect(findings.locator(".finding")).to_have_count(5)
+    button(findings, "3 more findings").click()
+    button(findings, "cause 6").click()
+    expect(findings.get_by_text("Take out the print.")).to_have_count(1)
+
+    del record["findings"][0]
+    show(record)
+    expect(findings.locator(".finding")).to_have_count(5)
+    expect(page.locator(".card.ok")).to_be_visible()
+    expect(page.locator(".tabs, .finding-body")).to_have_count(0)
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_profile_links_kernels_lines_and_generated_code(page, show, theme):
+    page.emulate_media(color_scheme=theme)
+    show(samples.slow(), "Profile by line")
+    kernels = page.get_by_role("list", name="Kernels", exact=True)
+    widths = kernels.locator(".meter").evaluate_all(
+        "bars => bars.map(bar => parseFloat(getComputedStyle(bar, '::before').width))"
+    )
+    assert widths[0] == pytest.approx(2 * widths[1], abs=1)
+    expect(region(page, "Time by line").locator(".row", has_text="return exponent")).to_contain_text(
+        "6.00 ms"
+    )
+    button(kernels, "cpp_fused_0").hover()
+    expect(marked(page, "Time by line")).to_have_count(2)
+    region(page, "Time by line").get_by_text("return").hover()
+    expect(kernels.locator(".chosen")).to_contain_text("aten.sort")
+    assert serious_findings(page) == []
+
+    button(kernels, "cpp_fused_0").click()
+    expect(marked(page, "Generated code")).to_contain_text("frexp(tmp1)")
+    expect(marked(page, "Source")).to_contain_text("≈1.50 ms")
+    button(page.get_by_role("list", name="Slowest kernels"), "aten.sort").click()
+    expect(marked(page, "Generated code")).to_contain_text("def call")

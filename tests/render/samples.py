@@ -17,12 +17,16 @@ from ipy_inductor.report.record import (
     Node,
     OwnFault,
     Previous,
+    Profile,
     Record,
     Remark,
     Span,
+    TimedKernel,
     Warned,
     Workaround,
+    add_findings,
     new_failure,
+    new_finding,
     new_graph,
     new_record,
 )
@@ -221,11 +225,55 @@ def edited() -> Record:
     return record
 
 
+def timed(name: str, seconds: float, *lines: int, artifact_line: int | None = None) -> TimedKernel:
+    return TimedKernel(
+        name=name,
+        seconds=seconds,
+        locations=list(map(location, lines)),
+        calls=1,
+        part="forward",
+        graph="0/0 forward",
+        artifact="wrapper" if artifact_line else name,
+        artifact_line=artifact_line,
+    )
+
+
+def slow() -> Record:
+    """It passed, with more findings than a first screen holds, a cure for the worst, and a profile."""
+    record = success()
+    limit = new_finding("recompile_limit", "`bits` hit the recompile limit: `step` changed from 7 to 8")
+    limit.update(
+        count=8, locations=[location(4), location(7)], hints=["Pass it as a tensor."], detail="step == 7"
+    )
+    limit["workarounds"] = [workaround("Let the counter vary", "import torch\nlet_it_vary = True\n")]
+    limit.update(
+        attempts=[{"title": "Mark it dynamic", "outcome": "recompiled"}], fix_note="No recompile in 12 calls."
+    )
+    breaks = [new_finding("graph_break", f"Graph break: cause {number}") for number in range(7)]
+    for finding in breaks:
+        finding.update(locations=[location(3)], hints=["Take out the print."])
+    add_findings(record, *breaks, limit)
+    record["profile"] = Profile(
+        eager_seconds=0.02,
+        compiled_seconds=0.01,
+        kernels=[timed("aten.sort", 0.006, 5, artifact_line=1), timed("cpp_fused_0", 0.003, 4, 3)],
+        speedup_range=[1.9, 2.1],
+        verdict="faster",
+        rounds=30,
+        compile_seconds=1.3,
+        break_even_calls=130,
+        backward=False,
+        call_site=location(7),
+        note=None,
+    )
+    return record
+
+
 def hostile() -> Record:
     """Markup, terminal codes and a lone surrogate in every text that is not one of a fixed set."""
     fixed_words = {"failed", "error", "python", "cpp", "worker", "kernel", "dynamo", "post_grad", "wrapper"}
     fixed_words |= _literals(Record)
-    record = {**edited(), "trace": []}
+    record = {**edited(), "trace": [], "findings": slow()["findings"], "profile": slow()["profile"]}
     keys = _keys(record) - record["sources"].keys()
     return map_strings(record, lambda text: text if text in keys or text in fixed_words else HOSTILE + text)
 
