@@ -19,6 +19,8 @@ _BROKEN_INVARIANTS = ("AssertionError", "KeyError", "IndexError", "AttributeErro
 
 
 def hints_for(facts: Facts, cause: Cause | None, headline: str) -> list[str]:
+    if facts.evidence.hints:
+        return facts.evidence.hints
     theirs = [f"{label} {text}" for label, said in _from_torch(facts, headline) if (text := _whole(said))]
     blame = _blame(facts, cause)
     ours = [*filter(None, [blame]), *map(_whole, cause.hints if cause else ())]

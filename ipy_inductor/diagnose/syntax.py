@@ -39,7 +39,7 @@ def condition(place: Place) -> str:
 
 def failed_check(place: Place) -> str:
     """The assert, or the condition that led to the raise: many have no message."""
-    *outer, node = [None, *_statements(place)]
+    *outer, node = [None, *statements(place)]
     if isinstance(node, ast.Assert):
         return f"assert {ast.unparse(node.test)}"
     if isinstance(node, ast.Raise) and isinstance(guard := outer[-1], ast.If) and guard.body[0] is node:
@@ -51,7 +51,7 @@ def loops_around(place: Place) -> list[tuple[Place, range]]:
     """Each loop's first line and all its lines, outermost first."""
     file, line, function = place
     found: list[tuple[Place, range]] = []
-    for node in _statements(place):
+    for node in statements(place):
         if isinstance(node, _Function):
             found.clear()
         repeats = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp)
@@ -66,7 +66,7 @@ def loops_around(place: Place) -> list[tuple[Place, range]]:
 def result_of(function: Place) -> Place:
     """The line of a function's `return`, if it has just one."""
     file, line, name = function
-    defined = (node for node in _statements(function) if isinstance(node, _Function) and node.name == name)
+    defined = (node for node in statements(function) if isinstance(node, _Function) and node.name == name)
     returns = [one for node in defined for one in ast.walk(node) if isinstance(one, ast.Return)]
     return file, returns[0].lineno if len(returns) == 1 else line, name
 
@@ -79,7 +79,7 @@ def shows_a_write(place: Place) -> bool:
 def writes_before(place: Place) -> list[Place]:
     """The earlier statements of this function or cell that look like in-place writes, the latest first."""
     file, line, function = place
-    scopes = [_tree(file), *(node for node in _statements(place) if isinstance(node, _Function))]
+    scopes = [_tree(file), *(node for node in statements(place) if isinstance(node, _Function))]
     pending, found = list(scopes[-1].body), []
     while pending:
         node = pending.pop()
@@ -100,10 +100,10 @@ def _looks_like_a_write(node: ast.AST) -> bool:
 
 
 def _statement(place: Place) -> ast.stmt | None:
-    return next(reversed(_statements(place)), None)
+    return next(reversed(statements(place)), None)
 
 
-def _statements(place: Place) -> list[ast.stmt]:
+def statements(place: Place) -> list[ast.stmt]:
     """Those that hold the line, outermost first."""
     file, line, _ = place
     found: list[ast.stmt] = []

@@ -74,7 +74,7 @@ def _log_guard(
     activity = recorder.timeline.activity
     if activity and activity.stage == "trace":
         with recorder.shield("Finding where a dimension was fixed"):
-            frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())][::-1]
+            frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))][::-1]
             activity.shape_guards.append(
                 frame_locals.ShapeGuard(str(guard), frame_locals.being_traced(frames))
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import sys
 import threading
 import traceback
@@ -125,14 +126,15 @@ def evidence_of(
 
 def _callers_of(error: BaseException) -> list[FrameType]:
     first = error.__traceback__.tb_frame if error.__traceback__ else None
-    top = first.f_back if first and PROCESS_MARK not in first.f_globals else sys._getframe(1)
+    top = first.f_back if first and PROCESS_MARK not in first.f_globals else sys._getframe(2)
     return [frame for frame, _ in traceback.walk_stack(top)][::-1] if top else []
 
 
 def _frames_of(error: BaseException, *, live: bool) -> list[FrameType]:
-    """Of the whole chain, outermost first."""
+    """Of the whole chain, outermost first. Without ours: a frame that listed itself would keep the others alive."""
     raised = (frame for one, _ in _chain_of(error) for frame, _ in traceback.walk_tb(one.__traceback__))
-    return list(dict.fromkeys([*(_callers_of(error) if live else ()), *raised]))
+    frames = dict.fromkeys(itertools.chain(_callers_of(error) if live else (), raised))
+    return [frame for frame in frames if not user_code.is_ours(frame.f_code.co_filename)]
 
 
 def add_exit_evidence(evidence: Evidence, left: ExitEvidence) -> None:
