@@ -33,6 +33,12 @@ def break_title(text: str) -> str:
     return title[1].strip() if title else break_detail(text).partition("\n")[0]
 
 
+def break_message(text: str) -> str:
+    """As the exception would have it: from the title on, without the stack."""
+    title = _TITLE.search(text)
+    return break_detail(text[title.start(1) if title else 0 :]).partition("\nUser code traceback:")[0]
+
+
 def break_reason(text: str) -> str:
     title = _TITLE.search(text)
     return f"{break_title(text)}: {title[2]}" if title else break_title(text)

@@ -64,12 +64,12 @@ class Mismatch:
 
     @property
     def message(self) -> str:
-        """In the form of torch's own messages, from which a report takes the hints."""
+        """With the hints, for code that meets the exception outside a captured cell."""
         return "\n  Hint: ".join([self.headline, *self.hints])
 
     def amend(self, evidence: Evidence) -> None:
         evidence.kind, evidence.stage, evidence.process = "mismatch", "run", "worker"
-        evidence.headline, evidence.suspects = self.headline, self.suspects
+        evidence.headline, evidence.suspects, evidence.hints = self.headline, self.suspects, self.hints
 
 
 def explain(

@@ -40,7 +40,7 @@ def _report(record: Record, room: int) -> str:
 
 
 def _findings(record: Record, room: int) -> str:
-    """The worst is open, unless a failure has that place. So is one that has a cure."""
+    """The worst is open if it is serious, unless a failure has that place. So is one that has a cure."""
     shown = findings.briefs(record, min(findings.MAX_SHOWN, 1 + room // 1000), room // 4 + 100)
     parts: list[str] = []
     for finding, brief in zip(record["findings"], shown, strict=False):
@@ -55,7 +55,7 @@ def _findings(record: Record, room: int) -> str:
             _tried(finding, room),
             markup.folded("What torch said", markup.text(brief["detail"], room // 8)),
         ]
-        if findings.was_searched(finding) or not (parts or record["failures"]):
+        if findings.was_searched(finding) or (brief["serious"] and not (parts or record["failures"])):
             parts.append(markup.paragraph(line) + "".join(body))
         else:
             parts.append(f"<details>{markup.summary(line)}{''.join(body)}</details>")

@@ -59,7 +59,9 @@ def finding_lines(record: Record) -> list[str]:
                 body += excerpt_lines(brief["source"])[1:]
             if brief["other_locations"]:
                 body += _wrap("See also " + "; ".join(brief["other_locations"]))
-            body += [line for hint in brief["hints"] for line in _wrap(hint)]
+            body += [
+                line for hint in brief["hints"][: None if brief["serious"] else 1] for line in _wrap(hint)
+            ]
         lines += [f"  {line}" for line in body]
     hidden = len(record["findings"]) - len(shown)
     return lines + ([more(hidden, "finding")] if hidden else [])

@@ -22,13 +22,16 @@ def read_variables(frame: TracedFrame, frame_globals: Scope, frame_locals: Scope
     """Before the frame runs."""
     owner = frame_locals.get("self")
     if is_model_wrapper(frame.function):
-        wrapped = frame_locals.get("fn")
+        wrapped, frame.wraps = frame_locals.get("fn"), "forward"
         owner = wrapped.__self__ if isinstance(wrapped, types.MethodType) else wrapped
         if isinstance(owner, sys.modules["torch"].nn.Module):
             frame.is_new_model = history.wrapped_models.get(id(owner)) is not owner
             history.wrapped_models[id(owner)] = owner
         else:
-            owner, frame.is_new_model = None, True
+            owner, frame.wraps, frame.is_new_model = None, getattr(wrapped, "__name__", None), True
+    elif frame.function[2].strip("_") in ("wrapper", "wrapped"):
+        functions = [value for value in frame_locals.values() if type(value) is types.FunctionType]
+        frame.wraps = functions[0].__name__ if len(functions) == 1 else None
     frame.owner = None if owner is None else type(owner).__name__
     if frame.guards:
         frame.value = _found_by(guards.parse(frame.guards[0]), {"G": frame_globals, **frame_locals})

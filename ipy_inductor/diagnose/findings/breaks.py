@@ -5,27 +5,24 @@ from __future__ import annotations
 import ast
 import collections
 import dataclasses
-import re
 from collections.abc import Sequence
 
 from ipy_inductor import user_code
 from ipy_inductor.report.record import Finding, Location, new_finding
 
-from .. import locations, remarks
+from .. import locations, remarks, sentences, syntax
 from ..evidence import Place
+from ..failure import describe_break
 from ..locations import Sources
 from .frames import TracedFrame
-from .recompiles import hit_limit
+from .recompiles import CURE, hit_limit
 
 _MAX_PLACES_APART = 5  # a cause at more places than this is one finding
 _MAX_PLACES_LISTED = 50
-_MAX_HINTS = 3
-_SECOND_BREAK = "*** While handling this graph break"
-_HINT = re.compile(r"^\s*Hint: (.+)", re.MULTILINE)
-_LINK = re.compile(r"please visit: (https://\S+)")
+_MAX_HEADLINE = 200
 # The blocks in which Dynamo cannot resume, the most certain first.
 _BLOCKS = (
-    ((ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp), "a loop"),
+    ((ast.For, ast.While), "a loop"),
     ((ast.Try,), "a `try` block"),
     ((ast.With,), "a `with` block"),
 )
@@ -68,6 +65,10 @@ def _breaks(frames: Sequence[TracedFrame]) -> list[_Break]:
             reported = [(frame.gave_up, list(frame.gave_up_at))]
         for text, stack in reported:
             path = frame.traced_part(stack) or (frame.function,)
+            if (
+                frame.gave_up_at[-1:] == path[-1:]
+            ):  # torch's text merges neighbours of one name, such as `forward`
+                path = frame.gave_up_at
             title = remarks.break_title(text)
             one = found.setdefault((title, *path[-1][:2]), _Break(title, remarks.break_detail(text)))
             one.paths.append(path)
@@ -79,19 +80,16 @@ def _breaks(frames: Sequence[TracedFrame]) -> list[_Break]:
 
 def _finding(group: Sequence[_Break], sources: Sources) -> Finding:
     first = group[0]
-    cause = first.text.partition(_SECOND_BREAK)[0]
-    reason = remarks.break_reason(cause)
-    if first.skipped:
-        finding = new_finding("skipped_function", f"{_skip(group)}: {reason}")
-    else:
-        places = f"s at {len(group)} places" if len(group) > 1 else ""
-        finding = new_finding("graph_break", f"Graph break{places}: {reason}")
+    reason, hints = describe_break(remarks.break_message(first.text), first.stack)
+    reason = reason.removeprefix("Tracing failed: Unsupported: ")
+    places = f" at {len(group)} places, such as" if len(group) > 1 else ""
+    start = _skip(group) if first.skipped else f"Graph break{'s' if places else ''}"
+    reason = sentences.within(reason, _MAX_HEADLINE - len(f"{start}{places}: ")) or first.title
+    finding = new_finding(
+        "skipped_function" if first.skipped else "graph_break", f"{start}{places}: {reason}"
+    )
     finding["count"] = sum(one.count() for one in group)
-    finding["detail"] = first.text
-    finding["hints"] = [
-        *list(dict.fromkeys(_HINT.findall(cause)))[:_MAX_HINTS],
-        *(f"More from torch: {link}" for link in _LINK.findall(cause)[:1]),
-    ]
+    finding["detail"], finding["hints"] = first.text, _briefly(hints)
     if len(group) == 1:
         finding["locations"] = _locations(first, sources)
     else:
@@ -100,6 +98,14 @@ def _finding(group: Sequence[_Break], sources: Sources) -> Finding:
             sources.locate(place) for place in dict.fromkeys(one[0] for one in ranked if one)
         ]
     return finding
+
+
+def _briefly(hints: list[str]) -> list[str]:
+    """Ours first. A break does not need a failure's room, and `detail` has all that torch said."""
+    ours = [hint for hint in hints if not hint.startswith(("Torch", "More from torch"))]
+    theirs = [hint for hint in hints if hint.startswith("Torch's hint") and "issue" not in hint]
+    links = [hint for hint in hints if hint.startswith("More from torch")]
+    return [*ours[:1], *theirs[:2], CURE, *links[:1]]
 
 
 def _skip(group: Sequence[_Break]) -> str:
@@ -115,14 +121,9 @@ def _skip(group: Sequence[_Break]) -> str:
 
 
 def _block_around(place: Place) -> str | None:
-    try:
-        tree = ast.parse("\n".join(user_code.compiled_lines(place[0])))
-    except (SyntaxError, ValueError):  # the file has changed since it was imported
-        return None
-    around: list[ast.AST] = []
-    for node in ast.walk(tree):  # outermost first
-        if isinstance(node, (ast.stmt, ast.expr)) and node.lineno <= place[1] <= (node.end_lineno or 0):
-            around = [] if isinstance(node, ast.FunctionDef) else [*around, node]
+    around: list[ast.stmt] = []
+    for statement in syntax.statements(place):
+        around = [] if isinstance(statement, ast.FunctionDef) else [*around, statement]
     return next((words for kinds, words in _BLOCKS if any(isinstance(one, kinds) for one in around)), None)
 
 

@@ -28,6 +28,7 @@ class TracedFrame:
     function: Place  # its `def`
     call_site: Origin
     owner: str | None = None  # the class of its `self`
+    wraps: str | None = None  # the name of the function, if this is only a decorator's wrapper
     is_new_model: bool = False  # torch's own modules all start in one wrapper, so each "recompiles" that
     breaks: list[str] = dataclasses.field(default_factory=list)  # torch's text of each
     guards: list[str] = dataclasses.field(default_factory=list)  # one for each older version, latest first
@@ -39,7 +40,7 @@ class TracedFrame:
     def name(self) -> str:
         """Of the function as its author wrote it."""
         resumed = _RESUME.match(self.function[2])
-        name = "forward" if is_model_wrapper(self.function) else resumed[1] if resumed else self.function[2]
+        name = self.wraps or (resumed[1] if resumed else self.function[2])
         return f"{self.owner}.{name}" if self.owner else name
 
     @property

@@ -63,11 +63,19 @@ class Guard(NamedTuple):
 
 
 def listed(payload: str) -> list[str]:
-    """With several compiled versions, each has a failed guard; the latest version's comes first."""
+    """Each compiled version has a failed guard. The latest version's comes first, but modes come last.
+
+    Torch tests the modes first, so a version that failed on anything else was made for these modes.
+    """
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(reasons := json.loads(payload), list):
-            return [str(reason) for reason in reasons]
+            return sorted(map(str, reasons), key=lambda reason: len(_switches(code_of(reason))))
     return [payload]
+
+
+def _switches(code: str) -> list[str]:
+    changed = code.removeprefix("GLOBAL_STATE changed:").split() if code.startswith("GLOBAL_STATE") else []
+    return list(dict.fromkeys("autocast" if name.startswith("autocast") else name for name in changed))
 
 
 def code_of(reason: str) -> str:
@@ -84,8 +92,7 @@ def parse(reason: str) -> Guard:
     code = code_of(reason)
     if match := _TENSOR.match(code):
         return _of_tensor(*match.groups())
-    if code.startswith("GLOBAL_STATE changed:"):
-        switches = code.partition(":")[2].split()
+    if switches := _switches(code):
         return Guard(
             "mode", "", " and ".join(_MODES.get(name, f"torch's {name} changed") for name in switches)
         )

@@ -16,6 +16,8 @@ from . import guards
 from .frames import TracedFrame
 from .guards import Aspect, Guard
 
+CURE = "`%inductor_fix` looks for a change that cures this."
+
 _LIMIT = re.compile(r"(?i)recompile.limit|cache.size.limit")
 _LIMIT_VALUE = re.compile(r"currently set to (\d+)")
 _TORCH_HINT = re.compile(r"\(HINT: (.+)\)")
@@ -108,7 +110,7 @@ def _finding(cause: _Cause, sources: Sources) -> Finding:
     finding["locations"] = _locations(frame, sources)
     finding["detail"] = "\n".join(filter(None, [*frame.guards, cause.limit.gave_up if cause.limit else None]))
     theirs = _TORCH_HINT.search(frame.guards[0]) if frame.guards else None
-    hints = (_HINTS.get(guard.aspect), theirs and theirs[1], cause.limit and _AFTER_LIMIT)
+    hints = (_HINTS.get(guard.aspect), theirs and theirs[1], cause.limit and _AFTER_LIMIT, CURE)
     finding["hints"] = [hint for hint in hints if hint]
     return finding
 

@@ -68,6 +68,32 @@ def test_a_recompile_says_what_changed_and_where(call, says, line):
     assert finding["locations"][0]["source"].startswith(line)
 
 
+def test_an_older_version_for_the_same_modes_tells_what_changed():
+    calls = "with torch.autocast('cpu'): g(ones(2))\ng(ones(2).double())"
+    headlines = [finding["headline"] for finding in found(FUNCTION + calls)[0]]
+    assert "autocast was turned on or off" in headlines[0] and "the dtype of `x`" in headlines[1]
+
+
+def test_a_loop_over_layers_is_named_though_torch_leaves_it_out_of_its_stack():
+    source = """
+class Layer(torch.nn.Module):
+    def forward(self, x):
+        print(x + 1)  # <- culprit
+        return x + 1
+class Model(torch.nn.Sequential):
+    def forward(self, x):
+        for layer in self:
+            x = layer(x)  # <- culprit
+        return x
+fast(Model(Layer(), Layer()))(ones(2))
+"""
+    (finding,), marked = found(source)
+    assert finding["headline"].startswith(
+        "`Model.forward` runs in eager, because of a graph break inside a loop"
+    )
+    assert [place["line"] for place in finding["locations"][:2]] == marked
+
+
 def test_reading_the_new_value_runs_no_code_of_the_users():
     source = """
 class Settings(dict):
