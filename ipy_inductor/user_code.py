@@ -15,7 +15,7 @@ _OURS = os.path.dirname(os.path.abspath(__file__))
 _PYTHONS = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _TORCHS_HELPERS = re.compile(
-    r"-packages[\\/](torchgen|functorch|triton|sympy|mpmath|numpy|networkx|jinja2|filelock|typing_extensions)\b"
+    r"-packages[\\/](torchgen|functorch|triton|sympy|mpmath|numpy|networkx|jinja2|filelock|typing_extensions|cloudpickle)\b"
 )
 # Inductor names what it generates by a base-32 hash, in a folder named by two of the hash's letters.
 # AOTInductor's folder is named by a whole hash.
@@ -80,7 +80,7 @@ def is_runtime(path: str) -> bool:
 
 @functools.lru_cache(maxsize=8192)
 def is_foreign(path: str) -> bool:
-    """The user's, or that of an installed package which torch's compiler does not itself consist of."""
+    """The user's, or that of an installed package which neither the compiler nor our pickler is built on."""
     if is_user(path):
         return True
     return is_installed(path) and not (is_ours(path) or is_torch(path) or _TORCHS_HELPERS.search(path))

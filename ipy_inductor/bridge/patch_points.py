@@ -56,6 +56,8 @@ CALL_HANDLERS = PatchPoint("logging", "Logger.callHandlers", "Capturing logs",
     "Torch's loggers do not propagate, and `set_logs` replaces their handlers.")
 SHOW_WARNING = PatchPoint("warnings", "_showwarnmsg", "Capturing warnings",
     "It comes after the user's filters, and `catch_warnings` leaves it alone.")
+TRACE_STRUCTURED = PatchPoint("torch._logging._internal", "trace_structured", "Surviving a bad trace record",
+    "Torch makes the records only because we listen, and fails on a path that is not UTF-8.", ("payload_fn",))
 CALLBACK_FROM_STANCE = PatchPoint(f"{_DYNAMO}.eval_frame", "_callback_from_stance", "Saying why nothing compiled",
     "Nothing else shows that a compiled function was called. Taken out at the first call.")
 COMPILE_FRAME = PatchPoint(f"{_DYNAMO}.convert_frame", "_compile", "Following Dynamo",

@@ -52,7 +52,7 @@ class Patch:
 
         if hasattr(function, "cache_clear"):
             vars(wrapper)["cache_clear"] = function.cache_clear
-        vars(wrapper)[_ORIGINAL] = (id(wrapper), found)
+        mark(wrapper, found)
         replacement = descriptor(wrapper) if descriptor else wrapper
         setattr(owner, attribute, replacement)
 
@@ -65,14 +65,22 @@ class Patch:
         return undo
 
 
+def mark(wrapper: Callable[..., object], stands_for: object) -> None:
+    vars(wrapper)[_ORIGINAL] = (id(wrapper), stands_for)
+
+
+def unmark(wrapper: Callable[..., object]) -> None:
+    vars(wrapper).pop(_ORIGINAL, None)
+
+
 def original(value: Any) -> Any:
     """What one of our wrappers stands for; anything else as it is."""
     while True:
         function = value.__func__ if type(value) in (classmethod, staticmethod) else value
-        mark = vars(function).get(_ORIGINAL) if type(function) is types.FunctionType else None
-        if mark is None or mark[0] != id(function):  # `functools.wraps` copies the mark
+        marked = vars(function).get(_ORIGINAL) if type(function) is types.FunctionType else None
+        if marked is None or marked[0] != id(function):  # `functools.wraps` copies the mark
             return value
-        value = mark[1]
+        value = marked[1]
 
 
 class Patches(importlib.abc.MetaPathFinder):

@@ -24,6 +24,10 @@ def job_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _KERNELS_OWN + _WORKERS_OWN}
 
 
+def is_set_by_libraries(name: str) -> bool:
+    return name in _SET_BY_LIBRARIES
+
+
 def set_job_variables(variables: Mapping[str, str]) -> None:
     for name in job_variables().keys() - variables.keys():
         del os.environ[name]

@@ -25,6 +25,12 @@ def forward() -> None:
     sys.stderr = _Echo(sys.stderr, "stderr")
 
 
+def keep_from_cell() -> None:
+    """From now on, prints are only raw output."""
+    link.retire()
+    sys.stdout, sys.stderr = (one.raw if isinstance(one, _Echo) else one for one in (sys.stdout, sys.stderr))
+
+
 def _send_record(logger: logging.Logger, record: logging.LogRecord) -> None:
     fields = {name: value for name, value in vars(record).items() if isinstance(value, _PLAIN)}
     if record.exc_info:
@@ -55,7 +61,7 @@ class _Echo:
     """A stream that also hands what code other than torch's prints to the kernel, for the cell."""
 
     def __init__(self, stream: TextIO, name: Stream) -> None:
-        self._stream = stream
+        self.raw = stream
         self._name = name
 
     def write(self, text: str) -> int:
@@ -65,11 +71,11 @@ class _Echo:
             for frame, _ in traceback.walk_stack(sys._getframe())
         ):
             link.emit(Printed(self._name, text))
-        return self._stream.write(text)
+        return self.raw.write(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         for line in lines:
             self.write(line)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+        return getattr(self.raw, name)

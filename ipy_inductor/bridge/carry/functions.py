@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import importlib
 import sys
@@ -12,6 +13,7 @@ from ipy_inductor import user_code
 
 from .reducing import Reduced, made_by
 
+_OF_THE_IMPORT = ("__builtins__", "__loader__", "__spec__")
 _FIELDS = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
 
 
@@ -25,14 +27,12 @@ def defining_module(thing: object) -> types.ModuleType | None:
     return sys.modules.get(getattr(thing, "__module__", None) or "")
 
 
-def inductors_modules() -> list[tuple[str, types.ModuleType]]:
-    """Those that are loaded, without the ones that it generated."""
+def loaded_modules(prefixes: tuple[str, ...]) -> list[tuple[str, types.ModuleType]]:
+    """Without the ones that Inductor generated."""
     return [
         (name, module)
         for name, module in sys.modules.copy().items()
-        if name.startswith("torch._inductor")
-        and type(module) is types.ModuleType
-        and ".compile_tasks." not in name
+        if name.startswith(prefixes) and type(module) is types.ModuleType and ".compile_tasks." not in name
     ]
 
 
@@ -42,6 +42,9 @@ def is_users(thing: type | types.FunctionType | types.ModuleType) -> bool:
     if module is None or module.__name__ == "__main__":
         return not isinstance(thing, types.FunctionType) or user_code.is_user(thing.__code__.co_filename)
     file = vars(module).get("__file__")
+    package = vars(sys.modules.get(module.__name__.partition(".")[0], module))
+    if not (package.get("__spec__") or package.get("__file__")):  # made by hand, so no worker can import it
+        return True
     return isinstance(file, str) and file.endswith(".py") and user_code.is_user(file)
 
 
@@ -70,8 +73,75 @@ def reduce_generated_class(kind: type) -> Reduced | None:
     return None
 
 
+def module_named(name: str) -> types.ModuleType:
+    return importlib.import_module(name)
+
+
 def global_named(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
+
+
+class SharedScopes:
+    """Keeps functions that go by value in touch with each other and with their module.
+
+    cloudpickle gives each function closure cells of its own, and globals apart from its module's.
+    """
+
+    def __init__(self) -> None:
+        self._stand_ins: dict[int, tuple[object, _Made]] = {}
+
+    def function(self, function: types.FunctionType, reduced: Reduced) -> Reduced:
+        """`reduced` is cloudpickle's, of which the state is kept."""
+        cells = [self._stand_in(cell, Reduced(_cell, ())) for cell in function.__closure__ or ()]
+        arguments = (function.__code__, self._module_of(function.__globals__), cells)
+        return reduced._replace(make=_function_in, arguments=arguments)
+
+    def module(self, module: types.ModuleType) -> Reduced:
+        names = {name: value for name, value in vars(module).items() if name not in _OF_THE_IMPORT}
+        return Reduced(_itself, (self._module_of(vars(module)),)).then(_fill_module, names)
+
+    def _module_of(self, names: dict[str, object]) -> _Made:
+        kept: dict[str, object] = {
+            name: names[name] for name in ("__name__", "__package__", "__path__", "__file__") if name in names
+        }
+        return self._stand_in(names, made_by(_module, kept))
+
+    def _stand_in(self, original: object, reduced: Reduced) -> _Made:
+        return self._stand_ins.setdefault(id(original), (original, _Made(reduced)))[1]
+
+
+class _Made:
+    """Pickle makes it once, however many refer to it."""
+
+    def __init__(self, reduced: Reduced) -> None:
+        self._reduced = reduced
+
+    def __reduce__(self) -> Reduced:
+        return self._reduced
+
+
+def _cell() -> types.CellType:
+    return types.CellType()
+
+
+def _module(names: dict[str, object]) -> types.ModuleType:
+    module = types.ModuleType("")
+    vars(module).update(names, __builtins__=vars(builtins))
+    return module
+
+
+def _itself(module: types.ModuleType) -> types.ModuleType:
+    return module
+
+
+def _fill_module(module: types.ModuleType, names: dict[str, object]) -> None:
+    vars(module).update(names)
+
+
+def _function_in(
+    code: types.CodeType, module: types.ModuleType, cells: list[types.CellType]
+) -> types.FunctionType:
+    return types.FunctionType(code, vars(module), None, None, tuple(cells))
 
 
 class NameOnly:

@@ -49,7 +49,9 @@ def reduce_module(module: torch.fx.GraphModule) -> Reduced:
     return empty.then(_fill_module, (fields, module.graph))
 
 
-def reduce_graph(graph: torch.fx.Graph, name_only: Callable[[object], object]) -> Reduced:
+def reduce_graph(
+    graph: torch.fx.Graph, name_only: Callable[[object], object], *, with_owner: bool
+) -> Reduced:
     """`name_only` gives a stand-in for a class or function that metadata merely mentions."""
 
     def refer(value: Argument) -> Argument:
@@ -71,7 +73,7 @@ def reduce_graph(graph: torch.fx.Graph, name_only: Callable[[object], object]) -
     names = graph._graph_namespace
     bare = made_by(_graph, rows, graph._codegen, set(names._used_names), dict(names._base_count))
     # Metadata comes second, since it can point at nodes.
-    return bare.then(_fill_graph, (metas, types))
+    return bare.then(_fill_graph, (metas, types, graph.owning_module if with_owner else None))
 
 
 def reduce_node(node: torch.fx.Node) -> Reduced:
@@ -134,9 +136,15 @@ def _graph(
     return graph
 
 
-def _fill_graph(graph: torch.fx.Graph, state: tuple[list[dict[str, object]], list[type | None]]) -> None:
-    for node, meta, annotation in zip(graph.nodes, *state, strict=True):
+def _fill_graph(
+    graph: torch.fx.Graph,
+    state: tuple[list[dict[str, object]], list[type | None], torch.fx.GraphModule | None],
+) -> None:
+    metas, annotations, owner = state
+    for node, meta, annotation in zip(graph.nodes, metas, annotations, strict=True):
         node.meta, node.type = meta, annotation
+    if owner is not None:
+        graph.owning_module = owner
 
 
 def _node(graph: torch.fx.Graph, name: str) -> torch.fx.Node | None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-import importlib
 import io
 import itertools
 import marshal
 import pickle
+import sys
 import threading
 import types
 import weakref
@@ -29,12 +29,28 @@ from .reducing import Reduced, made_by
 
 Pickled = tuple[bytes, Sequence[pickle.PickleBuffer | bytearray]]  # a pickle and its out-of-band buffers
 
-_CONTAINERS = (list, dict, set)
+_INDUCTOR = ("torch._inductor",)
+_CONTAINERS = (list, dict, set, bytearray)
+# Of the rest, these cannot change, or only refer to what can.
+_UNCHANGING = (
+    str, bytes, int, float, complex, tuple, frozenset, range, slice, enum.Enum, property, staticmethod, classmethod,
+    types.BuiltinFunctionType, types.MethodType, types.CodeType, types.CellType, types.ModuleType,
+    types.MappingProxyType, torch.dtype, torch.device, CustomOpDef, SubConfigProxy,
+    torch._ops.OperatorBase, torch._ops.OpOverloadPacket,
+)  # fmt: skip
+# A pass that holds one of these, or a method of it, means the process's own.
+_OF_THE_PROCESS = (
+    ("random", "_inst"),
+    ("numpy.random.mtrand", "_rand"),
+    ("torch", "default_generator"),
+    ("os", "environ"),
+)
 _HAS_OWN_REDUCER = (
     str, bytes, int, float, tuple, frozenset, type(None), type, enum.Enum, types.FunctionType,
     types.BuiltinFunctionType, types.ModuleType, sympy.Basic, torch.dtype,
     torch._ops.OperatorBase, torch._ops.OpOverloadPacket,
 )  # fmt: skip
+_NOT_THE_USERS = ("ipy_inductor.", "typing", "torch._ops")
 _ENUMERATIONS = (torch.memory_format, torch.layout, torch.qscheme)
 # cloudpickle's list of modules that go by value belongs to the whole process.
 _registering = threading.RLock()
@@ -53,11 +69,19 @@ def _inductors_globals(module_count: int) -> dict[int, _Global]:
     The argument is the cache's key: look again only after an import.
     """
     found: dict[int, _Global] = {}
-    for name, module in functions.inductors_modules():
+    for name, module in functions.loaded_modules(_INDUCTOR):
         for attribute, value in list(vars(module).items()):
             if not (attribute.startswith("__") or issubclass(type(value), _HAS_OWN_REDUCER)):
                 found.setdefault(id(value), _Global(name, attribute, value))
     return found
+
+
+def _name_in_process(value: object) -> tuple[str, str] | None:
+    if not isinstance(value, (str, int, tuple)):
+        for module, name in _OF_THE_PROCESS:
+            if module in sys.modules and vars(sys.modules[module]).get(name) is value:
+                return module, name
+    return None
 
 
 class Packer(cloudpickle.Pickler):
@@ -79,17 +103,19 @@ class Packer(cloudpickle.Pickler):
         self._buffers: list[pickle.PickleBuffer] = []
         super().__init__(self._file, protocol=5, buffer_callback=self._buffers.append)
         self._builtin, self._runnable, self._known = builtin, runnable, known or {}
-        self._globals = _inductors_globals(len(functions.inductors_modules()))
+        self._globals = _inductors_globals(len(functions.loaded_modules(_INDUCTOR)))
         self._tensor = tensors.TensorReducer(copies)
         self._by_value: list[types.ModuleType] = []
         self._stand_ins: dict[int, functions.NameOnly] = {}
+        self._scopes = functions.SharedScopes()
         self._watching = False
+        self.watched: dict[int, object] = {}  # all that was met in values added with `watch`
         # What must be itself again on the way back: the user's objects, real tensors, shape state.
         self.originals: dict[int, object] = {}
         self.has_user_code = False
 
     def add(self, value: object, what: str, *, watch: bool = False) -> None:
-        """`what` names the value in the reason if it fails. With `watch`, its containers are originals too."""
+        """`what` names the value in the reason if it fails. With `watch`, its mutable parts are originals too."""
         self._watching = watch
         try:
             with self._user_modules_by_value():
@@ -110,8 +136,12 @@ class Packer(cloudpickle.Pickler):
             return self._known[key]
         if key in self._globals:
             return self._globals[key][:2]
-        if self._watching and isinstance(value, _CONTAINERS):
-            self.originals[key] = value
+        if self._watching:
+            if name := _name_in_process(value):
+                return name
+            self.watched[key] = value
+            if isinstance(value, _CONTAINERS):
+                self.originals[key] = value
         return None
 
     def reducer_override(self, value: Any) -> Any:
@@ -129,6 +159,10 @@ class Packer(cloudpickle.Pickler):
         if issubclass(kind, (ShapeEnv, FakeTensorMode)):
             self.originals[id(value)] = value
             return shapes.reduce_shape_env(value) if kind is ShapeEnv else shapes.reduce_fake_mode(value)
+        if self._watching and not (
+            issubclass(kind, _UNCHANGING) or kind.__module__.startswith(_NOT_THE_USERS)
+        ):
+            self.originals[id(value)] = value
         return self._reduce_graph_part(value) or self._reduce_other(value)
 
     def _reduce_graph_part(self, value: object) -> Reduced | None:
@@ -146,7 +180,8 @@ class Packer(cloudpickle.Pickler):
         if issubclass(kind, torch.fx.GraphModule):
             return fx_graphs.reduce_module(value)
         if kind is torch.fx.Graph:
-            return fx_graphs.reduce_graph(value, self._name_only)
+            # A graph that a pass has kept comes back with its module.
+            return fx_graphs.reduce_graph(value, self._name_only, with_owner=self._builtin is None)
         if kind is torch.fx.Node:
             return fx_graphs.reduce_node(value)
         return None
@@ -162,7 +197,7 @@ class Packer(cloudpickle.Pickler):
         if kind is itertools.count:
             return shapes.reduce_counter(value)
         if kind is not types.ModuleType and issubclass(kind, types.ModuleType):  # config modules, backends
-            return importlib.import_module, (value.__name__,)
+            return made_by(functions.module_named, value.__name__)
         if kind is SubConfigProxy:
             return SubConfigProxy, (value._config, value._prefix)
         if issubclass(kind, (torch.ScriptObject, weakref.ref)) or kind.__name__ == "FakeScriptObject":
@@ -171,8 +206,9 @@ class Packer(cloudpickle.Pickler):
             return triton_kernels.reduce_jit_function(value)
         if kind is types.ModuleType and functions.is_users(value):
             self._send_by_value(value)
-        elif self._watching and (kind is types.SimpleNamespace or functions.is_users(kind)):
-            self.originals[id(value)] = value
+            if self._builtin is not None and value.__name__ != "__main__":
+                self.originals[id(value)] = value
+                return self._scopes.module(value)
         return super().reducer_override(value)
 
     def _reduce_code(self, value: type | types.FunctionType) -> Any:
@@ -180,8 +216,14 @@ class Packer(cloudpickle.Pickler):
         if functions.is_users(value):
             self.originals[id(value)] = value
             self._send_by_value(module)
-        elif module and not functions.found_by_name(value):
+            reduced = super().reducer_override(value)
+            if isinstance(value, types.FunctionType) and reduced is not NotImplemented:
+                return self._scopes.function(value, Reduced(*reduced))
+            return reduced
+        if module and not functions.found_by_name(value):
             if isinstance(value, types.FunctionType):
+                if self._watching:
+                    self.originals[id(value)] = value
                 return functions.reduce_closure(value, module)
             if reduced := functions.reduce_generated_class(value):
                 return reduced

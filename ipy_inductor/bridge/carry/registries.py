@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from torch._inductor import decomposition, lowering
+from torch._inductor.codegen import common
 from torch._inductor.fx_passes import post_grad
 from torch._inductor.pattern_matcher import PatternEntry, PatternMatcherPass
 
@@ -23,7 +24,7 @@ _TABLES: tuple[_Name, ...] = (
     *((lowering.__name__, name) for name in ("fallbacks", "needs_realized_inputs", "FALLBACK_ALLOW_LIST")),
     (decomposition.__name__, "decompositions"),
     (post_grad.__name__, "noop_registry"),
-    ("torch._inductor.codegen.common", "custom_backend_passes"),
+    *((common.__name__, name) for name in ("device_codegens", "custom_backend_passes")),
 )
 # Passes over the graph in the worker. Those before them run in the kernel.
 _PATTERN_MODULES = tuple(f"torch._inductor.fx_passes.{name}" for name in ("post_grad", "b2b_gemm"))
@@ -54,12 +55,20 @@ class Tables:
 
     @classmethod
     def take(cls) -> Tables:
+        # Every compile does this first. It leaves alone the backends that are registered already.
+        common.init_backend_registration()
         entries = {}
         for module, name in _TABLES:
             table = getattr(sys.modules[module], name, {})
             entries[module, name] = table.copy() if isinstance(table, dict) else dict.fromkeys(table)
         patterns = {place: {key: [*found] for key, found in one.patterns.items()} for place, one in _passes()}
         return cls(entries, patterns)
+
+    def foreign(self) -> list[object]:
+        """The entries and patterns with code that is not torch's."""
+        values = (value for table in self.entries.values() for value in table.values())
+        patterns = (entry for one in self.patterns.values() for entries in one.values() for entry in entries)
+        return [*filter(is_foreign_cached, filter(callable, values)), *filter(_is_added, patterns)]
 
     def baseline(self) -> Baseline:
         tables = {
@@ -73,7 +82,7 @@ class Tables:
             untouched = dict(baseline.entries[name])
             for key, value in table.items():
                 key_print, value_print = _prints.of(key, value)
-                if untouched.pop(key_print, None) != value_print and not _is_placeholder(name, value):
+                if untouched.pop(key_print, None) != value_print:
                     differences.assigned.append((name, key, value))
             differences.removed += [(name, key_print) for key_print in untouched]
         for place, patterns in self.patterns.items():
@@ -109,9 +118,8 @@ class Differences:
             passes[place].patterns[key].insert(position, entry)
 
 
-def _is_placeholder(name: _Name, value: object) -> bool:
-    """Registering a device's backend notes that it has no pass, in whichever process compiles."""
-    return name[1] == "custom_backend_passes" and value is None
+def is_carried(table: object) -> bool:
+    return any(table is getattr(sys.modules[module], name, _TABLES) for module, name in _TABLES)
 
 
 def _passes() -> Iterator[tuple[_Place, PatternMatcherPass]]:

@@ -7,7 +7,7 @@ import itertools
 
 import sympy
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, _DispatchCacheKey
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -16,13 +16,6 @@ from .reducing import Reduced, made_by
 
 # These refer to the user's live tensors, and serve only Dynamo's own guards.
 _STAYS_BEHIND = ("tracked_fakes", "fake_tensor_cache")
-_MODE_FLAGS = (
-    "allow_fallback_kernels",
-    "allow_non_fake_inputs",
-    "allow_scalar_outputs",
-    "static_shapes",
-    "epoch",
-)
 
 
 def reduce_shape_env(shape_env: ShapeEnv) -> Reduced:
@@ -33,7 +26,29 @@ def reduce_shape_env(shape_env: ShapeEnv) -> Reduced:
 
 
 def reduce_fake_mode(mode: FakeTensorMode) -> Reduced:
-    return made_by(_fake_mode, mode.shape_env, {name: getattr(mode, name) for name in _MODE_FLAGS})
+    return made_by(
+        _fake_mode,
+        mode.shape_env,
+        {name: value for name, value in vars(mode).items() if type(value) in (bool, int)},
+    )
+
+
+CacheEntries = list[tuple[tuple[object, ...], object]]
+
+
+def decisive_cache_entries(nodes: list[torch.fx.Node]) -> CacheEntries:
+    """The graph's part of the cache that all fake modes share, if a hit can give something else than a miss.
+
+    Computing with a fake ZeroTensor leaks a meta tensor, which fails the next operator unless that is a hit.
+    """
+    targets = {node.target for node in nodes if isinstance(node.target, torch._ops.OpOverload)}
+    if torch.ops.aten._efficientzerotensor.default not in targets:
+        return []
+    return [(key.key, entry) for key, entry in list(FakeTensorMode.cache.items()) if key.key[0] in targets]
+
+
+def add_cache_entries(entries: CacheEntries) -> None:
+    FakeTensorMode.cache.update({_DispatchCacheKey(key): entry for key, entry in entries})
 
 
 def reduce_symbol(value: torch.SymInt | torch.SymFloat | torch.SymBool) -> Reduced:

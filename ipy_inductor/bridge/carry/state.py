@@ -13,9 +13,10 @@ from torch._inductor.choices import InductorChoices
 
 from ipy_inductor.worker import link
 
-from . import Uncarried, config, rebinding, registries
+from . import Uncarried, config, registries
 from .pickling import Packer, Unpacker
 from .process import ProcessState
+from .sameness import compiler_data, rebinding, tripwires
 
 
 @dataclasses.dataclass
@@ -25,12 +26,15 @@ class Baseline:
     operators: frozenset[str]
     tables: registries.Baseline
     code: rebinding.Baseline
+    data: compiler_data.Baseline
+    patches: tripwires.Baseline
 
     @classmethod
     @functools.cache
     def of_this_process(cls) -> Baseline:
+        tables = registries.Tables.take().baseline()  # first, since it imports the backends
         operators = frozenset(torch._C._dispatch_get_all_op_names())
-        return cls(operators, registries.Tables.take().baseline(), rebinding.Baseline())
+        return cls(operators, tables, rebinding.Baseline(), compiler_data.Baseline(), tripwires.Baseline())
 
 
 @dataclasses.dataclass
@@ -60,16 +64,10 @@ class State:
 
     def is_customised(self) -> bool:
         """Whether code of the user's takes part in compiling."""
-        tables = self.tables.entries.values() if self.tables else ()
-        lowerings = (value for table in tables for value in table.values())
         hooks = [
             value for (_, key), value in self.config.items() if "custom" in key and not config.is_plain(value)
         ]
-        return (
-            bool(hooks)
-            or self.choices is not None
-            or any(map(registries.is_foreign_cached, filter(callable, lowerings)))
-        )
+        return bool(hooks) or self.choices is not None or bool(self.tables and self.tables.foreign())
 
     def pack(self, packer: Packer, baseline: Baseline) -> None:
         differences = None

@@ -14,7 +14,8 @@ from . import Uncarried, storages
 from .reducing import Reduced, made_by
 from .storages import storage_bytes as storage_bytes
 
-_FAKE_ATTRIBUTES = ("constant", "_is_param", "_is_inductor_static", "_dynamo_static_input_type")
+# Among them the symbols that `item` and `nonzero` have given before, and must give again.
+_FAKE_ATTRIBUTES = (bool, int, float, str, torch.SymInt, torch.SymFloat, torch.SymBool)
 _SIMPLE = (bool, int, str)
 
 
@@ -91,7 +92,9 @@ class TensorReducer:
         if tensor.layout != torch.strided:
             raise Uncarried(f"the graph holds a tensor with the layout {tensor.layout}")
         attributes = {
-            name: value for name in _FAKE_ATTRIBUTES if (value := vars(tensor).get(name)) is not None
+            name: value
+            for name, value in vars(tensor).items()
+            if isinstance(value, _FAKE_ATTRIBUTES) or name == "constant"
         }
         base = tensor._base if tensor._is_view() and tensor._base.dtype == tensor.dtype else None
         return made_by(
@@ -103,6 +106,8 @@ class TensorReducer:
             base,
             tensor.requires_grad,
             attributes,
+            # Those symbols hold only for this version of its values.
+            tensor._version if any(name.endswith("_vc") for name in attributes) else None,
         )
 
     def _storage(self, tensor: torch.Tensor) -> Storage:
@@ -135,6 +140,7 @@ def _fake(
     base: FakeTensor | None,
     requires_grad: bool,
     attributes: dict[str, object],
+    version: int | None,
 ) -> FakeTensor:
     with _without_guards(mode.shape_env):
         if base is not None and base.requires_grad == requires_grad:
@@ -145,6 +151,8 @@ def _fake(
             with no_dispatch():
                 tensor = FakeTensor(mode, layout.over(storage).requires_grad_(requires_grad), device)
     vars(tensor).update(attributes)
+    if version is not None and not tensor.is_inference():
+        torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
     return tensor
 
 

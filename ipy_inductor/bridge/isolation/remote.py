@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import logging
 import sys
 from collections.abc import Hashable
@@ -62,34 +63,55 @@ def run(request: Request[Result], on_event: Listener) -> tuple[Result, Serialize
 
 
 def _run(request: Request[Result], on_event: Listener) -> tuple[Result, Serializer]:
-    job, key = request.job, (request.state.process.key(), request.uses_gpu)
+    key = (request.state.process.key(), request.uses_gpu)
     with deadline.paused():
         baseline = _workers_baseline(key, on_event)
-        job.check(baseline)
-        packer = Packer(baseline.operators, runnable=job.runs_operators, copies=request.copies)
-        request.state.pack(packer, baseline)
-        uses_cuda = request.uses_gpu and torch.cuda.is_initialized()
-        packer.add(torch.cuda.current_device() if uses_cuda else None, "the device")
-        packer.add(job, job.contents)
-        serializer = Serializer(list(packer.originals.values()))
-        packer.add(serializer.originals, job.contents)
+        is_outdated = functools.cache(lambda: request.job.is_outdated(baseline))
 
         def listen(event: Event) -> None:
-            if isinstance(event, FakeCall):
-                event.answer = _call_on_fakes(serializer, event.call)
-            else:
-                on_event(event)
+            if isinstance(event, Waiting) and is_outdated():
+                raise Uncarried("the job is outdated")
+            on_event(event)
 
-        result = pool.run(
-            PickledJob(packer.pickled(), request.uses_gpu),
-            listen,
-            timeout=request.timeout,
-            key=key,
-            linger=devices.LINGER_SECONDS if request.uses_gpu else None,
-        )
-        if isinstance(result, Uncarried):
-            raise result
-        return serializer.unpack(result), serializer
+        try:
+            sent = _send(request, baseline, key, listen)
+            if not is_outdated():
+                return sent
+        except (Stopped, Uncarried):
+            if not is_outdated():
+                raise
+        return _send(request, baseline, key, on_event)
+
+
+def _send(
+    request: Request[Result], baseline: Baseline, key: Hashable, on_event: Listener
+) -> tuple[Result, Serializer]:
+    job = request.job
+    packer = Packer(baseline.operators, runnable=job.runs_operators, copies=request.copies)
+    request.state.pack(packer, baseline)
+    uses_cuda = request.uses_gpu and torch.cuda.is_initialized()
+    packer.add(torch.cuda.current_device() if uses_cuda else None, "the device")
+    job.prepare(packer, baseline)
+    packer.add(job, job.contents)
+    serializer = Serializer(list(packer.originals.values()))
+    packer.add(serializer.originals, job.contents)
+
+    def listen(event: Event) -> None:
+        if isinstance(event, FakeCall):
+            event.answer = _call_on_fakes(serializer, event.call)
+        else:
+            on_event(event)
+
+    result = pool.run(
+        PickledJob(packer.pickled(), request.uses_gpu),
+        listen,
+        timeout=request.timeout,
+        key=key,
+        linger=devices.LINGER_SECONDS if request.uses_gpu else None,
+    )
+    if isinstance(result, Uncarried):
+        raise result
+    return serializer.unpack(result), serializer
 
 
 def _workers_baseline(key: Hashable, on_event: Listener) -> Baseline:

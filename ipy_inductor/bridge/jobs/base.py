@@ -13,7 +13,7 @@ from torch._inductor.codecache import PyCodeCache
 
 from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry import Uncarried, operators, state
-from ipy_inductor.bridge.carry.pickling import Pickled, Serializer, Unpacker
+from ipy_inductor.bridge.carry.pickling import Packer, Pickled, Serializer, Unpacker
 from ipy_inductor.bridge.patching import Patch
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Job, Question, Result
@@ -25,8 +25,12 @@ class TorchJob(abc.ABC, Generic[Result]):
     contents: ClassVar[str] = "the graph"  # names the fields, if they cannot be sent
     runs_operators: ClassVar[bool] = False  # custom operators then go with their real kernels
 
-    def check(self, baseline: state.Baseline) -> None:
-        """Called in the kernel before sending. Raises Uncarried if this job must not go."""
+    def prepare(self, packer: Packer, baseline: state.Baseline) -> None:
+        """Called in the kernel once `packer` has the state. May send values ahead of the job, or raise Uncarried."""
+
+    def is_outdated(self, baseline: state.Baseline) -> bool:
+        """Called in the kernel once, while the worker is busy. If true, the job is prepared and sent again."""
+        return False
 
     @abc.abstractmethod
     def perform(self, serializer: Serializer) -> Result:
@@ -67,7 +71,9 @@ class PickledJob(Job[Pickled | Uncarried]):
             stack.enter_context(state.applied(unpacker))
             if (device := unpacker.load()) is not None:
                 torch.cuda.set_device(device)
-            job, serializer = unpacker.load(), Serializer(unpacker.load())
+            while not isinstance(job := unpacker.load(), TorchJob):
+                pass  # a value that was sent ahead, to which the job refers
+            serializer = Serializer(unpacker.load())
         except Uncarried:
             raise
         except Exception as error:  # unpickling runs the user's code, and imports their modules

@@ -11,6 +11,7 @@ from typing import Any, Concatenate
 from unittest import mock
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.metrics_context import MetricsContext
 from torch._functorch._aot_autograd import logging_utils
@@ -25,8 +26,10 @@ from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ipy_inductor.bridge import patch_points
-from ipy_inductor.bridge.carry import counters, mutations, shapes, triton_kernels
-from ipy_inductor.bridge.carry.pickling import Pickled, Serializer
+from ipy_inductor.bridge.carry import counters, fx_graphs, shapes, triton_kernels
+from ipy_inductor.bridge.carry.pickling import Packer, Pickled, Serializer
+from ipy_inductor.bridge.carry.sameness.conditions import Conditions, Effects, Watch
+from ipy_inductor.bridge.carry.state import Baseline
 from ipy_inductor.bridge.patching import P, Patch
 from ipy_inductor.bridge.recording import incidents, line_map, provenance
 from ipy_inductor.bridge.recording.events import FeatureFailed, SuspectsSeen
@@ -54,6 +57,8 @@ class ThreadContext:
     triton_kernels: triton_kernels.Used
     debug_folder: str | None
     aot_names: tuple[list[str], int, str]
+    python_dispatcher: bool
+    fake_cache: shapes.CacheEntries
 
     @classmethod
     def take(cls, module: torch.fx.GraphModule) -> ThreadContext:
@@ -65,11 +70,20 @@ class ThreadContext:
                 tracing["fw_metadata"] = types.SimpleNamespace(**kept)
         names = (list(logging_utils.graph_being_compiled), logging_utils.nth_graph, logging_utils.model_name)
         folder = vars(V.debug).get("_path")
-        return cls(tracing, CompileContext.current_trace_id(), triton_kernels.used_by(module), folder, names)
+        return cls(
+            tracing,
+            CompileContext.current_trace_id(),
+            triton_kernels.used_by(module),
+            folder,
+            names,
+            torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PythonDispatcher),
+            shapes.decisive_cache_entries(fx_graphs.all_nodes(module)),
+        )
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         triton_kernels.install(self.triton_kernels)
+        shapes.add_cache_entries(self.fake_cache)
         logging_utils.graph_being_compiled, logging_utils.nth_graph, logging_utils.model_name = self.aot_names
         tracing = compiling = None
         if self.tracing:
@@ -79,6 +93,7 @@ class ThreadContext:
             compiling = CompileContext(self.trace_id.compile_id)
             compiling.attempt = self.trace_id.attempt
         with (
+            enable_python_dispatcher() if self.python_dispatcher else contextlib.nullcontext(),
             torch._guards.tracing(tracing),
             torch._guards.compile_context(compiling),
             _use_lazy_graph_module(torch._dynamo.config.use_lazy_graph_module),
@@ -96,7 +111,7 @@ class CompileResult:
     guards: shapes.AddedGuards = dataclasses.field(default_factory=shapes.AddedGuards)
     saved_code: list[str] = dataclasses.field(default_factory=list)
     counts: counters.Counts = dataclasses.field(default_factory=counters.Counts)
-    mutated: list[mutations.Mutation] = dataclasses.field(default_factory=list)
+    effects: Effects = dataclasses.field(default_factory=Effects)
     error: list[exceptions.Packed[Pickled]] = dataclasses.field(default_factory=list)
     suspects: list[Suspect] = dataclasses.field(default_factory=list)
 
@@ -111,6 +126,7 @@ class Compile(TorchJob[CompileResult]):
     options: dict[str, Any]
     region_name: str | None
     context: ThreadContext = dataclasses.field(init=False)  # taken only if the job is sent
+    conditions: Conditions = dataclasses.field(init=False)
 
     @classmethod
     def of_call(cls, *args: Any, **options: Any) -> Compile:
@@ -118,12 +134,18 @@ class Compile(TorchJob[CompileResult]):
         region_name = options.pop("compile_region_name", None)
         return cls(module, example_inputs, inputs_to_check, options, region_name)
 
+    def prepare(self, packer: Packer, baseline: Baseline) -> None:
+        self.conditions = Conditions.take(packer, baseline)
+
+    def is_outdated(self, baseline: Baseline) -> bool:
+        return "conditions" in vars(self) and self.conditions.is_outdated(baseline)
+
     def perform(self, serializer: Serializer) -> CompileResult:
         shape_env = vars(self.module).get("shape_env") or compile_fx.shape_env_from_inputs(
             self.example_inputs
         )
         result = CompileResult(shape_env=shape_env)
-        guards, users_objects = shapes.GuardWatch(shape_env), mutations.MutationWatch(serializer.originals)
+        guards, watch = shapes.GuardWatch(shape_env), Watch(self.conditions, serializer.originals)
         counters.reset()
         async_compile.CompiledTritonKernels.cache_clear()
         # Our wrappers around loop bodies double the depth of the deepest recursion.
@@ -135,7 +157,8 @@ class Compile(TorchJob[CompileResult]):
         ):
             link.inspect_samples(lambda frames: _inspect(mapper, frames))
             try:
-                result.compiled = self._compile()
+                with watch.compiling():
+                    result.compiled = self._compile()
             except BaseException as error:
                 link.retire()
                 result.error = exceptions.pack(error, serializer.pack)
@@ -144,7 +167,7 @@ class Compile(TorchJob[CompileResult]):
                 except Exception as fault:
                     link.emit(FeatureFailed("Finding your line", *notices.describe(fault)))
         result.cudagraphs, result.guards = bool(self.options["cudagraphs"]), guards.added()
-        result.counts, result.mutated = counters.take(), users_objects.mutations()
+        result.counts, result.effects = counters.take(), watch.effects()
         return result
 
     def _compile(self) -> CompiledFxGraph:

@@ -19,7 +19,7 @@ from torch._inductor.utils import InputType
 from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.carry.operators import is_custom
-from ipy_inductor.bridge.carry.pickling import Pickled, Serializer
+from ipy_inductor.bridge.carry.pickling import Packer, Pickled, Serializer
 from ipy_inductor.bridge.carry.state import Baseline
 from ipy_inductor.bridge.patching import P, Patch, R
 from ipy_inductor.worker import exceptions, link
@@ -46,7 +46,7 @@ class TrialRun(TorchJob[list[exceptions.Packed[Pickled]] | None]):
     debug_source: str | None = None  # the C++ kernel to rebuild with line tables
     serial: bool = False  # run OpenMP's parallel regions on one thread
 
-    def check(self, baseline: Baseline) -> None:
+    def prepare(self, packer: Packer, baseline: Baseline) -> None:
         # Nothing tells what else one does besides computing, or which of the kernel's memory it relies on.
         custom = [op.name() for op in self.operators if is_custom(op, baseline.operators)]
         if custom and not self.custom_ops:
