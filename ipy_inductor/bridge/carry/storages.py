@@ -156,8 +156,9 @@ class SharedCopies:
 def read_only(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     """Those that lie in memory which must not be written, such as `numpy.load(..., mmap_mode="r")` gives."""
     # What torch has allocated itself can be resized, and so written.
+    strided = (one for one in tensors if one.layout == torch.strided and not one.is_nested)
     borrowed = [
-        one for one in tensors if one.is_cpu and one.numel() and not one.untyped_storage().resizable()
+        one for one in strided if one.is_cpu and one.numel() and not one.untyped_storage().resizable()
     ]
     regions = addresses.regions() if borrowed else []
     return [

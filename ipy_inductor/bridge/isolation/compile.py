@@ -191,6 +191,7 @@ def _confirm(
     ):
         return None
     if recorder.options.isolation == "require":
+        failure.evidence.unconfirmed = True
         return None
     pool.settle()
     outcome = blame.differs_in_kernel(recorder, failure.evidence, in_kernel)

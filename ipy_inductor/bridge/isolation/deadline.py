@@ -19,6 +19,8 @@ from ipy_inductor.bridge.raising import passing_through_torch
 from ipy_inductor.bridge.recording.timeline import Timeline
 from ipy_inductor.errors import CompileTimeout
 
+from . import safe_points
+
 _RETRY_SECONDS = 0.5
 
 
@@ -54,6 +56,7 @@ class _Watchdog(threading.Thread):
             signal.signal(signal.SIGURG, self._replaced)
 
     def set(self, *, running: bool) -> None:
+        safe_points.cancel()
         with self._lock:
             self.started = time.monotonic() if running else self.started
             self._due = self.started + self._seconds if running else None
@@ -71,7 +74,8 @@ class _Watchdog(threading.Thread):
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
 
     def _expire(self, number: int, frame: FrameType | None) -> None:
-        if self._due is not None and time.monotonic() >= self.started + self._seconds:
+        is_due = self._due is not None and time.monotonic() >= self.started + self._seconds
+        if is_due and not safe_points.raise_at_next(_Expired, frame):  # the next try raises anywhere
             raise _Expired
 
 

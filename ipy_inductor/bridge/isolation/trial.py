@@ -10,13 +10,14 @@ from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry import Uncarried, operators
 from ipy_inductor.bridge.carry.pickling import Pickled
 from ipy_inductor.bridge.carry.state import State
-from ipy_inductor.bridge.carry.storages import SharedCopies, storage_bytes
+from ipy_inductor.bridge.carry.storages import SharedCopies, read_only, storage_bytes
 from ipy_inductor.bridge.jobs.run import TrialRun
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.diagnose import generated
+from ipy_inductor.errors import CompileCrash
 from ipy_inductor.options import Options
 from ipy_inductor.worker import exceptions
 from ipy_inductor.worker.outcomes import Died, Interrupted, Stopped
@@ -48,9 +49,9 @@ class Trial:
                 error = self._stopped(recorder, stop, inputs)
             except Exception as trouble:
                 note = remote.reason_for(recorder, "The trial", trouble)
-                graph.entry["trial"], graph.entry["trial_note"] = "skipped", note
-                recorder.notices.add(f"Graph {graph.entry['id']} ran without a trial: {note}.")
-                error = None
+                if (error := self._certain_crash(recorder, inputs)) is None:
+                    graph.entry["trial"], graph.entry["trial_note"] = "skipped", note
+                    recorder.notices.add(f"Graph {graph.entry['id']} ran without a trial: {note}.")
         if error is not None:
             graph.entry["trial"] = "failed"
             recorder.graphs.adopt(graph)
@@ -112,9 +113,26 @@ class Trial:
             self.has_crashed = True
             with recorder.shield("Finding the statement that crashed"), repeatable.outside_modes():
                 if incident := recorder.incidents.behind(error):
+                    incident.evidence.writes_read_only = self._writes_read_only(inputs)
                     job, request = self._request(recorder.options, inputs)
                     postmortem.examine(self._graph, incident.evidence, job, request)
         return error
+
+    def _certain_crash(self, recorder: Recorder, inputs: list[InputType]) -> CompileCrash | None:
+        """One crash needs no trial to foresee, and a mapped file is often too large for one."""
+        with recorder.shield("The trial"), repeatable.outside_modes():
+            if self._writes_read_only(inputs):
+                self.has_crashed = True
+                error = CompileCrash("The graph was not run: it writes to an input in read-only memory")
+                evidence = incidents.evidence_of(error, "run")
+                evidence.kind, evidence.headline, evidence.writes_read_only = "crash", str(error), True
+                recorder.incidents.add(error, evidence)
+                return error
+        return None
+
+    def _writes_read_only(self, inputs: list[InputType]) -> bool:
+        written = (inputs[index] for index in self.compiled.mutated_input_idxs)
+        return bool(read_only(one for one in written if type(one) in (torch.Tensor, torch.nn.Parameter)))
 
 
 def _why_not(compiled: CompiledFxGraph, values: list[InputType]) -> str | None:

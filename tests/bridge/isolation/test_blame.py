@@ -28,6 +28,15 @@ def test_the_fake_tensor_cache_is_carried_and_its_loss_would_not_be_blamed_on_to
     assert carried or "as it does not in the kernel" in graph["reason"]
 
 
+@pytest.mark.parametrize("isolation", ["auto", "require"])
+def test_torch_is_blamed_only_once_the_kernel_has_failed_too(isolation):
+    case = cases.load(cases.sample("internal_bool_prod"))
+    record, _ = cases.captured(case.source, isolation=isolation, fresh=True)
+    (graph,), (failure,) = record["graphs"], record["failures"]
+    assert (graph["isolated"], failure["process"]) == (True, "worker")
+    assert any("bug in torch" in hint for hint in failure["hints"]) == (isolation == "auto")
+
+
 def test_a_pass_that_must_run_in_the_kernel_still_crashes_in_a_worker_first():
     numbers = itertools.count()
     with (

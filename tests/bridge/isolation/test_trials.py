@@ -110,8 +110,13 @@ def test_a_write_to_read_only_memory_costs_a_worker(tmp_path):
     with ipy_inductor.capture() as report:
         torch.compile(lambda x: x.sin())(mapped)
     assert report.to_dict()["graphs"][0]["trial"] == "passed"
-    with pytest.raises(ipy_inductor.CompileCrash, match="SIGSEGV"), ipy_inductor.capture():
-        torch.compile(lambda x: x.add_(1))(mapped)
+    for limit, said in ((1000, "SIGSEGV"), (1, "was not run")):
+        with (
+            pytest.raises(ipy_inductor.CompileCrash, match=said),
+            ipy_inductor.capture(max_trial_bytes=limit) as report,
+        ):
+            torch.compile(lambda x: x.add_(1))(mapped)
+        assert "read-only memory" in report.failures[0]["hints"][0]
 
 
 @pytest.mark.parametrize(
