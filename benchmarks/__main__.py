@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterable
 
-from . import compiling, gpu, overheads, paint, report_files, scaling
+from . import compiling, gpu, overheads, paint, remedies, report_files, scaling
 from .modes import Row
 
 
@@ -18,6 +18,7 @@ def main() -> None:
         "run": lambda: overheads.running(arguments.rounds),
         "fail": lambda: overheads.failing(arguments.rounds),
         "memory": lambda: overheads.memory(500),
+        "fix": remedies.fixing,
         "scale": scaling.scaling,
         "files": report_files.loading,
         "paint": lambda: [(name, f"{value:.3g}") for name, value in paint.measure().items()],

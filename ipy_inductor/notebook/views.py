@@ -50,10 +50,9 @@ class ReportView(View):
 
 
 def _actions(report: Report) -> tuple[str, ...]:
-    if report._record["failures"]:
-        return tuple(_SEARCHES) if report._failed_captured else ()
-    # The widget offers the searches once a check has found a failure.
-    return tuple(_ACTIONS) if report._captured_graphs else ()
+    searches = [name for name in _SEARCHES if not report._why_not("fix" if name == "fix" else "minimize")]
+    # The widget offers all the searches once a check has found a failure.
+    return tuple(_ACTIONS if report._captured_graphs and not report.failures else searches)
 
 
 class Views:

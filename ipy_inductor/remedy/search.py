@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from ipy_inductor.diagnose.locations import Sources
-from ipy_inductor.report.record import Failure, Progress
+from ipy_inductor.report.record import Failure, FindingKind, Progress
 
 if TYPE_CHECKING:
+    from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
+    from ipy_inductor.bridge.recording.kept_call import KeptCall
     from ipy_inductor.bridge.replay.outcome import Outcome
     from ipy_inductor.diagnose.evidence import Origin
 
 Item = TypeVar("Item")
 
 BUDGET = 120.0
+RECOMPILES: tuple[FindingKind, ...] = ("recompile_limit", "recompile")
+CURABLE: tuple[FindingKind, ...] = (*RECOMPILES, "graph_break", "skipped_function")
+LARGE = 150  # steps: a second compile of such a call costs too much
+_SECONDS_PER_STEP = 1.0
+_STEPS_PER_MODULE = 3
 
 
 class OutOfTime(Exception):
@@ -27,6 +35,7 @@ class Clock:
     def __init__(self, activity: str, budget: float, on_progress: Callable[[Progress], None]) -> None:
         self._activity, self._on_progress = activity, on_progress
         self._started = time.monotonic()
+        self._local = threading.local()
         self.budget = budget
         self.doing = "starting a worker"
 
@@ -34,22 +43,34 @@ class Clock:
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
+    def stop_at(self, stop: threading.Event) -> None:
+        """For this thread, time is up once that is set."""
+        self._local.stop = stop
+
     def tick(self) -> None:
-        if self.elapsed >= self.budget:
+        stop = getattr(self._local, "stop", None)
+        if self.elapsed >= self.budget or (stop and stop.is_set()):
             raise OutOfTime
         self._on_progress(
             Progress(activity=self._activity, stage=None, seconds=self.elapsed, message=self.doing, idle=True)
         )
 
 
-def check_budget(budget: float) -> None:
+def check_budget(budget: float | None) -> None:
+    if budget is None:
+        return
     if isinstance(budget, bool) or not (isinstance(budget, (int, float)) and 0 < budget < math.inf):
         raise ValueError(f"budget must be a number of seconds above 0, not {budget!r}")
 
 
-def attempt_timeout(failure: Failure, timeout: float | None, budget: float) -> float:
-    """How long one attempt may take before it counts as a hang."""
-    return timeout or (budget / 4 if failure["kind"] in ("timeout", "interrupt") else 2 * budget)
+def size_of(captured: CapturedGraph | None, calls: Sequence[KeptCall]) -> int:
+    """About how many steps a call has: by the graph that failed, or by its model."""
+    modules = max((call.module_count for call in calls[-1:]), default=0)
+    return max(len(captured.original.graph.nodes) if captured else 0, _STEPS_PER_MODULE * modules)
+
+
+def budget_for(size: int) -> float:
+    return BUDGET + _SECONDS_PER_STEP * size if size > LARGE else BUDGET
 
 
 def why_not_reproduced(failure: Failure, outcome: Outcome, made_up: int) -> str | None:
@@ -63,7 +84,7 @@ def why_not_reproduced(failure: Failure, outcome: Outcome, made_up: int) -> str 
         "made-up inputs, since the real ones are gone" if made_up else "the inputs that it was compiled for"
     )
     how = f"failed in another way ({symptom.text})" if symptom else "did not fail"
-    return f"Compiled again in a worker, on {inputs}, the graph {how}."
+    return f"Compiled again in a worker, on {inputs}, it {how}."
 
 
 def suspicion(failure: Failure) -> Callable[[Origin], int]:

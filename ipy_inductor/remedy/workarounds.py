@@ -1,92 +1,127 @@
-"""The changes that may get a graph past a fault."""
+"""A cure is one change against one fault. A plan is the cures that a call needs; proven, it is a workaround."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+import difflib
+from collections.abc import Iterator
+from typing import Literal
 
-from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.replay import settings
-from ipy_inductor.bridge.replay.outcome import Outcome, Use
-from ipy_inductor.diagnose.evidence import Suspect
-from ipy_inductor.report.record import Failure
+from ipy_inductor import user_code
+from ipy_inductor.bridge.replay.call.edited_code import Edits
+from ipy_inductor.bridge.replay.call.same_meaning import Versions
+from ipy_inductor.diagnose.locations import Sources
+from ipy_inductor.report.record import Edit, Workaround
 
-from .search import suspicion
+_FALLBACK_IMPORT = "from torch._inductor import decomposition, lowering"
+_REACH = "That holds for all that this process compiles from then on, and compiled code will compile again."
 
 
 @dataclasses.dataclass(frozen=True)
-class Candidate:
-    title: str
-    code: str
-    cost: str
+class Cure:
+    title: str  # empty for a step that only prepares the next
+    cost: str = ""
+    imports: tuple[str, ...] = ()
+    statements: tuple[str, ...] = ()  # plain torch, to run before the cell
+    operators: tuple[str, ...] = ()  # to leave to ATen, named like "aten.add.Tensor"
+    edits: Edits = dataclasses.field(default_factory=Edits)
+    must_agree: tuple[Versions, ...] = ()  # in eager, for the edit to have kept the meaning
+
+    @property
+    def is_for_inductor(self) -> bool:
+        """It can then be tried on a graph, without Dynamo."""
+        return any("torch._inductor" in line for line in self.imports)
 
 
-class _Switch(NamedTuple):
-    key: str
-    value: int
-    title: str
-    cost: str
-    device: str | None = None
-
-
-# Narrowest first. None of them stops Inductor from generating code.
-_SWITCHES = (
-    _Switch("cpp.simdlen", 1, "Generate C++ without vector types", "Kernels can be far slower", "cpu"),
-    _Switch("max_fusion_size", 1, "Do not fuse loops", "More kernels run, with more memory traffic"),
-    _Switch("inplace_buffers", False, "Do not compute in place", "Graphs take more memory"),
-    _Switch("allow_buffer_reuse", False, "Do not reuse buffers", "Graphs allocate more often"),
-    _Switch("pattern_matcher", False, "Turn off pattern matching", "Patterns like attention stay unfused"),
-    _Switch("layout_optimization", False, "Keep eager's memory layouts", "Convolutions can be slower"),
-    _Switch("split_reductions", False, "Do not split reductions", "Long reductions are less parallel", "gpu"),
-    _Switch("triton.persistent_reductions", False, "Loop in every reduction", "Short ones are slower", "gpu"),
-    _Switch("joint_graph_constant_folding", False, "Do not fold constants", "Each call computes them"),
-    _Switch("emulate_precision_casts", True, "Round as eager does", "Half-precision kernels do extra casts"),
-    _Switch("realize_opcount_threshold", 1, "Store intermediate results", "There is more memory traffic"),
-)  # fmt: skip
-# Seldom at fault, and costly to leave unfused.
-_EVERYWHERE = (
-    "add", "sub", "mul", "div", "clone", "full", "convert_element_type", "_to_copy",
-    "view", "reshape", "expand", "permute", "t", "transpose", "slice", "select", "squeeze", "unsqueeze",
-)  # fmt: skip
-
-
-def fallback(operators: list[str]) -> Candidate:
+def fallback(operators: list[str]) -> Cure:
     names = " and ".join(name.removesuffix(".default") for name in operators)
     if len(operators) > 3:
         names = f"{len(operators)} operators"
-    return Candidate(
-        f"Let ATen run {names}",
-        settings.fallback_code(operators),
-        f"Each use of {names} runs unfused, in ATen's own kernel",
-    )
+    cost = f"Each use of {names} runs unfused, in ATen's own kernel."
+    return Cure(f"Let ATen run {names}", cost, (_FALLBACK_IMPORT,), operators=tuple(operators))
 
 
-def switches(captured: CapturedGraph) -> list[Candidate]:
-    device = "gpu" if captured.uses_gpu else "cpu"
-    return [
-        Candidate(
-            f"{switch.title} ({switch.key} = {switch.value})",
-            settings.switch_code(switch.key, switch.value),
-            switch.cost,
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    cures: tuple[Cure, ...] = ()
+
+    def plus(self, cure: Cure) -> Plan:
+        return Plan((*self.cures, cure))
+
+    @property
+    def title(self) -> str:
+        first, *rest = dict.fromkeys(cure.title for cure in self._merged() if cure.title) or [
+            "Split a condition"
+        ]
+        return "; ".join([first, *(title[0].lower() + title[1:] for title in rest)])
+
+    @property
+    def code(self) -> str:
+        """Exactly what a search runs."""
+        cures = self._merged()
+        lines = [line for cure in cures for line in (*cure.statements, *_fallback_lines(cure.operators))]
+        if not lines:
+            return ""
+        imports = {"import torch", *(line for cure in cures for line in cure.imports)}
+        ordered = sorted(imports, key=lambda line: (line.startswith("from"), line))
+        return "\n".join([*ordered, "", *dict.fromkeys(lines), "torch.compiler.reset()", ""])
+
+    @property
+    def edits(self) -> Edits:
+        edits = [cure.edits for cure in self.cures]
+        return Edits(
+            tuple({path: text for one in edits for path, text in one.sources}.items()),
+            any(one.allows_breaks for one in edits),
+            any(one.softens_marks for one in edits),
+            tuple(place for one in edits for place in one.disabled),
         )
-        for switch in _SWITCHES
-        if switch.device in (None, device) and settings.can_switch(captured.state, switch.key, switch.value)
+
+    def as_workaround(self, proof: Literal["call", "part"], measured: str, sources: Sources) -> Workaround:
+        """`measured` says what a run with it showed."""
+        cures = sorted(self._merged(), key=lambda cure: not (cure.statements or cure.operators))
+        with_code = [cure.cost for cure in cures if cure.statements or cure.operators]
+        costs = [*with_code, *([_REACH] if with_code else []), *(cure.cost for cure in cures), measured]
+        edits = [edit for path, text in self.edits.sources for edit in _line_edits(path, text, sources)]
+        cost = " ".join(filter(None, dict.fromkeys(costs)))
+        return Workaround(title=self.title, code=self.code, cost=cost, edits=edits, proof=proof)
+
+    def _merged(self) -> list[Cure]:
+        operators = [name for cure in self.cures for name in cure.operators]
+        return [cure for cure in self.cures if not cure.operators] + (
+            [fallback(operators)] if operators else []
+        )
+
+
+def _fallback_lines(operators: tuple[str, ...]) -> list[str]:
+    if not operators:
+        return []
+    return [
+        f"for op in [{', '.join(f'torch.ops.{name}' for name in operators)}]:",
+        "    decomposition.decompositions.pop(op, None)",
+        "    lowering.make_fallback(op, override_decomp=True)",
+        "decomposition.fast_random_decomps.cache_clear()",
+        *renewing_caches("+".join(operators)),
     ]
 
 
-def ranked_operators(failure: Failure, baseline: Outcome, bisected: list[Suspect]) -> list[str]:
-    """The graph's operators, those that the failure points at first."""
-    rank, named = suspicion(failure), (failure["operator"] or {"target": ""})["target"]
+def renewing_caches(tag: str) -> list[str]:
+    return [
+        "# Torch's caches do not notice such a change, and would serve the old code.",
+        f'torch.compiler.config.cache_key_tag += "+{tag}"',
+    ]
 
-    def order(use: Use) -> tuple[int, ...]:
-        name = use.operator.split(".")[1]
-        return (
-            use.operator != named,
-            not any(use.origin.stack == suspect.origin.stack for suspect in bisected),
-            rank(use.origin),
-            use.backward != (baseline.phase == "backward"),
-            name not in failure["headline"],
-            name in _EVERYWHERE,
-        )
 
-    return list(dict.fromkeys(use.operator for use in sorted(dict.fromkeys(baseline.uses), key=order)))
+def _line_edits(path: str, text: str, sources: Sources) -> Iterator[Edit]:
+    """`text` is the file as Python compiles it, and the edits are to what the editor shows."""
+    file, name = sources.read(path), sources.add(path)
+    old, new = user_code.compiled_lines(path), text.removesuffix("\n").split("\n")
+    for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+        if kind == "equal":
+            continue
+        lines, start, end = new[new_start:new_end], start + file.offset, end + file.offset
+        # An edit replaces at least one line, so an insertion takes a neighbour with it.
+        if kind == "insert" and end < len(file.lines):
+            lines, end = [*lines, file.lines[end]], end + 1
+        elif kind == "insert":
+            lines, start = [file.lines[start - 1], *lines], start - 1
+        yield Edit(file=name, start=start + 1, end=end, text="\n".join(lines))

@@ -194,11 +194,16 @@ def explain_last_exception() -> bool:
     if not isinstance(error, BaseException) or vars(error).keys() & {SUMMARY, _STALE}:
         return False
     explanation = Capture(session.defaults.given(isolation="off", check=False))
+    if "torch._dynamo" in sys.modules:
+        with explanation.recorder.shield("Finding the call and the graph in the traceback"):
+            from ipy_inductor.bridge.isolation import uncaptured
+
+            uncaptured.recover(explanation.recorder, error, use_worker=session.defaults.isolation != "off")
     explanation.finish(error)
     if explanation.is_empty:
         return False
     explanation.recorder.notices.add(
-        "This cell was not captured. Run it with %%inductor_compile for its graphs, code and logs."
+        "This cell was not captured. Run it with %%inductor_compile for all its graphs and its logs."
     )
     explanation.publish()
     return True

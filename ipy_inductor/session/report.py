@@ -8,11 +8,12 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ipy_inductor.bridge.recording.call_list import CallList
 from ipy_inductor.options import Options
-from ipy_inductor.remedy.search import BUDGET, check_budget
+from ipy_inductor.remedy.search import CURABLE, check_budget
+from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Failure, Finding, Progress, Record
 
 from . import needed_sources
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
 
 _NO_GRAPH = "Inductor compiled no graph"
 _GONE = (
-    "graphs are kept only for a captured cell, until the next compile, and never in a file. "
+    "calls and graphs are kept only until the next compile, and never in a file. "
     "Run the cell again with %%inductor_compile --fresh"
 )
-NOTHING_TO_WORK_ON = f"there is no graph to work on: {_GONE}"
+NOTHING_TO_WORK_ON = f"there is no call or graph to work on: {_GONE}"
 
 
 class Report:
@@ -73,31 +74,47 @@ class Report:
 
         return cls(files.load(path))
 
-    def fix(self, budget: float = BUDGET) -> None:
-        """Search for at most `budget` seconds for a change that cures the first failure.
+    def fix(self, budget: float | None = None) -> None:
+        """Search for workarounds to the first failure or, with none, to the findings.
 
-        Fills in that failure's `workarounds`, `attempts` and `fix_note`. Raises ValueError if the report has
-        no failed graph to work on.
+        Fills in their `workarounds`, `attempts` and `fix_note`. It runs your call again, in workers, for at most
+        `budget` seconds: by default 120, and more for a large model. Raises ValueError if the report has nothing
+        to work on.
         """
         check_budget(budget)
-        failure, captured = self._failed()
-        from ipy_inductor.remedy.fix import fix
+        self._require("fix")
+        from ipy_inductor.remedy.fix import Fixer
 
-        with self._changing():
-            fix(failure, captured, self._options(), budget, self._on_progress)
+        fixer = Fixer(
+            self._record, self._options(), budget, self._on_progress, lambda: self._on_change(self._record)
+        )
+        with self._changing("The search for a workaround"):
+            if self.failures:
+                fixer.fix_failure(self._failed_captured, self._calls)
+            else:
+                fixer.fix_findings(self._calls)
 
-    def minimize(self, budget: float = BUDGET, with_data: bool = False) -> None:
-        """Shrink the first failure to a standalone script, in at most `budget` seconds.
+    def minimize(self, budget: float | None = None, with_data: bool = False) -> None:
+        """Shrink the first failure to a standalone script, within a budget as for `fix`.
 
         Fills in that failure's `repro` and `repro_note`. The script's inputs are random unless `with_data`.
-        Raises ValueError if the report has no failed graph to work on.
+        Raises ValueError if the report has nothing to work on.
         """
         check_budget(budget)
-        failure, captured = self._failed()
+        self._require("minimize")
         from ipy_inductor.remedy.minimize import minimize
 
-        with self._changing():
-            minimize(failure, captured, self._options(), budget, with_data, self._on_progress)
+        graph, options = self._failed_captured, self._options()
+        with self._changing("Minimizing"):
+            minimize(
+                self.failures[0],
+                graph,
+                self._calls.failed(graph),
+                options,
+                budget,
+                with_data,
+                self._on_progress,
+            )
 
     def check(self, rtol: float | None = None, atol: float | None = None) -> None:
         """Compare the compiled graphs with eager, as `--check` would have.
@@ -110,7 +127,7 @@ class Report:
             raise ValueError(f"there is nothing to check: {_GONE if self._record['graphs'] else _NO_GRAPH}")
         from ipy_inductor.remedy.check import check_afterwards
 
-        with self._changing():
+        with self._changing("The check"):
             if captured := check_afterwards(self._record, self._captured_graphs, options, self._on_progress):
                 if self._failed_captured:
                     self._failed_captured.unpin()
@@ -126,24 +143,27 @@ class Report:
             graph.call = None  # compiled code can keep its graph for good
         self._captured_graphs, self._failed_captured, self._calls = [], None, CallList()
 
-    def _failed(self) -> tuple[Failure, CapturedGraph]:
-        if not self._record["failures"]:
-            raise ValueError("this report has no failure; --check looks for wrong results")
-        failure = self._record["failures"][0]
-        if failure["stage"] == "trace":
-            raise ValueError("Dynamo failed before it had captured a graph, so there is none to work on")
-        if self._failed_captured is None:
-            raise ValueError(NOTHING_TO_WORK_ON)
-        return failure, self._failed_captured
+    def _why_not(self, search: Literal["fix", "minimize"]) -> str | None:
+        if self.failures:
+            return None if self._failed_captured or self._calls else NOTHING_TO_WORK_ON
+        if search == "fix" and any(finding["kind"] in CURABLE for finding in self.findings):
+            return None if self._calls else NOTHING_TO_WORK_ON
+        also = ", and no graph break or recompile" * (search == "fix")
+        return f"this report has no failure{also}; --check looks for wrong results"
+
+    def _require(self, search: Literal["fix", "minimize"]) -> None:
+        if reason := self._why_not(search):
+            raise ValueError(reason)
 
     def _options(self) -> Options:
-        recorded = self._record["options"] if self._captured_graphs or self._failed_captured else {}
-        return Options(**recorded)
+        is_live = self._captured_graphs or self._failed_captured or self._calls
+        return Options(**self._record["options"]) if is_live else Options()
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
+    def _changing(self, feature: str) -> Iterator[None]:
         try:
-            yield
+            with Notices(self._record).shield(feature):
+                yield
         finally:
             self._on_change(self._record)
 

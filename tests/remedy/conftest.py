@@ -3,8 +3,16 @@ import sys
 
 import pytest
 from support import cases
+from support.edits import edited
 
 import ipy_inductor
+
+# After a script: that Inductor compiled it, and into how many graphs.
+_COUNT_GRAPHS = """
+counters = torch._dynamo.utils.counters
+assert any(name.startswith("fxgraph_cache") for name in counters["inductor"])
+print("graphs:", counters["stats"]["unique_graphs"])
+"""
 
 
 @pytest.fixture
@@ -18,8 +26,9 @@ def report_of():
             with ipy_inductor.capture(**options) as report:
                 cases.execute(source, namespaces[-1])
         except Exception:
-            if not report.to_dict()["failures"]:
+            if not report.failures:
                 raise
+        report.namespace = namespaces[-1]
         return report
 
     return run
@@ -33,5 +42,17 @@ def run_fresh(tmp_path):
         script = tmp_path / "script.py"
         script.write_text(f"import sys; sys.modules['ipy_inductor'] = None\n{source}")
         return subprocess.run([sys.executable, script], capture_output=True, text=True, cwd=tmp_path)
+
+    return run
+
+
+@pytest.fixture
+def cured(run_fresh):
+    """Run a cell with a workaround on plain torch. Gives what it printed, which ends with the number of graphs."""
+
+    def run(source, workaround, after=""):
+        result = run_fresh(f"{workaround['code']}\n{edited(source, workaround)}\n{after}\n{_COUNT_GRAPHS}")
+        assert result.returncode == 0, result.stderr
+        return result.stdout
 
     return run

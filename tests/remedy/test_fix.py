@@ -1,6 +1,10 @@
+import random
+import re
+
 import pytest
 import torch
-from support import cases
+from support import cases, large_calls
+from support.edits import edited
 from torch._dynamo.utils import counters
 from torch._inductor import decomposition, lowering
 
@@ -24,24 +28,165 @@ def kernels_state():
     )
 
 
-@pytest.mark.parametrize("name", cases.failing(*CURABLE))
-def test_the_workaround_cures_the_unchanged_cell_in_a_fresh_process(name, report_of, run_fresh):
+def one_by_default(names, *default):
+    return [pytest.param(name, marks=() if name in default else pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize(
+    "name", one_by_default(cases.failing(*CURABLE), "internal_bool_prod", "wrong_any_no_dims")
+)
+def test_the_workaround_cures_the_unchanged_cell_in_a_fresh_process(name, report_of, cured):
     case, is_wrong = cases.load(name), name.startswith("wrong_")
     report = report_of(case.source, check=is_wrong)
-    cases.assert_as_expected(name, report.to_dict()["failures"][0], case.marked)
+    (failure,) = report.failures
+    cases.assert_as_expected(name, failure, case.marked)
     before = kernels_state()
     report.fix(budget=300)
     assert kernels_state() == before
 
-    failure = report.to_dict()["failures"][0]
-    (workaround,) = failure["workarounds"]
-    assert failure["attempts"][-1] == {"title": workaround["title"], "outcome": "compiles and matches eager"}
+    workaround = failure["workarounds"][0]
+    assert len(failure["workarounds"]) <= 3
+    assert {"title": workaround["title"], "outcome": "compiles and matches eager"} in failure["attempts"]
+    assert (workaround["proof"], workaround["edits"]) == ("call", [])
     assert "matched eager on your inputs" in workaround["cost"]
     assert len(workaround["code"].splitlines()) <= 12
-    compiled = "assert torch._dynamo.utils.counters['inductor']['fxgraph_cache_miss']"
-    result = run_fresh(f"{workaround['code']}\n{case.source}\n{compiled}")
-    assert result.returncode == 0, result.stderr
-    assert ("match: True" in result.stdout) == is_wrong
+    assert ("match: True" in cured(case.source, workaround)) == is_wrong
+
+
+@pytest.mark.parametrize(
+    "name",
+    one_by_default(
+        [name for name, case in cases.CALLS.items() if "fix" in case],
+        "trace_three_blockers",
+        "two_faults_one_break",
+    ),
+)
+def test_a_whole_call_is_cured_at_whatever_stage_it_fails(name, report_of, cured):
+    source, wanted = cases.load(name).source, cases.CALLS[name]
+    if "transformers" in source:
+        pytest.importorskip("transformers")
+    report = report_of(source, check="--check" in wanted.get("options", ""))
+    if not report.failed and cases.TORCH != (2, 13):
+        pytest.skip("this torch does not have that fault")
+    report.fix(budget=380)
+    workaround = report.failures[0]["workarounds"][0]
+    assert workaround["proof"] == "call"
+    assert re.search(wanted.get("fix_has", ""), workaround["code"])
+    assert not re.search(wanted.get("fix_lacks", "$^"), workaround["code"] or " ")
+    printed = cured(source, workaround)
+    assert "match: False" not in printed
+    if wanted["fix"] == "whole":
+        assert "fullgraph=True" in edited(source, workaround)
+        assert printed.endswith("graphs: 1\n")
+
+
+RESEARCH = sorted(path.stem for path in (cases.DATA / "cases" / "research").glob("*.py"))
+# These need Python or NumPy itself at run time, so the narrowest break is the best that there is.
+NEEDS_A_BREAK = {"branch_until_converged", "log_timer", "numpy_interp", "random_jitter", "rnn_packed"}
+
+
+@pytest.mark.parametrize("name", one_by_default(RESEARCH, "branch_until_converged"))
+def test_research_code_gets_a_workaround_and_mostly_keeps_one_graph(name, report_of, cured):
+    source = cases.load(name).source
+    report = report_of(source)
+    if not report.failed and cases.TORCH != (2, 13):
+        pytest.skip("this torch traces it")
+    report.fix(budget=380)
+    workaround = report.failures[0]["workarounds"][0]
+    printed = cured(source, workaround)
+    if name not in NEEDS_A_BREAK:
+        assert "fullgraph=True" in edited(source, workaround)
+        assert printed.endswith("graphs: 1\n")
+
+
+@pytest.mark.parametrize(
+    "name",
+    one_by_default(
+        [name for name, case in cases.POOR.items() if "cure" in case],
+        "limit_by_counter",
+        "one_break_in_nested_calls",
+    ),
+)
+def test_a_finding_is_cured_and_the_gain_is_measured(name, report_of, cured):
+    source, most = cases.load(name).source, cases.POOR[name].get("graphs", 1)
+    report = report_of(source)
+    report.fix(budget=300)
+    workaround = report.findings[0]["workarounds"][0]
+    graphs = int(cured(source, workaround).rpartition(" ")[2])
+    assert graphs <= most
+    assert re.search(rf"From \d+ graphs to {graphs}\b", workaround["cost"])
+    assert ("no recompile in 10 calls" in workaround["cost"]) == (name == "limit_by_counter")
+
+
+STATEFUL = """
+import random, torch
+from torch.autograd import Variable
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.seen = torch.nn.Parameter(torch.ones(3)), []
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        self.total += x
+        x *= 2
+        return Variable(x) * self.scale
+
+net, x = Net(), torch.ones(3)
+net.scale.grad = torch.full((3,), 7.0)
+torch.compile(net, fullgraph=True)(x)
+"""
+
+
+def test_replaying_changes_no_parameter_gradient_buffer_or_argument(report_of):
+    report = report_of(STATEFUL)
+    net, before = report.namespace["net"], (kernels_state(), random.getstate())
+    report.fix(budget=300)
+    assert "2 changed tensors, 1 gradient" in report.failures[0]["workarounds"][0]["cost"]
+    found = [net.scale, net.scale.grad, net.total, report.namespace["x"]]
+    assert [tensor.tolist() for tensor in found] == [[1] * 3, [7] * 3, [0] * 3, [1] * 3]
+    assert (kernels_state(), random.getstate()) == before
+
+
+@cases.needs_bug("internal_bool_prod")
+def test_a_call_that_cannot_be_carried_falls_back_to_its_graph(report_of):
+    source = cases.load("internal_bool_prod").source.replace(
+        "    valid =", "    assert lock is not None\n    valid ="
+    )
+    report = report_of(f"import threading\nlock = threading.Lock()\n{source}")
+    report.fix(budget=300)
+    (failure,) = report.failures
+    assert {workaround["proof"] for workaround in failure["workarounds"]} == {"part"}
+    assert re.search("whole call was not tried, since .*lock", failure["fix_note"])
+
+
+@pytest.mark.slow
+@cases.needs_bug("internal_bool_prod")
+def test_one_block_of_a_model_is_cured_on_its_part_first_and_named_by_its_script(report_of):
+    pytest.importorskip("transformers")
+    report = report_of(large_calls.FAULTY_GPT2.format(layers=2) + large_calls.TRAINING_STEP)
+    proofs = []
+    report._on_change = lambda record: proofs.append(
+        [one["proof"] for one in record["failures"][0]["workarounds"]]
+    )
+    report.fix()
+    assert (proofs[0], proofs[-1][0]) == (["part"], "call")
+    assert report.failures[0]["workarounds"][0]["title"] == "Let ATen run aten.prod.dim_int"
+    report.minimize()
+    assert re.search(r"submodule `transformer\.h\.1\.mlp\.act`\. Verified", report.failures[0]["repro_note"])
+
+
+@pytest.mark.slow
+@cases.needs_bug("internal_bool_prod")
+def test_inputs_over_a_gigabyte_are_fixed_and_minimized_without_their_size(report_of):
+    report = report_of(large_calls.LARGE_INPUT.format(rows=80_000) + large_calls.LARGE_CALL)
+    report.fix()
+    report.minimize()
+    (failure,) = report.failures
+    assert failure["workarounds"][0]["proof"] == "call"
+    assert "Verified" in failure["repro_note"]
+    assert "4000" not in failure["repro"]
 
 
 @pytest.mark.slow
@@ -50,11 +195,12 @@ def test_a_crash_that_takes_two_fallbacks(report_of, run_fresh):
     source = cases.load("crash_sigsegv_zero_grad").source
     report = report_of(source)
     report.fix(budget=300)
-    (workaround,) = report.to_dict()["failures"][0]["workarounds"]
+    workaround = report.failures[0]["workarounds"][0]
     assert workaround["title"] == "Let ATen run aten.mul.Tensor and aten.sub.Tensor"
     assert run_fresh(f"{workaround['code']}\n{source}").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_switch_cures_a_crash_that_no_fallback_does(report_of):
     report = report_of("""\
 import os, torch
@@ -130,8 +276,7 @@ def test_refuses_reports_that_have_no_graph(report_of, tmp_path):
             failed.fix(budget)
     with pytest.raises(ValueError, match="never in a file"):
         ipy_inductor.Report.load(failed.save(tmp_path / "report.json")).minimize()
-    with pytest.raises(ValueError, match="Dynamo failed"):
-        report_of(cases.load("dynamo_branch_on_value").source).fix()
+    report_of(cases.load("dynamo_branch_on_value").source)
     with pytest.raises(ValueError, match="until the next compile"):
         failed.fix()
 
@@ -155,6 +300,7 @@ with torch._inductor.config.patch(post_grad_custom_post_pass=refuses_asin):
     torch.compile(f)(torch.randn(8))
 """)
     report.fix(budget=300)
-    assert report.to_dict()["failures"][0]["attempts"] == [
-        {"title": "Let ATen run aten.asin", "outcome": "compiles and matches eager"}
-    ]
+    assert report.to_dict()["failures"][0]["attempts"][0] == {
+        "title": "Let ATen run aten.asin",
+        "outcome": "compiles and matches eager",
+    }

@@ -1,3 +1,4 @@
+import contextlib
 import re
 
 import pytest
@@ -6,7 +7,8 @@ from support import cases
 
 from ipy_inductor.bridge.replay.printing import Printer, Unprintable
 from ipy_inductor.bridge.replay.recipes import recipe_for
-from ipy_inductor.remedy.search import shrink
+from ipy_inductor.remedy import verify_repro
+from ipy_inductor.remedy.search import OutOfTime, shrink
 
 
 def minimized(report, **options):
@@ -21,7 +23,9 @@ def minimized(report, **options):
 @pytest.mark.parametrize(
     ("name", "error", "dropped"),
     [
-        pytest.param(*row, marks=cases.needs_bug(row[0]), id=row[0])
+        pytest.param(
+            *row, marks=[cases.needs_bug(row[0]), *[pytest.mark.slow] * ("internal" not in row[0])], id=row[0]
+        )
         for row in [
             # The second is torch 2.11's error.
             ("lower_pool_after_mask", "GuardOnDataDependentSymNode|Cannot convert symbols to int", "* 10"),
@@ -35,6 +39,43 @@ def test_the_script_is_smaller_and_fails_in_the_same_way(name, error, dropped, r
     assert dropped not in script
     assert "torch.tensor(" not in script
     assert re.search(error, run_fresh(script).stderr)
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "dropped"),
+    [
+        ("trace_lstm", "RNN, GRU, or LSTM", "tanh"),
+        *(
+            pytest.param(*row, marks=pytest.mark.slow)
+            for row in [
+                ("trace_legacy_variable", "LegacyVariable", "0.9"),
+                ("dynamo_checkpoint_side_effect", "(?i)side effect|mutating", "eager ok"),
+                ("dynamo_marked_dim_specialized", "Constraints violated", "eager ok"),
+                ("dynamo_recompile_limit", "(?i)recompile", "eager ok"),
+                ("cpp_in_checkpointed_backward", "CppCompileError", "checkpoint"),
+                ("trace_library_experts", "data-dependent", "transformers"),
+            ]
+        ),
+    ],
+)
+def test_a_failure_outside_one_plain_graph_gives_a_script_too(name, error, dropped, report_of, run_fresh):
+    script = minimized(report_of(cases.load(name).source))
+    assert dropped not in script
+    assert re.search(error, run_fresh(script).stderr)
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt, OutOfTime])
+def test_an_unfinished_script_says_that_it_holds_the_users_values(ending, report_of, monkeypatch):
+    def end(*args):
+        raise ending
+
+    monkeypatch.setattr(verify_repro, "fails_with", end)
+    report = report_of(cases.load("dynamo_branch_on_value").source)
+    with contextlib.suppress(KeyboardInterrupt):
+        report.minimize(with_data=True)
+    (failure,) = report.failures
+    assert "torch.tensor(" in failure["repro"]
+    assert re.search("not verified.* It holds values of your tensors", failure["repro_note"])
 
 
 @pytest.mark.slow

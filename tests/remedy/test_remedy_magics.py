@@ -38,8 +38,53 @@ def test_misuse_gets_one_line(kernel, line, says):
     assert says in result.stream("stderr")
 
 
-def test_a_failure_in_dynamo_has_no_buttons(kernel):
-    assert buttons(kernel.run(f"%%inductor_compile\n{cases.load('dynamo_branch_on_value').source}")) == []
+def test_a_failure_in_dynamo_has_buttons(kernel):
+    assert "fix" in buttons(kernel.run(f"%%inductor_compile\n{cases.load('dynamo_branch_on_value').source}"))
+
+
+ORDINARY = """
+
+import torch
+
+def scale(x):
+    if x.requires_grad != torch.is_grad_enabled():
+        raise ValueError("not the mode of the call")
+    if x.sum() > 0:  # mostly
+        x = x * 2
+    return x
+
+with torch.no_grad():
+    torch.compile(scale, fullgraph=True)(torch.ones(3))
+"""
+
+
+def test_after_an_ordinary_cell_the_call_is_fixed_in_its_mode_and_edits_count_the_editors_lines(kernel):
+    failed = kernel.run(ORDINARY)
+    assert not failed.ok
+    assert "torch.where" in kernel.run("%inductor_fix").check().shown[-1]
+    (edit,) = kernel.report()["failures"][0]["workarounds"][0]["edits"]
+    text = "    # mostly\n    x = torch.where(x.sum() > 0, x * 2, x)"
+    assert edit == {"file": f"In[{failed.count}]", "start": 8, "end": 9, "text": text}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("cpp_frexp_double", marks=cases.needs_bug("cpp_frexp_double")),
+        pytest.param(
+            "cpp_in_checkpointed_backward", marks=[cases.needs_bug("cpp_frexp_double"), pytest.mark.slow]
+        ),
+    ],
+)
+def test_after_an_ordinary_cell_a_build_error_has_its_line_its_code_and_a_workaround(kernel, name):
+    case = cases.load(name)
+    assert not kernel.run(case.source).ok
+    kernel.run("%inductor_report").check()
+    record = kernel.report()
+    assert record["failures"][0]["locations"][0]["line"] in case.marked
+    assert "cpp" in [artifact["language"] for artifact in record["graphs"][0]["artifacts"]]
+    kernel.run("%inductor_fix --budget 300").check()
+    assert "aten.frexp" in kernel.report()["failures"][0]["workarounds"][0]["code"]
 
 
 def test_budget_and_interrupt_each_end_a_search_that_hangs(kernel, tmp_path):

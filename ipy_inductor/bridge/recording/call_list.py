@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import traceback
-from typing import TYPE_CHECKING
+from types import FrameType
+from typing import TYPE_CHECKING, Any
 
 from ipy_inductor import user_code
 
@@ -46,6 +48,16 @@ class CallList(list["KeptCall"]):
 
     def let_go_of_models(self) -> None:
         frames = (frame for frame, _ in traceback.walk_stack(None)) if self else ()
-        live = [frame.f_locals for frame in frames if user_code.is_user(frame.f_code.co_filename)]
+        live = [_variables_of(frame) for frame in frames if user_code.is_user(frame.f_code.co_filename)]
         for call in self:
             call.let_go_of_models(live)
+
+
+def _variables_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13, reading a function's variables leaves a copy on its frame that outlives a `del`."""
+    snapshot, code = frame.f_locals, frame.f_code
+    variables = dict(snapshot)
+    if type(snapshot) is dict and code.co_flags & inspect.CO_OPTIMIZED and frame.f_trace is None:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            snapshot.pop(name, None)
+    return variables

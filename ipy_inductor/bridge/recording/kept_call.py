@@ -102,6 +102,13 @@ class KeptCall:
         """Of the tensors among its arguments, in bytes."""
         return storage_bytes(tree_leaves((self._values, self._kwargs)))
 
+    @property
+    def module_count(self) -> int:
+        values = (
+            value() if type(value) is _Named else getattr(value, "__self__", value) for value in self._values
+        )
+        return sum(len(list(one.modules())) for one in values if isinstance(one, torch.nn.Module))
+
     def parts(self) -> tuple[Target, Arguments]:
         """Raises Uncarried if the model is gone."""
         values: list[Any] = [value() if type(value) is _Named else value for value in self._values]
@@ -113,7 +120,8 @@ class KeptCall:
         """Hold weakly those that have a name, here or in the `live` namespaces. A temporary has only us."""
         values = [value for names in (self._namespace, *live) for value in list(names.values())]
         models = [value for value in values if issubclass(type(value), torch.nn.Module)]
-        named = {id(one) for model in models for one in (model, model._modules.get("_orig_mod"))}
+        wrapped = [one._orig_mod for one in models if isinstance(one, torch._dynamo.OptimizedModule)]
+        named = set(map(id, models + wrapped))
         self._values = [
             _Named(value) if isinstance(value, torch.nn.Module) and id(value) in named else value
             for value in self._values

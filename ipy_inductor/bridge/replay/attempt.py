@@ -166,6 +166,7 @@ def _list_operators(graph: ReplayedGraph, outcome: Outcome) -> None:
         return original(module, *args, **options)
 
     Patch(patch_points.CODEGEN_AND_COMPILE, lowering).apply()
+    survey.report_rewrites()
     eager, call = survey.Survey(graph.module), graph.call()
     with contextlib.suppress(Exception), eager.watching:
         call.forward(eager.run)

@@ -16,6 +16,7 @@ from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.patching import Patch
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_VECTOR = 64  # elements, in the widest
 
 
 def examples_of(module: torch.fx.GraphModule) -> list[InputType]:
@@ -70,8 +71,37 @@ def count_missing(module: torch.fx.GraphModule, values: Sequence[InputType]) -> 
     return sum(value is None and position not in numbers for position, value in enumerate(values))
 
 
-def _made_up(example: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    shape, stride = [hint(size) for size in example.shape], [hint(step) for step in example.stride()]
+def bytes_of(module: torch.fx.GraphModule, values: Sequence[InputType]) -> int:
+    """Of the inputs, those that will be made up included."""
+    tensors = (
+        example if value is None else value
+        for value, example in zip(values, examples_of(module), strict=True)
+    )
+    sizes = ((one.numel(), one.element_size()) for one in tensors if isinstance(one, torch.Tensor))
+    return sum(
+        (count.node.hint or 0 if isinstance(count, SYMBOLS) else count) * width for count, width in sizes
+    )
+
+
+def shortened(module: torch.fx.GraphModule) -> list[InputType]:
+    """Made-up inputs whose long dimensions keep only their remainder by a vector. Empty if any is symbolic."""
+    examples, generator = examples_of(module), torch.Generator().manual_seed(0)
+    if not all(isinstance(one, torch.Tensor) and not has_free_symbols(one) for one in examples):
+        return []
+    shapes = (
+        [size if size <= 2 * _VECTOR else _VECTOR + size % _VECTOR for size in one.shape] for one in examples
+    )
+    return [_made_up(one, generator, shape) for one, shape in zip(examples, shapes, strict=True)]
+
+
+def _made_up(
+    example: torch.Tensor, generator: torch.Generator, shape: list[int] | None = None
+) -> torch.Tensor:
+    """With the example's layout or, given another `shape`, contiguous."""
+    stride = (
+        torch._prims_common.make_contiguous_strides_for(shape) if shape else list(map(hint, example.stride()))
+    )
+    shape = shape or list(map(hint, example.shape))
     flat = torch.randn(span(shape, stride), generator=generator)
     if not (example.is_floating_point() or example.is_complex()):
         flat = flat > 0  # 0 and 1 are valid as a mask, and nearly always as an index

@@ -7,7 +7,7 @@ import re
 from typing import Literal, NamedTuple
 
 from ipy_inductor.diagnose import headlines
-from ipy_inductor.diagnose.evidence import Origin, Raised
+from ipy_inductor.diagnose.evidence import Evidence, Origin, Raised
 from ipy_inductor.plain import straight_quotes
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Event
@@ -18,6 +18,7 @@ Phase = Literal["eager", "forward", "backward"]
 
 _GIST_CHARS = 60
 _COMPILER_ERROR = re.compile(r"\berror: (.+)")
+_EXPLANATION = re.compile(r"Explanation: (.{0,90})")
 _PARTICULARS = re.compile(r"\S*[/\\]\S+|0x[0-9a-f]+|\b[a-z]?\d+\b|\d+")
 
 
@@ -30,6 +31,7 @@ class Symptom:
     gist: str = ""
     function: str = ""  # where it was raised
     text: str = dataclasses.field(default="", compare=False)
+    explanation: str = ""  # Dynamo's, since many of its errors share their first line
 
     @classmethod
     def of_exception(cls, root: Raised) -> Symptom:
@@ -41,6 +43,7 @@ class Symptom:
             blur(said)[:_GIST_CHARS],
             root.steps[-1].function if root.steps else "",
             headlines.shorten(f"{root.type}: {said if error else headlines.cause_of(root)}"),
+            blur(explained[1]) if (explained := _EXPLANATION.search(root.message[:2000])) else "",
         )
 
     @classmethod
@@ -64,6 +67,14 @@ class Use(NamedTuple):
     backward: bool
 
 
+@dataclasses.dataclass(frozen=True)
+class Rewrite(Event):
+    """A pass that changed a graph, or a pattern that was replaced in it."""
+
+    kind: Literal["pass", "pattern"]
+    name: str
+
+
 @dataclasses.dataclass
 class Outcome(Event):
     """A job sends it again after each step, so that a crash loses nothing."""
@@ -75,6 +86,7 @@ class Outcome(Event):
     caveats: list[str] = dataclasses.field(default_factory=list)
     is_random: bool = False  # so only shapes and dtypes were compared
     uses: list[Use] = dataclasses.field(default_factory=list)
+    rewrites: list[Rewrite] = dataclasses.field(default_factory=list)
     kernels: int = 0  # how many Inductor generated
     stop: Stopped | None = None
 
@@ -82,6 +94,25 @@ class Outcome(Event):
         self.phase = phase
         link.emit(self)
 
+    def end_by(self, stop: Stopped) -> None:
+        """In the kernel: the worker died, or ran out of time."""
+        if self.phase == "eager":
+            self.eager_error = str(stop)
+        else:
+            self.symptom, self.stop = Symptom.of_stop(stop), stop
+
     @property
     def passed(self) -> bool:
         return self.symptom is None and self.eager_error is None
+
+
+@dataclasses.dataclass
+class CallOutcome(Outcome):
+    evidence: Evidence | None = None  # of an exception
+    symbols: dict[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # "u0" -> "kept.shape[0]", where it failed
+    graphs: int = 0
+    graphs_after: list[int] = dataclasses.field(default_factory=list)  # each call
+    breaks: list[str] = dataclasses.field(default_factory=list)  # torch's text of each
+    skipped_values: bool = False  # of the results that depend on random numbers

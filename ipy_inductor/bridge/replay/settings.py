@@ -3,44 +3,38 @@
 from __future__ import annotations
 
 import ast
+import importlib
+import inspect
 import os
 import sys
 from typing import Any
 
+from torch._inductor.fx_passes import joint_graph
+
 from ipy_inductor.bridge.carry import config
 from ipy_inductor.bridge.carry.state import State
 
-INDUCTOR = "torch._inductor.config"
-_SCRIPTED = (INDUCTOR, "torch._functorch.config", "torch._dynamo.config")
+INDUCTOR, FUNCTORCH, DYNAMO = _SCRIPTED = tuple(
+    f"torch._{name}.config" for name in ("inductor", "functorch", "dynamo")
+)
 
 
-def fallback_code(operators: list[str]) -> str:
-    """Leave these operators, named like "aten.add.Tensor", to ATen."""
-    return "\n".join(
-        [
-            "import torch",
-            "from torch._inductor import decomposition, lowering",
-            "",
-            f"for op in [{', '.join(f'torch.ops.{name}' for name in operators)}]:",
-            "    decomposition.decompositions.pop(op, None)",
-            "    lowering.make_fallback(op, override_decomp=True)",
-            "decomposition.fast_random_decomps.cache_clear()",
-            "# Torch's caches do not notice a fallback, and would serve the old code.",
-            f"torch.compiler.config.cache_key_tag += {'+'.join(['', *operators])!r}".replace("'", '"'),
-            "torch.compiler.reset()",
-            "",
-        ]
-    )
-
-
-def switch_code(key: str, value: int) -> str:
-    return f"import torch\nimport {INDUCTOR}\n\n{INDUCTOR}.{key} = {value!r}\ntorch.compiler.reset()\n"
-
-
-def can_switch(state: State, key: str, value: int) -> bool:
+def has_default(state: State, module: str, key: str) -> bool:
     """Whether this torch has the setting, and the cell would leave a new value of it alone."""
-    entry = sys.modules[INDUCTOR]._config.get(key)
-    return entry is not None and state.config.get((INDUCTOR, key), entry.default) == entry.default != value
+    entry = importlib.import_module(module)._config.get(key)
+    if entry is None or entry.alias is not None:
+        return False
+    return isinstance(entry.default, set) or state.config.get((module, key), entry.default) == entry.default
+
+
+def default_of(module: str, key: str) -> Any:
+    return importlib.import_module(module)._config[key].default
+
+
+def joint_patterns_init(device: str) -> str:
+    """The call that fills the table of patterns for the joint graph."""
+    takes_device = inspect.signature(joint_graph.lazy_init).parameters
+    return f"joint_graph.lazy_init({f'torch.device({device!r})' if takes_device else ''})".replace("'", '"')
 
 
 def as_statements(state: State) -> list[str]:

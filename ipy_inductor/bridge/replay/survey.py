@@ -1,22 +1,27 @@
-"""Which ATen operators each line of a graph needs, before Inductor's decompositions and after them."""
+"""Which ATen operators each line of a graph needs, and which passes and patterns then rewrite it."""
 
 from __future__ import annotations
 
 import bisect
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate
 
 import torch
 from torch._inductor import decomposition, lowering
+from torch._inductor.pattern_matcher import ReplacementPatternEntry
 from torch._ops import OperatorBase
 from torch.fx.node import Argument
+from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
+from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry.fx_graphs import all_nodes
+from ipy_inductor.bridge.patching import P, Patch, R
 from ipy_inductor.bridge.recording import provenance
+from ipy_inductor.worker import link
 
 from .arithmetic import EveryOperator
-from .outcome import Use
+from .outcome import Rewrite, Use
 
 
 class Survey(torch.fx.Interpreter):
@@ -81,6 +86,45 @@ def uses_in(module: torch.fx.GraphModule, backward: bool) -> list[Use]:
         for node in all_nodes(module)
         if _can_fall_back(node.target)
     ]
+
+
+def report_rewrites() -> None:
+    """From now on, tell the kernel of each."""
+    for point in (patch_points.APPLY_GRAPH_PASS, patch_points.APPLY_MODULE_PASS):
+        Patch(point, _apply_pass).apply()
+    Patch(patch_points.APPLY_PATTERN, _apply_pattern).apply()
+
+
+def _apply_pass(
+    original: Callable[Concatenate[GraphTransformObserver, P], R],
+    observer: GraphTransformObserver,
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> R:
+    def shape() -> list[tuple[torch.fx.node.Target, list[torch.fx.Node]]]:
+        return [(node.target, node.all_input_nodes) for node in observer.gm.graph.nodes]
+
+    before, changed = shape(), True  # a pass that raises counts too
+    try:
+        result = original(observer, *args, **kwargs)
+        changed = shape() != before
+        return result
+    finally:
+        if changed:
+            link.emit(Rewrite("pass", observer.passname))
+
+
+def _apply_pattern(
+    original: Callable[Concatenate[ReplacementPatternEntry, P], R],
+    entry: ReplacementPatternEntry,
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> R:
+    if name := getattr(entry, "pattern_name", None):
+        link.emit(Rewrite("pattern", name))
+    return original(entry, *args, **kwargs)
 
 
 def _can_fall_back(op: OperatorBase) -> bool:

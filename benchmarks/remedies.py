@@ -1,0 +1,64 @@
+"""How soon a workaround is offered and proven for calls of real size."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+
+from tests.support import large_calls
+
+from .modes import Row, Session, folder, session
+
+# Notes when each kind of proof first shows, and stops the search at a part if that is all that is measured.
+_TIMED_FIX = """
+import time, ipy_inductor
+report, shown, start = ipy_inductor.last_report(), {{}}, time.perf_counter()
+
+def note(record):
+    for workaround in record["failures"][0]["workarounds"][:1]:
+        is_new = workaround["proof"] not in shown
+        shown.setdefault(workaround["proof"], time.perf_counter() - start)
+        if is_new and {stop_early}:
+            raise KeyboardInterrupt
+
+report._on_change = note
+try:
+    report.fix()
+except KeyboardInterrupt:
+    pass
+"""
+_WARMING_SECONDS = 30
+
+
+def fixing() -> Iterator[Row]:
+    model = large_calls.FAULTY_GPT2
+    with folder() as cache, session("ours", cache) as ours:
+        shown = _fixed(ours, model.format(layers=6), large_calls.TRAINING_STEP)
+        code = ours.kernel.report()["failures"][0]["workarounds"][0]["code"]
+    with folder() as cache, session("plain", cache) as plain:
+        plain.run(code + model.format(layers=6))
+        cold = plain.time(large_calls.TRAINING_STEP)
+    yield "GPT-2, 6 layers: a workaround proven on the part", f"{shown['part']:.1f} s"
+    yield (
+        "GPT-2, 6 layers: proven on the whole call",
+        f"{shown['call']:.1f} s, {shown['call'] / cold:.2f}x one plain cold compile of {cold:.1f} s",
+    )
+    with folder() as cache, session("ours", cache) as ours:
+        shown = _fixed(ours, model.format(layers=24), large_calls.TRAINING_STEP, stop_early=True)
+    yield "GPT-2, 24 layers: a workaround proven on the part", f"{shown['part']:.1f} s"
+    with folder() as cache, session("ours", cache) as ours:
+        shown = _fixed(ours, large_calls.LARGE_INPUT.format(rows=150_000), large_calls.LARGE_CALL)
+        yield "2.4 GB of inputs: proven on the whole call", f"{shown['call']:.1f} s"
+        start = time.perf_counter()
+        ours.run("report.minimize()\nassert 'Verified' in report.failures[0]['repro_note']")
+        yield "2.4 GB of inputs: a verified script", f"{time.perf_counter() - start:.1f} s"
+
+
+def _fixed(ours: Session, setup: str, call: str, *, stop_early: bool = False) -> dict[str, float]:
+    ours.run(setup)
+    time.sleep(_WARMING_SECONDS)
+    if ours.kernel.run(f"%%inductor_compile\n{call}", timeout=3600).ok:
+        raise RuntimeError("this torch does not have the fault that the benchmark needs")
+    ours.run(_TIMED_FIX.format(stop_early=stop_early))
+    shown: dict[str, float] = ours.kernel.evaluate("shown")
+    return shown

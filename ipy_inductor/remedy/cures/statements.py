@@ -1,0 +1,57 @@
+"""Cures that put one statement before the line that failed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from ipy_inductor.remedy.workarounds import Cure
+
+from .fault import Fault
+from .source_file import SourceFile
+
+_GUARD = r"data-dependent expression (?:(Eq|Ne)\((.+?), (\w+)\)|(.+?) ([<>]=?) (.+?)) \(unhinted"
+_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+def check_size(fault: Fault) -> Iterator[Cure]:
+    """An operator asks about a size that depends on data. A branch of the user's is not settled in this way."""
+    guard, where = fault.says(_GUARD), fault.own_line()
+    if not (guard and where) or (statement := _statement_at(*where)) is None:
+        return
+    file = where[0]
+    if len(file.nodes(cst.IfExp, statement)) + len(file.nodes(cst.BooleanOperation, statement)):
+        return
+    if guard[1]:  # never `==`, which would hold for one size only
+        conditions = [f"{guard[2]} != {guard[3]}"]
+    else:
+        conditions = [f"{guard[4]} {sign} {guard[6]}" for sign in (guard[5], _OPPOSITE[guard[5]])]
+    for condition in conditions:
+        if set(re.findall(r"[A-Za-z_]\w*", condition)) <= fault.symbols.keys():
+            spelled = re.sub(r"[A-Za-z_]\w*", lambda name: fault.symbols[name[0]], condition)
+            text = _before(file, statement, f"torch._check({spelled})")
+            yield fault.edit(f"State that `{spelled}`", f"The call raises unless `{spelled}`.", file, text)
+
+
+def copy_before_writing(fault: Fault) -> Iterator[Cure]:
+    if not fault.says(r"modified by an inplace operation") or (where := fault.own_line()) is None:
+        return
+    file, line = where
+    function = next((one for one in file.nodes(cst.FunctionDef) if line in file.lines(one)), None)
+    for statement in file.nodes(cst.SimpleStatementLine, function) if function else ():
+        written = re.match(r"(\w+)(?:\[.*\] *[-+*/]?=(?!=)| *[-+*/]=|\.\w+_\()", file.code(statement.body[0]))
+        if written and file.lines(statement).start >= line:
+            text = _before(file, statement, f"{written[1]} = {written[1]}.clone()")
+            yield fault.edit(f"Copy `{written[1]}` before writing to it", "It costs one copy.", file, text)
+
+
+def _statement_at(file: SourceFile, line: int) -> cst.SimpleStatementLine | None:
+    return next((one for one in file.nodes(cst.SimpleStatementLine) if line in file.lines(one)), None)
+
+
+def _before(file: SourceFile, statement: cst.SimpleStatementLine, code: str) -> str:
+    (new,) = file.statements(code)
+    pair = [new.with_changes(leading_lines=statement.leading_lines), statement.with_changes(leading_lines=())]
+    return file.replaced({statement: pair})

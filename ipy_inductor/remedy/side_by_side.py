@@ -1,0 +1,49 @@
+"""Make attempts in several workers at once, and take their results in order."""
+
+from __future__ import annotations
+
+import collections
+import concurrent.futures
+import contextvars
+import itertools
+import threading
+from collections.abc import Callable, Generator, Iterable
+from typing import TypeVar
+
+from ipy_inductor.worker import system
+
+from .search import Clock
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_WORKERS = 4
+_POLL_SECONDS = 0.1
+
+
+def side_by_side(
+    attempt: Callable[[Item], Result], items: Iterable[Item], clock: Clock
+) -> Generator[tuple[Item, Result], None, None]:
+    """No new attempt starts while the caller has a result. Closing the generator stops those under way."""
+    width, waiting, stop = min(len(system.usable_cpus()), _MAX_WORKERS), iter(items), threading.Event()
+    running: collections.deque[tuple[Item, concurrent.futures.Future[Result]]] = collections.deque()
+    with concurrent.futures.ThreadPoolExecutor(
+        width, "ipy_inductor attempt", clock.stop_at, (stop,)
+    ) as threads:
+        try:
+            while True:
+                if not (running and running[0][1].done()):
+                    free = width - sum(not future.done() for _, future in running)
+                    for item in itertools.islice(waiting, free):
+                        # ipykernel finds the cell that the progress line belongs to in the context.
+                        running.append((item, threads.submit(contextvars.copy_context().run, attempt, item)))
+                if not running:
+                    return
+                if running[0][1].done():
+                    item, future = running.popleft()
+                    yield item, future.result()
+                else:
+                    busy = [future for _, future in running if not future.done()]
+                    concurrent.futures.wait(busy, _POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
+        finally:
+            stop.set()
