@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.isolation.replayer import Replayer
+from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.recording.kept_call import KeptCall
 from ipy_inductor.bridge.replay.outcome import Symptom
 from ipy_inductor.options import Options
 from ipy_inductor.report.record import Failure, Progress

@@ -11,8 +11,8 @@ from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.isolation.call_replayer import CallReplayer
 from ipy_inductor.bridge.profiling.kernels import KernelsTimed
 from ipy_inductor.bridge.profiling.timing import Doing, Round, TimeCall, WarmedUp
+from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.recording.kept_call import KeptCall
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import call_time, count
 from ipy_inductor.report.record import (

@@ -12,8 +12,8 @@ from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.report.record import Failure, FindingKind, Progress
 
 if TYPE_CHECKING:
+    from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
     from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-    from ipy_inductor.bridge.recording.kept_call import KeptCall
     from ipy_inductor.bridge.replay.outcome import Outcome
     from ipy_inductor.diagnose.evidence import Origin
 

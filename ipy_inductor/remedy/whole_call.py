@@ -6,8 +6,8 @@ import dataclasses
 import functools
 
 from ipy_inductor.bridge.isolation.call_replayer import CallReplayer
+from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.recording.kept_call import KeptCall
 from ipy_inductor.bridge.replay import settings
 from ipy_inductor.bridge.replay.call.attempt import CallVariant
 from ipy_inductor.bridge.replay.call.same_meaning import SameMeaning

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ipy_inductor.bridge.recording.call_list import CallList
+from ipy_inductor.bridge.recording.calls.call_list import CallList
 from ipy_inductor.options import Options
 from ipy_inductor.remedy.search import CURABLE, check_budget
 from ipy_inductor.report.notices import Notices

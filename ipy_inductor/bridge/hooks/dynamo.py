@@ -20,7 +20,7 @@ from ipy_inductor.diagnose.findings.frames import TracedFrame
 from .common import hook, observed
 
 if TYPE_CHECKING:
-    from ipy_inductor.bridge.recording.kept_call import KeptCall
+    from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 
 
 @hook

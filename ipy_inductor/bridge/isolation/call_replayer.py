@@ -11,8 +11,8 @@ import torch
 from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.carry.storages import SharedCopies
 from ipy_inductor.bridge.jobs.base import TorchJob
+from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.recording.kept_call import KeptCall
 from ipy_inductor.bridge.recording.trace import TraceRecord
 from ipy_inductor.bridge.replay.call.attempt import CallAttempt, CallVariant
 from ipy_inductor.bridge.replay.call.packing import ListOperators, PackedCalls

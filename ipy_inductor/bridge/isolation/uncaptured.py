@@ -16,10 +16,11 @@ import torch
 
 from ipy_inductor import user_code
 from ipy_inductor.bridge.carry.state import State
-from ipy_inductor.bridge.recording import incidents, kept_call
+from ipy_inductor.bridge.recording import incidents
+from ipy_inductor.bridge.recording.calls import kept_call
+from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.recording.graph import RecordedGraph
-from ipy_inductor.bridge.recording.kept_call import KeptCall
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.replay import graph_variants
 from ipy_inductor.diagnose import stages

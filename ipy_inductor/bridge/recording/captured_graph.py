@@ -18,7 +18,7 @@ from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.report.record import Graph
 
 from . import provenance
-from .kept_call import KeptCall
+from .calls.kept_call import KeptCall
 
 
 @dataclasses.dataclass

@@ -15,7 +15,7 @@ from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Finding, new_record
 from ipy_inductor.worker.messages import Event
 
-from .call_list import CallList
+from .calls.call_list import CallList
 from .events import FeatureFailed, FeatureMissing, LineMapEvent, StageEntered
 from .graph import GraphList
 from .incidents import IncidentList

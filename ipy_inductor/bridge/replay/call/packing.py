@@ -24,7 +24,13 @@ from ipy_inductor.bridge.carry.reducing import Reduced, made_by
 from ipy_inductor.bridge.carry.state import Baseline
 from ipy_inductor.bridge.carry.storages import SharedCopies
 from ipy_inductor.bridge.jobs.base import TorchJob
-from ipy_inductor.bridge.recording.kept_call import Arguments, CompileArguments, KeptCall, Target, as_given
+from ipy_inductor.bridge.recording.calls.kept_call import (
+    Arguments,
+    CompileArguments,
+    KeptCall,
+    Target,
+    as_given,
+)
 
 _CONTENTS = "the model or an argument"
 _MODULE_FIELDS = ("__name__", "__package__", "__path__", "__file__")

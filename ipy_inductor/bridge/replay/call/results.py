@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ipy_inductor.bridge.recording.kept_call import COMPUTED, Arguments, Target
+from ipy_inductor.bridge.recording.calls.kept_call import COMPUTED, Arguments, Target
 from ipy_inductor.bridge.replay import graph_call, inputs
 from ipy_inductor.bridge.replay.compare import Results
 

@@ -17,7 +17,7 @@ import torch
 
 from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.jobs.base import TorchJob
-from ipy_inductor.bridge.recording.kept_call import Arguments
+from ipy_inductor.bridge.recording.calls.kept_call import Arguments
 from ipy_inductor.bridge.replay.printing import Unprintable
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.worker import link

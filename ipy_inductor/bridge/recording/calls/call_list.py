@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ipy_inductor import user_code
 
 if TYPE_CHECKING:
-    from .captured_graph import CapturedGraph
+    from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
+
     from .kept_call import KeptCall
 
 _MAX_CALLS = 24  # three times torch's recompile limit

@@ -5,6 +5,7 @@ It is read from the frame of torch's wrapper while that compiles, so nothing sta
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 import types
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_any_only, tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ipy_inductor import user_code
 from ipy_inductor.bridge.carry import Uncarried, config
@@ -24,6 +25,7 @@ from ipy_inductor.diagnose.evidence import Place
 Target = Callable[..., Any]  # a function or a module, as it was given to `torch.compile`
 
 COMPUTED = "_ipy_inductor_computed"  # on a kept tensor that was no leaf
+_MAX_COPIED_BYTES = 64 << 20
 _KEPT = "_ipy_inductor_call"  # among the locals of a wrapper's frame
 
 
@@ -85,7 +87,7 @@ class KeptCall:
         """`callers` are the frames around the wrapper's, outermost first, with their lines."""
         local = wrapper.f_locals
         users = [(frame, line) for frame, line in callers if user_code.is_user(frame.f_code.co_filename)]
-        args, kwargs = _without_history(Arguments(local["args"], local["kwargs"]))
+        args, kwargs = _kept(Arguments(local["args"], local["kwargs"]))
         return cls(
             CompileArguments.of(local["self"]),
             TorchModes.take(),
@@ -100,7 +102,7 @@ class KeptCall:
     @property
     def size(self) -> int:
         """Of the tensors among its arguments, in bytes."""
-        return storage_bytes(tree_leaves((self._values, self._kwargs)))
+        return storage_bytes(tree_leaves((self._values, self._kwargs), _is_opaque))
 
     @property
     def module_count(self) -> int:
@@ -159,18 +161,40 @@ def as_given(function: Target) -> Target:
     return owner if is_call and isinstance(owner, torch.nn.Module) else function
 
 
-def _without_history(arguments: Arguments) -> Arguments:
-    """Keeping a computed tensor would keep all that autograd has saved on the way to it."""
-    if not tree_any_only(torch.Tensor, lambda tensor: tensor.grad_fn is not None, arguments):
-        return arguments
-    leaves: dict[int, torch.Tensor] = {}
+def _kept(arguments: Arguments) -> Arguments:
+    """Small tensors are copied, since the call may write to them. Larger ones are only cut from their history.
 
-    def leaf(tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.grad_fn is not None and id(tensor) not in leaves:
-            leaves[id(tensor)] = tensor.detach().requires_grad_()
-            vars(leaves[id(tensor)]).update(vars(tensor), **{COMPUTED: True})
-        return leaves.get(id(tensor), tensor)
+    Keeping a computed tensor itself would keep all that autograd has saved on the way to it.
+    """
+    tensors = [one for one in tree_leaves(arguments, _is_opaque) if _is_plain(one)]
+    is_small, copied, kept = (
+        storage_bytes(tensors) <= _MAX_COPIED_BYTES,
+        dict[int, Any](),
+        dict[int, torch.Tensor](),
+    )
+    with (
+        torch.utils._python_dispatch._disable_current_modes(),
+        torch._C.DisableTorchFunction(),
+        torch.inference_mode(False),
+    ):
+        for tensor in tensors:
+            if is_small or tensor.grad_fn:
+                # With one memo, the copies share storage as the tensors do.
+                twin = copy.deepcopy(tensor.detach(), copied) if is_small else tensor.detach()
+                vars(twin).update(vars(tensor), **({COMPUTED: True} if tensor.grad_fn else {}))
+                kept.setdefault(id(tensor), twin.requires_grad_(tensor.requires_grad))
+    replaced: Arguments = tree_map_only(
+        torch.Tensor, lambda one: kept.get(id(one), one), arguments, _is_opaque
+    )
+    return replaced
 
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
-        detached: Arguments = tree_map_only(torch.Tensor, leaf, arguments)
-    return detached
+
+def _is_opaque(value: Any) -> bool:
+    """Taking other containers apart would run the user's code."""
+    return type(value) not in (Arguments, list, tuple, dict)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is not torch.Tensor or value.layout != torch.strided or value.is_nested:
+        return False
+    return not (value._is_zerotensor() or torch._C._functorch.is_functorch_wrapped_tensor(value))

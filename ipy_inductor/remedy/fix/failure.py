@@ -9,20 +9,21 @@ from collections.abc import Generator, Hashable, Iterable, Iterator
 
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.isolation.replayer import Replayer
+from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.recording.kept_call import KeptCall
 from ipy_inductor.bridge.replay.outcome import CallOutcome, Outcome
 from ipy_inductor.diagnose import stages
+from ipy_inductor.remedy import cures, failing_part, search, whole_call
+from ipy_inductor.remedy.cures import breaks
+from ipy_inductor.remedy.cures.fault import Fault
+from ipy_inductor.remedy.cures.inductor import GraphCures
+from ipy_inductor.remedy.failing_part import Bench, Part
+from ipy_inductor.remedy.side_by_side import side_by_side
+from ipy_inductor.remedy.whole_call import WholeCall
+from ipy_inductor.remedy.workarounds import Cure, Plan, fallback
 from ipy_inductor.report.record import Failure, new_failure
 
-from . import cures, failing_part, offers, search, whole_call
-from .cures import breaks
-from .cures.fault import Fault
-from .cures.inductor import GraphCures
-from .failing_part import Bench, Part
-from .side_by_side import side_by_side
-from .whole_call import WholeCall
-from .workarounds import Cure, Plan, fallback
+from . import offers
 
 _MAX_CURES = 16  # in one plan
 _MAX_FALLBACKS = 4  # more than these for one fault amount to not compiling

@@ -6,19 +6,20 @@ import contextlib
 from collections.abc import Generator, Iterator
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.recording.kept_call import KeptCall
+from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.replay.outcome import CallOutcome
 from ipy_inductor.diagnose import remarks
 from ipy_inductor.plain import count
+from ipy_inductor.remedy import cures, search
+from ipy_inductor.remedy.cures import settings
+from ipy_inductor.remedy.cures.fault import Fault
+from ipy_inductor.remedy.failing_part import Bench
+from ipy_inductor.remedy.side_by_side import side_by_side
+from ipy_inductor.remedy.whole_call import WholeCall
+from ipy_inductor.remedy.workarounds import Cure, Plan
 from ipy_inductor.report.record import Finding
 
-from . import cures, offers, search
-from .cures import settings
-from .cures.fault import Fault
-from .failing_part import Bench
-from .side_by_side import side_by_side
-from .whole_call import WholeCall
-from .workarounds import Cure, Plan
+from . import offers
 
 _CALLS = 12  # half as many again as torch's limit on recompiles
 _MAX_CURES = 16

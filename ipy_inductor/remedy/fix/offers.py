@@ -9,9 +9,8 @@ from typing import Literal
 from ipy_inductor.bridge.replay.outcome import CallOutcome, Outcome
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import count
+from ipy_inductor.remedy.workarounds import Plan
 from ipy_inductor.report.record import Attempt, Failure, Finding, Record
-
-from .workarounds import Plan
 
 MAX_OFFERS = 3
 UNFINISHED = "under way"  # keeps the place of an attempt, since they end in any order

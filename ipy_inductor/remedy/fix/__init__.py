@@ -6,17 +6,17 @@ import copy
 from collections.abc import Callable
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.recording.call_list import CallList
+from ipy_inductor.bridge.recording.calls.call_list import CallList
+from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.recording.kept_call import KeptCall
 from ipy_inductor.options import Options
+from ipy_inductor.remedy import search
+from ipy_inductor.remedy.failing_part import Bench
 from ipy_inductor.report.record import Finding, Progress, Record
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
-from . import search
-from .failing_part import Bench
-from .fix_failure import FailureSearch, NotReproduced
-from .fix_finding import FindingSearch
+from .failure import FailureSearch, NotReproduced
+from .finding import FindingSearch
 from .offers import Offers
 
 _MAX_FINDINGS = 5

@@ -1,0 +1,1 @@
+"""The calls of compiled code that a capture keeps for its remedies."""
