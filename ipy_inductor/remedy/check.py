@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.checking import attributes
 from ipy_inductor.bridge.isolation.replayer import Replayer
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.replay.attempt import Variant
@@ -75,7 +76,7 @@ def check_afterwards(
 
 def _examine(captured: CapturedGraph, options: Options, clock: Clock) -> tuple[str, Mismatch | None]:
     try:
-        replayer = Replayer(captured, options.max_trial_bytes, clock.tick)
+        replayer = Replayer(attributes.as_inputs(captured)[0], options.max_trial_bytes, clock.tick)
         outcome, variant = versus_eager.compare(replayer, variant_for(options), options.timeout)
     except (Uncarried, Unavailable) as reason:
         return f"Not checked: {reason}.", None

@@ -14,6 +14,7 @@ from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.checking.judge import Verdict
 from ipy_inductor.bridge.checking.watched_call import Tangents, WatchedCall, has_backward
 from ipy_inductor.bridge.hooks import dynamo
+from ipy_inductor.bridge.isolation import remote
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.recording.graph import RecordedGraph
@@ -24,7 +25,7 @@ from ipy_inductor.diagnose.findings.frames import outside
 from ipy_inductor.errors import ResultMismatch
 from ipy_inductor.plain import count
 from ipy_inductor.report.record import Progress
-from ipy_inductor.worker.outcomes import Interrupted, JobFailed, Stopped, Unavailable
+from ipy_inductor.worker.outcomes import Interrupted, Stopped
 
 from . import check, versus_eager
 from .check_mismatch import Mismatch, explain
@@ -173,13 +174,11 @@ class GraphCheck:
         step = _Step(recorder, check.new_clock(functools.partial(_show, recorder, graph)), number)
         with recorder.timeline.working_on(graph):
             try:
-                with recorder.shield("--check"):
-                    try:
-                        yield step
-                    except JobFailed:
-                        raise
-                    except (Uncarried, Unavailable, Stopped) as reason:
-                        self._skip(number, str(reason))
+                yield step
+            except Stopped as stop:
+                self._skip(number, f"eager did not finish: {stop}")
+            except Exception as error:
+                self._skip(number, remote.reason_for(recorder, "--check", error))
             except Interrupted:
                 self._skip(number, "interrupted")
                 raise KeyboardInterrupt from None
@@ -192,11 +191,11 @@ class GraphCheck:
             if step.mismatch and watched:
                 self._known = step.mismatch
                 watched.keep_inputs()
-                error = ResultMismatch(step.mismatch.message)
-                evidence = incidents.evidence_of(error)
+                mismatch = ResultMismatch(step.mismatch.message)
+                evidence = incidents.evidence_of(mismatch)
                 step.mismatch.amend(evidence)
-                recorder.incidents.add(error, evidence)
-                raise error
+                recorder.incidents.add(mismatch, evidence)
+                raise mismatch
 
     def _skip(self, number: int, reason: str) -> None:
         if number in self._coverage.calls:

@@ -111,6 +111,26 @@ def test_checking_changes_no_result_and_leaves_retain_graph_to_the_user():
     assert note(report) == "Matches eager in 1 output, 1 gradient. Checked on call 1 of 1."
 
 
+def test_the_state_that_dynamo_builds_into_an_optimizers_graph_is_compared(report_of):
+    source = """\
+import torch
+
+def add_to_sub(graph):
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.add.Tensor):
+        node.target = torch.ops.aten.sub.Tensor
+
+weight = torch.nn.Parameter(torch.ones(4))
+weight.grad, optimizer = torch.ones(4), torch.optim.SGD([weight], lr=0.5)
+try:
+    with torch._inductor.config.patch(post_grad_custom_post_pass=add_to_sub):
+        torch.compile(optimizer.step)()
+finally:
+    assert weight.tolist() == [1] * 4
+"""
+    failure = report_of(source, check=True).failures[0]
+    assert "after the call, differs" in failure["headline"] and failure["handled"] is None
+
+
 @pytest.mark.parametrize("value", [0, -1, 1.5, True])
 def test_check_every_takes_a_whole_number(value):
     with pytest.raises(ValueError, match="check_every"), ipy_inductor.capture(check_every=value):

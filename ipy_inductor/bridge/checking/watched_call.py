@@ -24,6 +24,7 @@ from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.options import Options
 
+from . import attributes
 from .judge import Judge, Verdict
 
 Gradients = Sequence["torch.Tensor | None"]
@@ -38,7 +39,9 @@ class WatchedCall:
     ) -> None:
         self._captured, self._options = captured, options
         captured.use(given)
-        Replayer(captured, options.max_trial_bytes, lambda: None)  # refuses before anything is copied
+        self._graph, self._attributes = attributes.as_inputs(captured)
+        given = [*given, *self._attributes]
+        Replayer(self._graph, options.max_trial_bytes, lambda: None)  # refuses before anything is copied
         self.call_site = call_site
         self._parameters = {n: one for n, one in enumerate(given) if isinstance(one, torch.nn.Parameter)}
         computed = [n for n, value in enumerate(given) if isinstance(value, torch.Tensor) and value.grad_fn]
@@ -47,7 +50,7 @@ class WatchedCall:
                 self.inputs = inputs.with_history(inputs.copied(given), computed)
             except torch.OutOfMemoryError:
                 raise Uncarried("there is no memory for a copy of its inputs") from None
-            self._names = graph_call.names_in(captured.original)
+            self._names = graph_call.names_in(self._graph.original)
             self._edges = {
                 get_gradient_edge(value)[:2]: name
                 for name, value in zip(self._names, given, strict=True)
@@ -56,18 +59,20 @@ class WatchedCall:
 
     def replayer(self, waiting: Callable[[], None]) -> Replayer:
         """Of the graph, on this call's inputs."""
-        captured = self._captured.without_data()
-        captured.use(self.inputs)
-        return Replayer(captured, self._options.max_trial_bytes, waiting)
+        self._graph.use(self.inputs)
+        return Replayer(self._graph, self._options.max_trial_bytes, waiting)
 
     def keep_inputs(self) -> None:
         """Have the captured graph stand for this call. It keeps no parameters alive, so those are the user's."""
-        self._captured.use([self._parameters.get(n, value) for n, value in enumerate(self.inputs)])
+        own = self.inputs[: len(self.inputs) - len(self._attributes)]
+        self._captured.use([self._parameters.get(n, value) for n, value in enumerate(own)])
         self._captured.pin(self._options.max_trial_bytes)
 
     def results(self, given: Sequence[InputType], returned: Any) -> Results:
         with repeatable.outside_modes():
-            return graph_call.results_of(tree_leaves(returned), self._names, self.inputs, given)
+            return graph_call.results_of(
+                tree_leaves(returned), self._names, self.inputs, [*given, *self._attributes]
+            )
 
     def judge(self, results: Results, tangents: Tangents | None, waiting: Callable[[], None]) -> Verdict:
         options, replayer = self._options, self.replayer(waiting)
@@ -78,7 +83,7 @@ class WatchedCall:
     def undo(self, given: Sequence[InputType]) -> None:
         """Take back what the call wrote to its inputs."""
         with repeatable.outside_modes():
-            for before, after in zip(self.inputs, given, strict=True):
+            for before, after in zip(self.inputs, [*given, *self._attributes], strict=True):
                 if isinstance(after, torch.Tensor) and not graph_call.is_same(before, after):
                     old, new = before.untyped_storage(), after.untyped_storage()
                     if old.nbytes() == new.nbytes():

@@ -72,7 +72,7 @@ def _breaks(frames: Sequence[TracedFrame]) -> list[_Break]:
             title = remarks.break_title(text)
             one = found.setdefault((title, *path[-1][:2]), _Break(title, remarks.break_detail(text)))
             one.paths.append(path)
-            one.stack = one.stack or (*filter(None, [frame.caller]), *path)
+            one.stack = one.stack or (*frame.callers, *path)
         if frame.gave_up:
             one.skipped.append((frame, path))
     return list(found.values())
@@ -80,7 +80,7 @@ def _breaks(frames: Sequence[TracedFrame]) -> list[_Break]:
 
 def _finding(group: Sequence[_Break], sources: Sources) -> Finding:
     first = group[0]
-    reason, hints = describe_break(remarks.break_message(first.text), first.stack)
+    reason, hints = describe_break(remarks.break_message(first.text), first.paths[0])
     reason = reason.removeprefix("Tracing failed: Unsupported: ")
     places = f" at {len(group)} places, such as" if len(group) > 1 else ""
     start = _skip(group) if first.skipped else f"Graph break{'s' if places else ''}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import linecache
 import re
 
 from ipy_inductor import user_code
@@ -56,6 +57,14 @@ class TracedFrame:
         return next(
             (place for place in reversed(outside(self.call_site).stack) if user_code.is_user(place[0])), None
         )
+
+    @property
+    def callers(self) -> list[Place]:
+        """The user's lines from `caller` on. A frame that Dynamo has rewritten may stand at its `def`."""
+        inside = self.call_site.stack[len(outside(self.call_site).stack) :]
+        users = [place for place in inside if user_code.is_user(place[0])]
+        calls = [one for one in users if not linecache.getline(*one[:2]).lstrip().startswith(("def ", "@"))]
+        return [*filter(None, [self.caller]), *calls]
 
     def traced_part(self, stack: list[Place]) -> tuple[Place, ...]:
         """Torch puts the frame's callers before the stack that it was tracing."""

@@ -1,0 +1,54 @@
+"""Does %inductor_profile give the ratio that timing by hand gives? And what do unchecked calls cost?"""
+
+from __future__ import annotations
+
+import collections
+import statistics
+from collections.abc import Iterator
+
+from .modes import Row, alternating, folder, session
+
+# Each defines `model` and `x`.
+_CALLS = {
+    "Pointwise operators": "model = lambda x: (x.sin() * x + 1).relu().sum(-1)\nx = torch.randn(1024, 1024)",
+    "A sort": "model = lambda x: x.relu().sort().values[:, -4:].mean(-1)\nx = torch.randn(256, 2048)",
+    "A transformer layer": (
+        "model = torch.nn.TransformerEncoderLayer(256, 4, dropout=0.0, batch_first=True)\n"
+        "x = torch.randn(8, 128, 256)"
+    ),
+    "Eight numbers": "model = lambda x: x.sin() + 1\nx = torch.randn(8)",
+}
+_BY_HAND = """
+from torch.utils.benchmark import Timer
+def seconds(f):
+    timer = Timer("f(x)", globals={"f": f, "x": x}, num_threads=torch.get_num_threads())
+    return timer.blocked_autorange(min_run_time=1).median
+by_hand = [seconds(model) / seconds(fast) for _ in range(3)]
+"""
+_LOOP = "start = time.perf_counter()\nfor _ in range(2000): fast(x)\ntook = time.perf_counter() - start"
+
+
+def ratios(rounds: int) -> Iterator[Row]:
+    with folder() as cache, session("ours", cache) as ours:
+        for name, setup in _CALLS.items():
+            ours.time(f"{setup}\nfast = torch.compile(model)\nfast(x);")
+            profiled, by_hand = [], []
+            for _ in range(rounds):
+                ours.run("%inductor_profile")
+                profile = ours.kernel.report()["profile"]
+                profiled.append(profile["eager_seconds"] / profile["compiled_seconds"])
+                ours.run(_BY_HAND)
+                by_hand += ours.kernel.evaluate("by_hand")
+            got, want = statistics.median(profiled), statistics.median(by_hand)
+            yield f"Speed-up: {name}", f"profile {got:.2f}x, by hand {want:.2f}x, {got / want - 1:+.0%}"
+
+
+def between_checks(rounds: int) -> Iterator[Row]:
+    samples = collections.defaultdict(list)
+    with folder() as cache, session("ours", cache) as ours:
+        ours.time(f"import time\n{_CALLS['Eight numbers']}\nfast = torch.compile(model)\nfast(x);", "--check")
+        for options in alternating(5 * rounds, ("", "--check-every 1000000")):
+            ours.time(f"fast(x)\n{_LOOP}", options)
+            samples[options].append(ours.kernel.evaluate("took") / 2000)
+    plain, checked = (f"{statistics.median(values) * 1e6:.1f} us" for values in samples.values())
+    yield "A call between those that --check-every checks", f"{checked} against {plain}"
