@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterable
 
-from . import compiling, gpu, overheads, paint, remedies, report_files, scaling
+from . import compiling, gpu, overheads, paint, profile, remedies, report_files, scaling
 from .modes import Row
 
 
@@ -16,6 +16,8 @@ def main() -> None:
         "later": lambda: compiling.later(arguments.rounds, arguments.models),
         "gpu": lambda: gpu.compiles(arguments.rounds),
         "run": lambda: overheads.running(arguments.rounds),
+        "profile": lambda: profile.ratios(arguments.rounds),
+        "check": lambda: profile.between_checks(arguments.rounds),
         "fail": lambda: overheads.failing(arguments.rounds),
         "memory": lambda: overheads.memory(500),
         "fix": remedies.fixing,
