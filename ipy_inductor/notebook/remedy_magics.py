@@ -1,23 +1,22 @@
-"""`%inductor_fix` and `%inductor_minimize`."""
+"""`%inductor_fix`, `%inductor_minimize` and `%inductor_profile`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
 
 from ipy_inductor.remedy.search import BUDGET, check_budget
 from ipy_inductor.session import capture
-from ipy_inductor.session.report import Report
+from ipy_inductor.session.report import Report, Search
 from ipy_inductor.session.state import session
 
 from .arguments import Parser
 from .cells import Cells
 
-FIX, MINIMIZE = Parser("%inductor_fix"), Parser("%inductor_minimize")
-for _parser in (FIX, MINIMIZE):
+FIX, MINIMIZE, PROFILE = Parser("%inductor_fix"), Parser("%inductor_minimize"), Parser("%inductor_profile")
+for _parser in (FIX, MINIMIZE, PROFILE):
     _parser.add_argument(
         "--budget",
         type=float,
@@ -55,13 +54,22 @@ class RemedyMagics(Magics):
             lambda report: report.minimize(arguments.budget, arguments.with_data),
         )
 
-    def _search(
-        self, name: Literal["fix", "minimize"], budget: float | None, search: Callable[[Report], None]
-    ) -> None:
+    @line_magic
+    @PROFILE.document
+    def inductor_profile(self, line: str) -> None:
+        """Time the last compiled call against eager, and give each kernel's time with your lines.
+
+        It runs your call many times in a worker, on copies. Nothing in the kernel changes.
+        """
+        budget = PROFILE.parse_line(line).budget
+        self._search("profile", budget, lambda report: report.profile(budget))
+
+    def _search(self, name: Search, budget: float | None, search: Callable[[Report], None]) -> None:
         capture.explain_last_exception()
         report = session.last
         if report is None:
-            raise UsageError("there is no failure yet; run a cell with %%inductor_compile")
+            missing = "call" if name == "profile" else "failure"
+            raise UsageError(f"there is no {missing} yet; run a cell with %%inductor_compile")
         try:
             check_budget(budget)
             report._require(name)

@@ -22,7 +22,11 @@ _SEARCHES: dict[str, Callable[[Report], None]] = {
     "minimize": Report.minimize,
     "minimize_with_data": functools.partial(Report.minimize, with_data=True),
 }
-_ACTIONS: dict[str, Callable[[Report], None]] = {"check": Report.check, **_SEARCHES}
+_ACTIONS: dict[str, Callable[[Report], None]] = {
+    "check": Report.check,
+    "profile": Report.profile,
+    **_SEARCHES,
+}
 
 
 class ReportView(View):
@@ -52,7 +56,9 @@ class ReportView(View):
 def _actions(report: Report) -> tuple[str, ...]:
     searches = [name for name in _SEARCHES if not report._why_not("fix" if name == "fix" else "minimize")]
     # The widget offers all the searches once a check has found a failure.
-    return tuple(_ACTIONS if report._captured_graphs and not report.failures else searches)
+    if report._captured_graphs and not report.failures:
+        searches = ["check", *_SEARCHES]
+    return (*searches, "profile") if report._calls and not report.failures else tuple(searches)
 
 
 class Views:

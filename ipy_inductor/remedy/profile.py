@@ -29,7 +29,7 @@ from ipy_inductor.worker.messages import Event
 from ipy_inductor.worker.outcomes import JobFailed, Stopped, Unavailable
 
 from .profile_kernels import kernels_of
-from .search import Clock, OutOfTime
+from .search import Clock, OutOfTime, budget_for, size_of
 
 _NOT_PROFILED = "Not profiled: "
 _FEWEST_ROUNDS = 5  # for any claim
@@ -56,7 +56,7 @@ def profile(
     record: Record,
     calls: Sequence[KeptCall],
     captured: Sequence[CapturedGraph],
-    budget: float,
+    budget: float | None,
     on_progress: Callable[[Progress], None],
 ) -> None:
     """Times the last of `calls`, and replaces what an earlier profile put in the record."""
@@ -64,7 +64,12 @@ def profile(
     backward = _ran_backward(graphs)
     measured = _Measured()
     try:
-        _measure(measured, calls, backward, Clock("profile", budget, on_progress))
+        _measure(
+            measured,
+            calls,
+            backward,
+            Clock("profile", budget or budget_for(size_of(None, calls)), on_progress),
+        )
     finally:  # an interrupt keeps what was measured
         record["notices"] = [notice for notice in record["notices"] if not notice.startswith(_NOT_PROFILED)]
         if measured.rounds:

@@ -28,6 +28,8 @@ _GONE = (
 )
 NOTHING_TO_WORK_ON = f"there is no call or graph to work on: {_GONE}"
 
+Search = Literal["fix", "minimize", "profile"]
+
 
 class Report:
     """What happened during one capture. It is complete once the capture has ended."""
@@ -136,6 +138,20 @@ class Report:
                 self._record["options"].update(rtol=rtol, atol=atol)  # the searches judge as this did
                 needed_sources.add_to(self._record)
 
+    def profile(self, budget: float | None = None) -> None:
+        """Time the last call, eager against compiled, and each of its kernels.
+
+        Fills in the record's `profile`, or else a notice that says why not; a slowdown becomes a finding. It runs your
+        call many times, in a worker, within a budget as for `fix`. Raises ValueError if the report has no call.
+        """
+        check_budget(budget)
+        self._require("profile")
+        from ipy_inductor.remedy.profile import profile
+
+        calls = self._calls.leading_to(self._calls[-1])
+        with self._changing("The profile"):
+            profile(self._record, calls, self._captured_graphs, budget, self._on_progress)
+
     def _release(self) -> None:
         if self._failed_captured:
             self._failed_captured.unpin()
@@ -143,7 +159,9 @@ class Report:
             graph.call = None  # compiled code can keep its graph for good
         self._captured_graphs, self._failed_captured, self._calls = [], None, CallList()
 
-    def _why_not(self, search: Literal["fix", "minimize"]) -> str | None:
+    def _why_not(self, search: Search) -> str | None:
+        if search == "profile":
+            return None if self._calls else f"there is no call to time: {_GONE}"
         if self.failures:
             return None if self._failed_captured or self._calls else NOTHING_TO_WORK_ON
         if search == "fix" and any(finding["kind"] in CURABLE for finding in self.findings):
@@ -151,7 +169,7 @@ class Report:
         also = ", and no graph break or recompile" * (search == "fix")
         return f"this report has no failure{also}; --check looks for wrong results"
 
-    def _require(self, search: Literal["fix", "minimize"]) -> None:
+    def _require(self, search: Search) -> None:
         if reason := self._why_not(search):
             raise ValueError(reason)
 

@@ -82,7 +82,9 @@ def _finding(group: Sequence[_Break], sources: Sources) -> Finding:
     first = group[0]
     reason, hints = describe_break(remarks.break_message(first.text), first.paths[0])
     reason = reason.removeprefix("Tracing failed: Unsupported: ")
-    if "graph_break()" in first.title and not user_code.is_user(first.stack[-1][0]):  # as torch's optimizers do
+    if "graph_break()" in first.title and not user_code.is_user(
+        first.stack[-1][0]
+    ):  # as torch's optimizers do
         reason, hints = f"`{first.stack[-1][2]}`, in a library, asks for one", []
     places = f" at {len(group)} places, such as" if len(group) > 1 else ""
     start = _skip(group) if first.skipped else f"Graph break{'s' if places else ''}"
