@@ -73,7 +73,9 @@ def rank_stack(stack: Sequence[Place]) -> list[Place]:
     # A model's library says more than the layer of torch's that it calls, and that more than torch's plumbing.
     libraries = [place for place in beyond if not user_code.is_runtime(place[0])]
     libraries += [place for place in beyond if place[2] == "forward" and "_dynamo" not in place[0]]
-    libraries += [place for place in beyond if not (users or user_code.is_ours(place[0]))]
+    libraries += [
+        place for place in beyond if not (users or user_code.is_ours(place[0]) or "_dynamo" in place[0])
+    ]
     users[1:1] = libraries[:1]
     return users
 

@@ -145,3 +145,12 @@ def test_no_rule_reads_more_than_the_bound(monkeypatch):
 def test_a_timeout_gives_the_time_that_really_passed(seconds, total, says):
     fields = {"timeout": 3, "seconds": seconds, "total_seconds": total}
     assert failure_of("CompileTimeout", "", "lowering", "timeout", **fields)["headline"] == says
+
+
+def test_a_rejected_call_is_named_where_torch_gives_only_text():
+    message = (
+        "Dynamo failed to run FX node with fake tensors: call_function <built-in function matmul>(*(FakeTensor(..., "
+        "size=(4, 6)), FakeTensor(..., size=(5, 3))), **{}): got RuntimeError('the sizes 6 and 5 differ.')"
+    )
+    headline = failure_of("TorchRuntimeError", message)["headline"]
+    assert headline == "The call of matmul fails while it is traced: the sizes 6 and 5 differ"

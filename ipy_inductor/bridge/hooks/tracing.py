@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Concatenate
 
 from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.patching import P, Patch, R
-from ipy_inductor.bridge.recording import frame_locals
+from ipy_inductor.bridge.recording import frame_locals, provenance
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.diagnose import stages
 
@@ -72,12 +72,14 @@ def _log_guard(
     **kwargs: P.kwargs,
 ) -> R:
     activity = recorder.timeline.activity
-    if activity and activity.stage == "trace":
+    if activity and activity.stage in ("trace", "aot"):
         with recorder.shield("Finding where a dimension was fixed"):
             frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))][::-1]
-            activity.shape_guards.append(
-                frame_locals.ShapeGuard(str(guard), frame_locals.being_traced(frames))
-            )
+            # A decomposition can fix a size too, while AOTAutograd interprets Dynamo's graph.
+            nodes = provenance.suspects_in(frames) if activity.stage == "aot" else []
+            if nodes or activity.stage == "trace":
+                origin = nodes[0].origin if nodes else frame_locals.being_traced(frames)
+                activity.shape_guards.append(frame_locals.ShapeGuard(str(guard), origin))
     return original(shapes, prefix, guard, *args, **kwargs)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from ipy_inductor.diagnose.evidence import NodeRow, Suspect
+from ipy_inductor.diagnose.evidence import NodeRow, Origin, Suspect
 from ipy_inductor.report.record import Stage
 from ipy_inductor.worker.messages import Event
 
@@ -34,6 +34,14 @@ class SuspectsSeen(Event):
     """The nodes that the compiler was at when its stack was sampled."""
 
     suspects: list[Suspect]
+
+
+@dataclasses.dataclass
+class GuardAdded(Event):
+    """Lowering a node has narrowed a symbolic size."""
+
+    expression: str
+    origin: Origin
 
 
 class LineMapEvent(Event):

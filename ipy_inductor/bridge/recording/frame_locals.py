@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ipy_inductor import user_code
 from ipy_inductor.diagnose.evidence import Dimension, Evidence, Origin, Place, TracedNode, bound
-from ipy_inductor.diagnose.rules.operators import CHECKED_OPERATOR
+from ipy_inductor.diagnose.rules.operators import CALLED_OPERATOR, CHECKED_OPERATOR
 
 from . import provenance
 
@@ -72,7 +72,7 @@ def add_to(evidence: Evidence, frames: Frames, guards: Sequence[ShapeGuard]) -> 
         if "Constraints violated" in message:
             evidence.dimensions = list(_dimensions(frames, guards))
     with if_still_there():
-        if checked := CHECKED_OPERATOR.search(message):
+        if checked := CHECKED_OPERATOR.search(message) or CALLED_OPERATOR.search(message):
             evidence.fake_function = _fake_function("::".join(checked.groups()))
 
 

@@ -21,7 +21,15 @@ from ipy_inductor.report.record import Stage
 from ipy_inductor.worker.messages import Listener
 
 from . import provenance
-from .events import FeatureFailed, FeatureMissing, FusionListed, KernelMapped, NodesListed, StageEntered
+from .events import (
+    FeatureFailed,
+    FeatureMissing,
+    FusionListed,
+    GuardAdded,
+    KernelMapped,
+    NodesListed,
+    StageEntered,
+)
 from .provenance import OWNER
 
 if TYPE_CHECKING:
@@ -33,6 +41,7 @@ if TYPE_CHECKING:
     from torch._inductor.scheduler import Scheduler
     from torch._inductor.utils import DeferredLineBase, IndentedBuffer
     from torch.fx import Node
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
     from torch.fx.proxy import TracerBase
 
 
@@ -125,6 +134,11 @@ def _virtual() -> Any:
 
 def _stage(point: patch_points.PatchPoint, stage: Stage) -> Patch:
     return _before(point, lambda mapper: mapper.emit(StageEntered(stage)), 0)
+
+
+def _guard_added(mapper: LineMapper, shapes: ShapeEnv, prefix: str, guard: sympy.Basic) -> None:
+    if isinstance(node := getattr(_virtual().graph, "current_node", None), sys.modules["torch.fx"].Node):
+        mapper.emit(GuardAdded(str(guard), provenance.origin_of(node)))
 
 
 def _lowering_starts(mapper: LineMapper, lowering: GraphLowering) -> None:
@@ -236,6 +250,7 @@ def _printed(index: sympy.Expr) -> str:
 
 PATCHES = Patches(
     _before(patch_points.LOWER_GRAPH, _lowering_starts, 1),
+    _before(patch_points.LOG_GUARD, _guard_added, 3),
     _stage(patch_points.GENERATE_CODE, "codegen"),
     _stage(patch_points.BUILD_MODULE, "build"),
     _before(patch_points.SCHEDULE, _scheduled, 1),

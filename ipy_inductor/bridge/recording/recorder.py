@@ -16,7 +16,8 @@ from ipy_inductor.report.record import Finding, new_record
 from ipy_inductor.worker.messages import Event
 
 from .calls.call_list import CallList
-from .events import FeatureFailed, FeatureMissing, LineMapEvent, StageEntered
+from .events import FeatureFailed, FeatureMissing, GuardAdded, LineMapEvent, StageEntered
+from .frame_locals import ShapeGuard
 from .graph import GraphList
 from .incidents import IncidentList
 from .logbook import Logbook
@@ -65,6 +66,8 @@ class Recorder:
                 self.notices.add_missing(event.feature, event.name)
             case FeatureFailed():
                 self.notices.add_fault(event.feature, event.summary, event.traceback)
+            case GuardAdded() if activity:
+                activity.shape_guards.append(ShapeGuard(event.expression, event.origin))
             case LineMapEvent() if activity and activity.graph:
                 activity.graph.take_event(event)
 

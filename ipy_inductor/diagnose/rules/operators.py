@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import re
 
-from ipy_inductor.diagnose import syntax
+from ipy_inductor.diagnose import generated, syntax
+from ipy_inductor.report.record import artifacts_of
 
 from .rule import Cause, Explain, Facts, Rule, at
 
 # How the checks in generated code name the operator whose result they reject.
 CHECKED_OPERATOR = re.compile(r"(?:Error in op|for op): torch\.ops\.(\w+)\.(\w+)")
+# How Dynamo names the operator whose fake function it called.
+CALLED_OPERATOR = re.compile(r"with fake tensors: call_function (?!aten\.|prims\.)(\w+)\.(\w+)(?:\.\w+)?\(\*")
 _MISMATCH = re.compile(r"expected size (\d+)==(\d+), stride (\d+)==(\d+) at dim=(\d+)")
 _NO_FAKE = (
     "Tracing runs no real kernel, so it must be told the shape, dtype and strides of the result. Register a "
     'function with `@torch.library.register_fake("$space::$name")` that returns an empty tensor like the real one.'
 )
-_TORCHS_OWN = ("aten", "prims", "inductor", "mkldnn", "quantized")
+_TORCHS_OWN = ("aten", "prims", "inductor", "mkl", "mkldnn", "onednn", "quantized", "_c10d_functional")
 
 
 def wrong_fake(facts: Facts) -> Cause | None:
@@ -47,6 +50,37 @@ def wrong_fake(facts: Facts) -> Cause | None:
     return Cause([headline], [f"{cure} {check}"], [at(syntax.result_of(fake))] if fake else [])
 
 
+def unusable_fake(facts: Facts) -> Cause | None:
+    """It returned, but torch could not take its result for the operator's."""
+    called, fake = CALLED_OPERATOR.search(facts.text), facts.evidence.fake_function
+    if not (
+        called and fake and re.search(r"is not an instance of|Unable to cast|Expected .* return", facts.text)
+    ):
+        return None
+    name = "::".join(called.groups())
+    return Cause(
+        [f"The fake function of {name} does not return what the operator's signature says"],
+        ["Return one empty tensor for each result of the operator, in a tuple if there are several."],
+        [at(syntax.result_of(fake))],
+    )
+
+
+def suspect_fake(facts: Facts) -> Cause | None:
+    """Generated code checks the sizes and strides of a custom operator's result, but not its dtype or device."""
+    wrapper = artifacts_of(facts.evidence.graph).get("wrapper")
+    if not wrapper or facts.stage != "run" or facts.inner_user_steps:
+        return None
+    if facts.evidence.kind != "crash" and not re.search(r"dtype|scalar type|device", facts.text):
+        return None
+    names = (name.partition(".")[0] for name in generated.operators_in(wrapper["text"]))
+    custom = [f"`{name}`" for name in dict.fromkeys(names) if name.partition("::")[0] not in _TORCHS_OWN]
+    hint = (
+        f"This graph trusts the fake function of {' and '.join(custom[:3])} for the dtype and the device of the "
+        "result. `torch.library.opcheck` compares them with the real ones."
+    )
+    return Cause(hints=[hint]) if custom else None
+
+
 def _in_fake_function(facts: Facts) -> bool:
     return facts.passes_through("torch/_library/custom_ops.py", "fake_impl") or any(
         step.file.endswith("fake_impl.py") for step in facts.first.steps
@@ -61,6 +95,7 @@ RULES: tuple[Explain, ...] = (
         fixable=True,
     ),
     wrong_fake,
+    unusable_fake,
     *(
         Rule(
             _NO_FAKE,
@@ -133,4 +168,5 @@ RULES: tuple[Explain, ...] = (
         lambda facts: not (facts.evidence.eager and facts.evidence.eager.error),
         fixable=True,
     ),
+    suspect_fake,
 )

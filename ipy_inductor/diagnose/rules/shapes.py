@@ -15,6 +15,10 @@ _FIXED = re.compile(r"^  - You marked (\S+) as dynamic .* a constant \((\d+)\)",
 _EQUAL = re.compile(
     r"^  - The values of (\S+) (?:= \S+ )?and (\S+) (?:= \S+ )?must always be equal", re.MULTILINE
 )
+_RELATED = re.compile(
+    r"^  - The values of (\S+) (?:= \S+ )?must always be related to the values of (\S+) .*?by (.+?)\.?$",
+    re.MULTILINE,
+)
 _GUARD = re.compile(r"^  - Not all values of (\S+) .* satisfy the generated guard (.+?)\.?$", re.MULTILINE)
 _DATA_DEPENDENT = (
     "A size or a number here depends on a tensor's values (a boolean mask, `nonzero`, `unique`, `item`), so it is "
@@ -29,8 +33,10 @@ def violated_constraint(facts: Facts) -> Cause | None:
     if "Constraints violated" not in facts.text:
         return None
     leave = "use `torch.export.Dim.AUTO`" if facts.is_export else "use `torch._dynamo.maybe_mark_dynamic`"
-    fixed, equal, guard = (pattern.search(facts.text) for pattern in (_FIXED, _EQUAL, _GUARD))
-    match = fixed or equal or guard
+    fixed, equal, related, guard = (
+        pattern.search(facts.text) for pattern in (_FIXED, _EQUAL, _RELATED, _GUARD)
+    )
+    match = fixed or equal or related or guard
     if match is None:
         return None
     dimension = _dimension(facts, match[1])
@@ -44,7 +50,7 @@ def violated_constraint(facts: Facts) -> Cause | None:
     elif fixed:
         headline = f"The code specialized {named} to the constant {fixed[2]}, though it is marked as dynamic"
         hint = (
-            f"This line works only for size {fixed[2]}. Write it for any size: `x.shape[0]` or -1 for a number, no "
+            f"An operation works only for size {fixed[2]}. Write it for any size: `x.shape[0]` or -1 for a number, no "
             f"`len(x)` or `int()` of a size, a slice of a table that has a fixed length. Or {leave}, which lets the "
             "size be fixed."
         )
@@ -52,6 +58,10 @@ def violated_constraint(facts: Facts) -> Cause | None:
     elif equal:
         headline = f"The code needs {named} to equal {_describe(_dimension(facts, equal[2]))}"
         hint = "Give both dimensions the same `Dim`."
+        origins = origins[:1]
+    elif related:
+        headline = f"The code ties {named} to {_describe(_dimension(facts, related[2]))} by `{related[3]}`"
+        hint = "Derive one `Dim` from the other, as in `{0: length + 1}`."
         origins = origins[:1]
     else:
         condition = match[2].replace(dimension.source, "size").replace(" and size <= IntInfinity()", "")

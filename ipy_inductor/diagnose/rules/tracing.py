@@ -99,9 +99,10 @@ def rejected_arguments(facts: Facts) -> Cause | None:
     names = dict(facts.names)
     if call:
         names["operation"] = messages.readable(call[1] or call[2])
-    if facts.graph_break and facts.first is facts.evidence.root():  # torch has dropped the cause
-        got = re.search(r"got (\w+)\((['\"])(.*)\2\)", facts.text)
-        names["said"] = sentences.first_sentence(got[3] if got else facts.graph_break.explanation)
+    if facts.first is facts.evidence.root():  # the cause is gone, and only torch's text has its message
+        got = re.search(r"\): got \w+\((['\"])(.*)\1\)", facts.text)
+        said = got[2].replace("\\n", "\n") if got else facts.graph_break and facts.graph_break.explanation
+        names |= {"said": sentences.first_sentence(messages.readable(said))} if said else {}
     outcome = "fails while it is traced"
     if eager and eager.error:
         outcome, names["said"] = (
