@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-# A worker that holds a CUDA context ends after this long without a job.
-LINGER_SECONDS = 15.0
+# On a GPU that is fairly full, an idle worker keeps its context only for the next graph of the same step.
+_CROWDED_SECONDS = 15.0
 _CONTEXT_BYTES = 768 << 20
 # Room for the copies of the inputs, and for the outputs and temporaries beside them.
 _HEADROOM = 3
@@ -38,6 +38,12 @@ def is_bad_fork(message: str) -> bool:
 def is_workers_own(message: str) -> bool:
     """The worker's second context, or its share of memory, failed. The kernel may well not."""
     return is_bad_fork(message) or _NO_ROOM.search(message) is not None
+
+
+def memory_is_needed(free_bytes: int, total_bytes: int, idle_seconds: float) -> bool:
+    """Whether an idle worker should end, to give its context's memory back."""
+    is_crowded = free_bytes < total_bytes // 4
+    return free_bytes < _CONTEXT_BYTES or (is_crowded and idle_seconds > _CROWDED_SECONDS)
 
 
 def why_no_room(input_bytes: int, free_bytes: int) -> str | None:

@@ -45,7 +45,7 @@ def all_points() -> list[PatchPoint]:
 
 
 _DYNAMO, _INDUCTOR = "torch._dynamo", "torch._inductor"
-_COMPILE_FX = f"{_INDUCTOR}.compile_fx"
+_COMPILE_FX, _ASYNC = f"{_INDUCTOR}.compile_fx", f"{_INDUCTOR}.async_compile"
 _EXPORT, _PACKAGE = "torch.export._trace", "torch.export.pt2_archive._package"
 _PACKAGE_TRIALS = "Trials of packaged models"
 _STAGES, _LINES, _REMEDIES = "The timeline of stages", "Mapping generated code to your lines", "Remedies"
@@ -93,6 +93,8 @@ CALL_PACKAGED_MODEL = PatchPoint(_PACKAGE, "AOTICompiledModel.__call__", _PACKAG
     "It runs native code that does not check its inputs.")
 CACHE_CANDIDATES = PatchPoint(f"{_INDUCTOR}.codecache", "GuardedCache.iterate_over_candidates", "--fresh",
     "Turning the caches off would also keep the new code out of them.")
+USE_TRITON_POOL = PatchPoint(_ASYNC, "AsyncCompile.use_process_pool", "Keeping Inductor's pool out of the kernel",
+    "Torch starts it for every graph on a GPU, with a CUDA context, though a worker compiles the graph.")
 
 # Wherever Inductor generates code.
 LOWER_GRAPH = PatchPoint(f"{_INDUCTOR}.graph", "GraphLowering.run", _LINES, "It has the nodes as they are lowered.")
@@ -115,8 +117,13 @@ CHECK_ISA = PatchPoint(f"{_INDUCTOR}.cpu_vec_isa", "VecISA.check_build", "Sharin
     "Torch repeats it, for seconds, in every process.")
 PRECOMPILE_HEADER = PatchPoint(f"{_INDUCTOR}.codecache", "_precompile_header", "Sharing precompiled headers",
     "Torch runs the preprocessor again in every process, to find the header's key.")
+COMPILE_TRITON = PatchPoint(_ASYNC, "AsyncCompile.triton", "Compiling each Triton kernel once",
+    "Loading generated code compiles its kernels, and torch can hand over only those of a cache entry.",
+    ("kernel_name", "source_code"))
 
 # In a worker.
+TRITON_POOL = PatchPoint(_ASYNC, "AsyncCompile.process_pool", "Compiling Triton kernels side by side",
+    "Torch's pool imports torch again and starts CUDA, and until then kernels compile one by one.")
 RUN_COMPILER = PatchPoint(f"{_INDUCTOR}.cpp_builder", "run_compile_cmd", "Atomic builds",
     "Inductor trusts the half of a library that a killed linker leaves.")
 CUDA_IS_AVAILABLE = PatchPoint("torch.cuda", "is_available", "Keeping CUDA out of workers for CPU graphs",

@@ -7,6 +7,7 @@ import dataclasses
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -25,6 +26,7 @@ class _State:
     job_thread: int
     reusable: bool = True
     inspect: Callable[[list[FrameType]], Event] | None = None
+    should_leave: Callable[[float], bool] | None = None
 
 
 _state: _State
@@ -64,6 +66,20 @@ def retire() -> None:
 
 def reusable() -> bool:
     return _state.reusable
+
+
+def leave_when(should_leave: Callable[[float], bool]) -> None:
+    """Between jobs, ask this now and then, with the seconds since the last one."""
+    _state.should_leave = should_leave
+
+
+def wait_for_job() -> bool:
+    """False if this worker should end instead."""
+    since = time.monotonic()
+    while _state.should_leave and not _state.channel.poll(_SAMPLE_SECONDS):
+        if _state.should_leave(time.monotonic() - since):
+            return False
+    return True
 
 
 def inspect_samples(inspect: Callable[[list[FrameType]], Event]) -> None:

@@ -37,10 +37,11 @@ class Pool:
         self._supervisor: Supervisor | None = None
         self._key: Hashable = None
         self._idle: Worker | None = None
+        self._apart: Worker | None = None  # idle too, and kept while other jobs come and go
         self._busy: set[Worker] = set()
         self._replacing: set[threading.Thread] = set()
         self._users = 0
-        self._timers: list[threading.Timer] = []
+        self._timer: threading.Timer | None = None
         atexit.register(self.shut_down)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._abandon)
@@ -53,8 +54,7 @@ class Pool:
         with self._lock:
             self.fork, self.idle_seconds = fork, idle_seconds
             if self._supervisor:
-                self._cancel_timers()
-                self._schedule_release(None)
+                self._schedule_release()
 
     def warm(self, *, wanted: bool = False) -> None:
         """Start the supervisor and the warm-up, without waiting for either. If `wanted`, a job is coming."""
@@ -65,7 +65,7 @@ class Pool:
                 low_priority.want(supervisor.scratch)
             if supervisor is running:
                 return
-            self._schedule_release(None)
+            self._schedule_release()
 
         def start() -> None:
             with contextlib.suppress(Died, Unavailable):
@@ -81,37 +81,40 @@ class Pool:
         *,
         timeout: float | None = None,
         key: Hashable = None,
-        linger: float | None = None,
+        apart: bool = False,
     ) -> Result:
-        """Run a job, in a worker that has only run jobs of the same `key`, and keep that for `linger` s.
+        """Run a job, in a worker that has only run jobs of the same `key`.
 
+        A worker that is dear to start is kept `apart`, so that other jobs do not replace it.
         The timeout counts from when the worker accepts the job.
         """
         if self.forked:
             raise Unavailable("this process is a fork of the one that owns the worker")
         with self._lock:
             self._users += 1
-            self._cancel_timers()
+            self._cancel_timer()
         try:
-            worker, was_idle = self._lease(on_event, key)
+            worker, was_idle = self._lease(on_event, key, apart)
             try:
                 return self._run_in(worker, job, on_event, timeout)
             except Died:
                 if worker.accepted or not was_idle:
                     raise
             # It died while idle, which is no fault of this job.
-            return self._run_in(self._lease(on_event, key)[0], job, on_event, timeout)
+            return self._run_in(self._lease(on_event, key, apart)[0], job, on_event, timeout)
         finally:
             with self._lock:
                 self._users -= 1
-                self._schedule_release(linger)
+                self._schedule_release()
 
     def describe(self) -> str:
         with self._lock:
             supervisor = self._supervisor
             if not (supervisor and supervisor.alive):
                 return "not running; the next compile starts it"
-            pids = [worker.pid for worker in (self._idle, *self._busy) if worker and worker.alive]
+            pids = [
+                worker.pid for worker in (self._idle, self._apart, *self._busy) if worker and worker.alive
+            ]
         workers = ", ".join(f"worker pid {pid}" for pid in pids) or "no worker yet"
         return (
             f"supervisor pid {supervisor.process.pid}, {workers} ({'fork' if supervisor.fork else 'spawn'})"
@@ -124,9 +127,9 @@ class Pool:
 
     def shut_down(self) -> None:
         with self._lock:
-            self._cancel_timers()
+            self._cancel_timer()
             supervisor, self._supervisor = self._supervisor, None
-            self._release_worker()
+            self._release_workers()
             if supervisor:
                 supervisor.close()
 
@@ -145,22 +148,35 @@ class Pool:
             self._key = key
         return supervisor
 
-    def _lease(self, on_event: Listener, key: Hashable) -> tuple[Worker, bool]:
+    def _lease(self, on_event: Listener, key: Hashable, apart: bool) -> tuple[Worker, bool]:
         self.settle()
         with self._lock:
             supervisor = self._current_supervisor()
             low_priority.want(supervisor.scratch)
-            if self._idle and not (self._idle.alive and self._idle.key in (None, (key,))):
-                self._release_worker()
-            worker, self._idle = self._idle, None
+            worker = self._take_idle(key, apart)
         was_idle = worker is not None
         try:
             worker = worker or Worker(supervisor, lambda: on_event(Waiting()))
         except KeyboardInterrupt:
             raise Interrupted(ExitEvidence()) from None
-        worker.key = (key,)
+        worker.key, worker.apart = (key,), apart
         self._busy.add(worker)
         return worker, was_idle
+
+    def _take_idle(self, key: Hashable, apart: bool) -> Worker | None:
+        def fits(worker: Worker) -> bool:
+            return worker.alive and worker.key in (None, (key,))
+
+        if apart and self._apart:
+            worker, self._apart = self._apart, None
+        elif self._idle and (not apart or fits(self._idle)):
+            worker, self._idle = self._idle, None
+        else:
+            return None
+        if fits(worker):
+            return worker
+        worker.end()
+        return None
 
     def _run_in(self, worker: Worker, job: Job[Result], on_event: Listener, timeout: float | None) -> Result:
         try:
@@ -196,39 +212,43 @@ class Pool:
 
     def _keep(self, worker: Worker) -> None:
         with self._lock:
-            if worker.supervisor is self._supervisor and not (self._idle and self._idle.key):
-                worker, self._idle = self._idle, worker  # type: ignore[assignment]
-            if worker:
-                worker.end()
+            spare: Worker | None = worker
+            if worker.supervisor is self._supervisor:
+                if worker.apart:
+                    spare, self._apart = self._apart, worker
+                elif not (self._idle and self._idle.key):
+                    spare, self._idle = self._idle, worker
+            if spare:
+                spare.end()
 
-    def _release_worker(self) -> None:
-        worker, self._idle = self._idle, None
-        if worker:
+    def _release_workers(self) -> None:
+        idle, self._idle, self._apart = (self._idle, self._apart), None, None
+        for worker in filter(None, idle):
             worker.end()
 
-    def _schedule_release(self, linger: float | None) -> None:
-        for seconds, release in ((linger, self._release_worker), (self.idle_seconds, self.shut_down)):
-            if seconds and not self._users:
-                timer = threading.Timer(seconds, self._if_idle, (release,))
-                timer.daemon = True
-                self._timers.append(timer)
-                timer.start()
+    def _schedule_release(self) -> None:
+        self._cancel_timer()
+        if self.idle_seconds and not self._users:
+            self._timer = threading.Timer(self.idle_seconds, self._shut_down_if_idle)
+            self._timer.daemon = True
+            self._timer.start()
 
-    def _if_idle(self, release: Callable[[], None]) -> None:
+    def _shut_down_if_idle(self) -> None:
         with self._lock:
-            if threading.current_thread() in self._timers:
-                release()
+            if threading.current_thread() is self._timer:
+                self.shut_down()
 
-    def _cancel_timers(self) -> None:
-        while self._timers:
-            self._timers.pop().cancel()
+    def _cancel_timer(self) -> None:
+        timer, self._timer = self._timer, None
+        if timer:
+            timer.cancel()
 
     def _abandon(self) -> None:
         """In a fork, such as a DataLoader's: drop the connections and touch nothing else."""
         self.forked = True
         self._lock = threading.RLock()
-        for handle in (self._supervisor, self._idle, *self._busy):
+        for handle in (self._supervisor, self._idle, self._apart, *self._busy):
             if handle:
                 handle.disconnect()
-        self._supervisor = self._idle = None
-        self._busy, self._replacing, self._timers = set(), set(), []
+        self._supervisor = self._idle = self._apart = None
+        self._busy, self._replacing, self._timer = set(), set(), None

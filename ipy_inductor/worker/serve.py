@@ -44,7 +44,7 @@ def serve(address: str, folder: str) -> None:
     streams.forward()
     # A compiler keeps most of what it makes, so collecting is best left until the job is over.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    while True:
+    while link.wait_for_job():
         try:
             _run(channel.recv())
         except EOFError:

@@ -46,6 +46,7 @@ class Worker:
         self.supervisor = supervisor
         self.accepted = False
         self.reusable = True
+        self.apart = False
         self.key: Hashable = None  # what the jobs that it ran have in common
         self._channel: Channel | None = None
         self._samples: collections.deque[StackSample] = collections.deque(maxlen=_SAMPLES_KEPT)

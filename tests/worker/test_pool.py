@@ -129,6 +129,13 @@ def test_a_job_that_cannot_run_is_not_a_death(pool):
         run(pool, "no_such_job")
 
 
+def test_a_worker_that_is_kept_apart_outlasts_other_jobs_but_not_another_key(pool):
+    apart, usual = run(pool, "pid", key="gpu", apart=True), run(pool, "pid")
+    assert (run(pool, "pid", key="gpu", apart=True), run(pool, "pid")) == (apart, usual)
+    assert run(pool, "pid", key="moved", apart=True) not in (apart, usual)
+    assert gone(apart)
+
+
 def test_threads_get_workers_of_their_own(pool):
     with concurrent.futures.ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda n: run(pool, "echo", n), range(12))) == list(range(12))

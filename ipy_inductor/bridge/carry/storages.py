@@ -19,7 +19,7 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from . import Uncarried, addresses
+from . import Uncarried, addresses, device_copies
 from .reducing import Reduced, made_by
 
 _ALIGNMENT = 64
@@ -56,12 +56,23 @@ def reduce_storage(storage: torch.UntypedStorage) -> Reduced:
 
 def _copy_of(data: pickle.PickleBuffer, device: torch.device, misalignment: int) -> torch.UntypedStorage:
     size = memoryview(data).nbytes
-    storage = torch.UntypedStorage(size + misalignment, device=device)
-    if misalignment:
-        storage = storage[misalignment:]
+    storage = _allocate(size, device, misalignment)
     if size:
         storage.copy_(torch.frombuffer(data, dtype=torch.uint8).untyped_storage())
     return storage
+
+
+def _copy_on_device(
+    shared: device_copies.Shared, device: torch.device, misalignment: int
+) -> torch.UntypedStorage:
+    storage = _allocate(shared.size, device, misalignment)
+    device_copies.copy_into(storage, shared)
+    return storage
+
+
+def _allocate(size: int, device: torch.device, misalignment: int) -> torch.UntypedStorage:
+    storage = torch.UntypedStorage(size + misalignment, device=device)
+    return storage[misalignment:] if misalignment else storage
 
 
 class _Views(NamedTuple):
@@ -127,11 +138,13 @@ class SharedCopies:
         self._copies: dict[int, tuple[torch.UntypedStorage, Reduced]] = {}
         self._sparse: dict[int, _Views] = {}
         self._read_only: set[int] = set()
+        self._caller_waits = False  # so a worker may read the originals
 
     @classmethod
     def for_call(cls, values: Iterable[object]) -> SharedCopies:
         """For code that sees only these tensors. What they do not reach is zeros, and read-only stays so."""
         copies, storages = cls(), _by_storage(values)
+        copies._caller_waits = True
         copies._sparse = {key: views for key, views in storages.items() if views.is_sparse}
         resident = sum(views.resident for views in copies._sparse.values())
         if resident and resident > psutil.virtual_memory().available // 2:
@@ -142,6 +155,9 @@ class SharedCopies:
 
     def reduce(self, storage: torch.UntypedStorage) -> Reduced:
         key = storage._cdata
+        on_device = self._caller_waits and storage.nbytes() >= _LARGE_BYTES
+        if on_device and (shared := device_copies.share(storage)):
+            return made_by(_copy_on_device, shared, storage.device, storage.data_ptr() % _ALIGNMENT)
         if storage.device.type != "cpu" or (storage.nbytes() < _LARGE_BYTES and key not in self._read_only):
             return reduce_storage(storage)
         with self._lock:

@@ -12,11 +12,12 @@ from ipy_inductor.bridge.recording import recorder as recorders
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.shared_pool import pool
 
-from . import calls, dynamo, fresh, inductor, packaged, tracing
+from . import calls, dynamo, fresh, idle_pool, inductor, interrupt, packaged, tracing
 
 PATCHES = Patches(
     *dynamo.PATCHES,
     *inductor.PATCHES,
+    idle_pool.PATCH,
     *tracing.PATCHES,
     *packaged.PATCHES,
     *probes.shared_in(lambda: pool.scratch),
@@ -36,6 +37,8 @@ def attached(recorder: Recorder) -> Iterator[None]:
         stack.enter_context(logs.enabled(options.logs))
         stack.enter_context(recorders.recording(recorder))
         stack.enter_context(logs.captured())
+        with recorder.shield("Interrupting a backward"):
+            stack.enter_context(interrupt.heard_in_backward())
         stack.enter_context(dynamo.noting_first_call(recorder))
         for group in groups:
             stack.enter_context(group.applied())

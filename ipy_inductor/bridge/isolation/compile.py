@@ -19,6 +19,7 @@ from ipy_inductor.bridge.carry import Uncarried, config, counters, fx_graphs, op
 from ipy_inductor.bridge.carry.fingerprints import is_foreign
 from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.carry.state import State
+from ipy_inductor.bridge.jobs import triton_pool
 from ipy_inductor.bridge.jobs.compile import Compile, CompileResult, ThreadContext
 from ipy_inductor.bridge.raising import passing_through_torch
 from ipy_inductor.bridge.recording import incidents, line_map
@@ -138,7 +139,8 @@ def _accept(
     recorder.timeline.enter_stage("build")
     compiled = result.compiled
     compiled.fx_kwargs = job.options
-    compiled.after_deserialization(CompiledFxGraphConstantsWithGm(job.module))
+    with triton_pool.reusing(result.triton):
+        compiled.after_deserialization(CompiledFxGraphConstantsWithGm(job.module))
     shapes.add_guards(result.shape_env, result.guards)
     job.options["cudagraphs"].value = result.cudagraphs
     # Last, since the kernel compiles the graph itself if anything above fails, and would repeat these.

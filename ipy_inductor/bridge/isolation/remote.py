@@ -16,6 +16,7 @@ from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.carry.pickling import Packer, Pickled, Serializer
 from ipy_inductor.bridge.carry.state import Baseline, State
 from ipy_inductor.bridge.carry.storages import SharedCopies
+from ipy_inductor.bridge.jobs import triton_pool
 from ipy_inductor.bridge.jobs.base import AskBaseline, FakeCall, PickledJob, TorchJob
 from ipy_inductor.bridge.raising import passing_through_torch
 from ipy_inductor.bridge.recording import incidents, logs, trace
@@ -103,11 +104,11 @@ def _send(
             on_event(event)
 
     result = pool.run(
-        PickledJob(packer.pickled(), request.uses_gpu),
+        PickledJob(packer.pickled(), request.uses_gpu, triton_pool.wanted_size() if uses_cuda else 0),
         listen,
         timeout=request.timeout,
         key=key,
-        linger=devices.LINGER_SECONDS if request.uses_gpu else None,
+        apart=request.uses_gpu,
     )
     if isinstance(result, Uncarried):
         raise result

@@ -7,11 +7,10 @@ from torch._inductor.output_code import CompiledFxGraph
 from torch._inductor.utils import InputType
 
 from ipy_inductor.bridge import devices
-from ipy_inductor.bridge.carry import Uncarried, operators
-from ipy_inductor.bridge.carry.pickling import Pickled
+from ipy_inductor.bridge.carry import Uncarried, device_copies, operators
 from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.carry.storages import SharedCopies, read_only, storage_bytes
-from ipy_inductor.bridge.jobs.run import TrialRun
+from ipy_inductor.bridge.jobs.run import TrialError, TrialRun
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.recording.recorder import Recorder
@@ -62,11 +61,12 @@ class Trial:
 
     def _request(
         self, options: Options, inputs: list[InputType]
-    ) -> tuple[TrialRun, remote.Request[list[exceptions.Packed[Pickled]] | None]]:
+    ) -> tuple[TrialRun, remote.Request[TrialError | None]]:
         compiled, values = self.compiled, [*inputs, *self._constants.values()]
         used = [operators.find(name) for name in generated.operators_in(compiled.source_code)]
         repeatable.refuse_unless_repeatable(used, values, options.max_trial_bytes, whole=False)
-        if reason := _why_not(compiled, values):
+        gpus = _gpus_of(compiled, values)
+        if reason := _why_not(compiled, values, gpus):
             raise Uncarried(reason)
         job = TrialRun(
             used,
@@ -77,6 +77,7 @@ class Trial:
             list(compiled.inputs_to_check),
             torch.get_rng_state(),
             torch.get_num_threads(),
+            gpus,
             options.trial_custom_ops,
         )
         uses_gpu = devices.any_gpu(compiled.device_types)
@@ -86,13 +87,18 @@ class Trial:
         with repeatable.outside_modes():
             _, request = self._request(recorder.options, inputs)
             recorder.timeline.enter_stage("run", "worker")
-            packed, serializer = remote.run(request, remote.listener(recorder, echo=False))
-        if packed is None:
+            listener = remote.listener(recorder, echo=False)
+            try:
+                raised, serializer = remote.run(request, listener)
+            except device_copies.NotOpened:
+                device_copies.give_up()
+                raised, serializer = remote.run(request, listener)
+        if raised is None:
             self._graph.entry["trial"] = self._graph.entry["trial"] or "passed"
             return None
-        error = exceptions.unpack(packed, serializer.unpack)
+        error = exceptions.unpack(raised.packed, serializer.unpack)
         text = exceptions.text_of(error)
-        if not devices.is_device_error(text):
+        if not raised.ruined_context:
             # The kernel survives a plain exception, and is the one to say whether it is real.
             raise Uncarried(f"in the worker it raised {type(error).__name__}: {text.partition(chr(10))[0]}")
         self.has_crashed = True
@@ -135,15 +141,30 @@ class Trial:
         return bool(read_only(one for one in written if type(one) in (torch.Tensor, torch.nn.Parameter)))
 
 
-def _why_not(compiled: CompiledFxGraph, values: list[InputType]) -> str | None:
+def _on_gpu(values: list[InputType]) -> list[torch.Tensor]:
+    return [value for value in values if isinstance(value, torch.Tensor) and value.is_cuda]
+
+
+def _gpus_of(compiled: CompiledFxGraph, values: list[InputType]) -> list[int]:
+    if "cuda" not in compiled.device_types:
+        return []
+    indices = {*compiled.device_idxs, *(tensor.device.index for tensor in _on_gpu(values))}
+    return sorted(indices) or [torch.cuda.current_device()]
+
+
+def _why_not(compiled: CompiledFxGraph, values: list[InputType], gpus: list[int]) -> str | None:
     if any(isinstance(value, torch.Tensor) and value.is_mkldnn for value in values):
         return "its weights are packed in a form of oneDNN's that cannot be copied faithfully"
     if set(compiled.device_types) - {"cpu", "meta", "cuda"}:
         return "trials run only on the CPU and on CUDA"
-    if "cuda" in compiled.device_types:
-        if torch.cuda.is_current_stream_capturing():
-            return "a CUDA graph is being captured"
-        torch.cuda.synchronize()
-        free = min(torch.cuda.mem_get_info(index)[0] for index in compiled.device_idxs or [None])
-        return devices.why_no_room(storage_bytes(values), free)
+    if gpus and torch.cuda.is_current_stream_capturing():
+        return "a CUDA graph is being captured"
+    for index in gpus:
+        try:
+            torch.cuda.synchronize(index)
+        except RuntimeError as error:
+            return f"earlier work on the GPU had failed ({str(error).partition(chr(10))[0]})"
+        inputs = storage_bytes(tensor for tensor in _on_gpu(values) if tensor.device.index == index)
+        if reason := devices.why_no_room(inputs, torch.cuda.mem_get_info(index)[0]):
+            return reason
     return None

@@ -18,6 +18,8 @@ from ipy_inductor.bridge.patching import Patch
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Job, Question, Result
 
+from . import gpu, triton_pool
+
 
 class TorchJob(abc.ABC, Generic[Result]):
     """A job that needs the kernel's state, and our pickler for its fields and its result."""
@@ -53,6 +55,7 @@ class FakeCall(Question[Pickled]):
 class PickledJob(Job[Pickled | Uncarried]):
     pickled: Pickled  # the state, the CUDA device, a TorchJob, and the originals
     uses_gpu: bool
+    triton_processes: int
 
     def run(self) -> Pickled | Uncarried:
         try:
@@ -64,18 +67,24 @@ class PickledJob(Job[Pickled | Uncarried]):
             return reason
 
     def _load(self, stack: contextlib.ExitStack) -> tuple[TorchJob[Any], Serializer]:
-        if not self.uses_gpu:
+        if self.uses_gpu:
+            triton_pool.start(self.triton_processes)
+            stack.callback(gpu.after_job)
+        else:
             stack.enter_context(Patch(patch_points.CUDA_IS_AVAILABLE, lambda _: False).applied())
         unpacker = Unpacker(self.pickled)
         try:
             stack.enter_context(state.applied(unpacker))
             if (device := unpacker.load()) is not None:
                 torch.cuda.set_device(device)
+                gpu.use([device])
             while not isinstance(job := unpacker.load(), TorchJob):
                 pass  # a value that was sent ahead, to which the job refers
             serializer = Serializer(unpacker.load())
         except Uncarried:
             raise
+        except torch.OutOfMemoryError as error:
+            raise Uncarried("the GPU has no room for a worker's copies") from error
         except Exception as error:  # unpickling runs the user's code, and imports their modules
             raise Uncarried(f"it did not load in a worker: {type(error).__name__}: {error}") from error
         stack.enter_context(operators.asking_kernel(functools.partial(_call_in_kernel, serializer)))

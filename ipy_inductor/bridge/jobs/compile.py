@@ -38,6 +38,7 @@ from ipy_inductor.report import notices
 from ipy_inductor.worker import exceptions, link
 from ipy_inductor.worker.messages import HelperDied
 
+from . import triton_pool
 from .base import TorchJob
 
 _TRACING_FIELDS = (
@@ -106,6 +107,7 @@ class ThreadContext:
 @dataclasses.dataclass
 class CompileResult:
     compiled: CompiledFxGraph = None  # None with an error
+    triton: triton_pool.Answers = dataclasses.field(default_factory=dict)
     cudagraphs: bool = False
     shape_env: ShapeEnv | None = None
     guards: shapes.AddedGuards = dataclasses.field(default_factory=shapes.AddedGuards)
@@ -148,6 +150,7 @@ class Compile(TorchJob[CompileResult]):
         guards, watch = shapes.GuardWatch(shape_env), Watch(self.conditions, serializer.originals)
         counters.reset()
         async_compile.CompiledTritonKernels.cache_clear()
+        triton_pool.forget()
         # Our wrappers around loop bodies double the depth of the deepest recursion.
         sys.setrecursionlimit(2 * max(sys.getrecursionlimit(), 2000))
         with (
@@ -159,6 +162,7 @@ class Compile(TorchJob[CompileResult]):
             try:
                 with watch.compiling():
                     result.compiled = self._compile()
+                result.triton = triton_pool.answers_for(result.compiled.source_code)
             except BaseException as error:
                 link.retire()
                 result.error = exceptions.pack(error, serializer.pack)

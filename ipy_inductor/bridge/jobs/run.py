@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import dataclasses
 import os
@@ -24,13 +23,18 @@ from ipy_inductor.bridge.carry.state import Baseline
 from ipy_inductor.bridge.patching import P, Patch, R
 from ipy_inductor.worker import exceptions, link
 
+from . import gpu, triton_pool
 from .base import TorchJob
 
 
 @dataclasses.dataclass
-class TrialRun(TorchJob[list[exceptions.Packed[Pickled]] | None]):
-    """Its result is the exception that the code raised, if any."""
+class TrialError:
+    packed: list[exceptions.Packed[Pickled]]
+    ruined_context: bool  # as it would the kernel's
 
+
+@dataclasses.dataclass
+class TrialRun(TorchJob[TrialError | None]):
     contents = "an input or a custom operator"
     runs_operators = True
 
@@ -42,6 +46,7 @@ class TrialRun(TorchJob[list[exceptions.Packed[Pickled]] | None]):
     aligned_inputs: list[int]
     rng_state: torch.Tensor
     threads: int
+    gpus: list[int]
     custom_ops: bool  # whether they may run
     debug_source: str | None = None  # the C++ kernel to rebuild with line tables
     serial: bool = False  # run OpenMP's parallel regions on one thread
@@ -55,7 +60,7 @@ class TrialRun(TorchJob[list[exceptions.Packed[Pickled]] | None]):
                 "if that is harmless, set InductorMagics.trial_custom_ops"
             )
 
-    def perform(self, serializer: Serializer) -> list[exceptions.Packed[Pickled]] | None:
+    def perform(self, serializer: Serializer) -> TrialError | None:
         if self.debug_source is not None:
             link.retire()
             _prepare_post_mortem(self.debug_source)
@@ -67,25 +72,30 @@ class TrialRun(TorchJob[list[exceptions.Packed[Pickled]] | None]):
             codecache.write_atomic(path, self.source, make_dirs=True)
         torch.set_rng_state(self.rng_state)
         torch.set_num_threads(self.threads)
+        gpu.use(self.gpus)
+        if unusable := gpu.ruin():
+            raise Uncarried(f"a worker cannot use the GPU ({str(unusable).partition(chr(10))[0]})")
         try:
             self._call(path)
         except Exception as error:
             link.retire()
-            return exceptions.pack(error, serializer.pack)
+            # After a bad index, the first error is often that of a later call of cuBLAS or cuDNN.
+            if ruin := gpu.ruin():
+                ruin.__suppress_context__ = True
+                error = ruin.with_traceback(error.__traceback__)
+            return TrialError(exceptions.pack(error, serializer.pack), ruin is not None)
         finally:
             serializer.originals = []
-            if torch.cuda.is_initialized():
-                with contextlib.suppress(RuntimeError):
-                    torch.cuda.empty_cache()
+            self.inputs, self.constants = [], {}  # so that their memory on a GPU can be given back
         return None
 
     def _call(self, path: str) -> None:
-        module = codecache.PyCodeCache.load_by_key_path(self.key, path, attrs=self.constants)
+        with triton_pool.reusing(triton_pool.answers_for(self.source)):
+            module = codecache.PyCodeCache.load_by_key_path(self.key, path, attrs=self.constants)
         utils.copy_misaligned_inputs(self.inputs, self.aligned_inputs)
         with torch.no_grad():
             module.call(self.inputs)
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()  # device errors show only now
+        gpu.synchronize()
 
 
 def _with_line_tables(

@@ -81,7 +81,9 @@ class IncidentList(list[Incident]):
     def behind(self, error: BaseException) -> Incident | None:
         """The incident of this exception, or of one that torch has wrapped in it."""
         for one, link in _chain_of(error):
-            if link not in ("raised", "wrapped"):
+            # An interrupt that has stopped autograd's thread is then raised in the main thread as well.
+            is_echo = isinstance(error, KeyboardInterrupt) and isinstance(one, KeyboardInterrupt)
+            if link not in ("raised", "wrapped") and not is_echo:
                 break
             if incident := next((incident for incident in self if incident.error is one), None):
                 return incident

@@ -53,6 +53,10 @@ class Timeline:
     def activity(self) -> Activity | None:
         return self._activities.get(threading.get_ident())
 
+    def threads(self) -> list[int]:
+        """Those that are compiling."""
+        return list(self._activities)
+
     @contextlib.contextmanager
     def active(self) -> Iterator[Activity]:
         """Enter the thread's activity, starting one if it has none."""

@@ -1,4 +1,4 @@
-"""These need a GPU. The decisions that they rest on are tested on the CPU, in test_trials.py."""
+"""These need a GPU. The decisions that they rest on are tested without one, in test_pretend_gpu.py."""
 
 import os
 
@@ -11,7 +11,7 @@ from support.processes import gone
 from torch._inductor import config
 
 import ipy_inductor
-from ipy_inductor.bridge import devices
+from ipy_inductor.bridge.carry import device_copies
 from ipy_inductor.bridge.shared_pool import pool
 
 pytestmark = pytest.mark.cuda
@@ -99,12 +99,54 @@ def test_out_of_memory_in_the_worker_falls_back_to_the_kernel():
     assert "out of memory" in report.to_dict()["graphs"][0]["reason"]
 
 
-def test_an_idle_worker_gives_its_memory_back(monkeypatch):
-    monkeypatch.setattr(devices, "LINGER_SECONDS", 2)
-    with ipy_inductor.capture(fresh=True):
-        torch.compile(lambda x: x.sin())(torch.ones(8, device="cuda"))
-        worker = pool._idle.pid
+def test_the_worker_stays_until_its_memory_is_needed():
+    def compile_on(device):
+        with ipy_inductor.capture(fresh=True, isolation="require"):
+            torch.compile(lambda x: x.sin())(torch.ones(8, device=device))
+        return pool._apart.pid
+
+    worker = compile_on("cuda")
+    assert (compile_on("cpu"), compile_on("cuda")) == (worker, worker)
+    hog = torch.empty(torch.cuda.mem_get_info()[0] - (256 << 20), dtype=torch.uint8, device="cuda")
     assert gone(worker)
+    del hog
+    torch.cuda.empty_cache()
+
+
+def test_a_bad_index_before_a_matrix_product_costs_only_the_worker():
+    record, _ = cases.captured(EMBED.source.replace("rows.tanh()", "rows @ table.T"))
+    assert (record["graphs"][0]["trial"], record["failures"][0]["process"]) == ("failed", "worker")
+    assert torch.ones(2, device="cuda").sum().item() == 2
+
+
+def test_large_inputs_are_copied_on_the_device():
+    # The check fails unless the worker sees the values that the kernel has.
+    table, index = torch.randn(8, device="cuda"), torch.full((1 << 20,), 99, device="cuda")
+    lookup = torch.compile(lambda table, index: table[index - 99 + (index != 99) * 99])
+    with ipy_inductor.capture(fresh=True) as report:
+        lookup(table, index)
+    assert report.to_dict()["graphs"][0]["trial"] == "passed"
+    assert device_copies.share(index.untyped_storage()) is not None
+
+
+def test_an_interrupt_stops_a_backward():
+    cell = """%%inductor_compile
+import time, torch
+def stall(graph):
+    print("stalled", flush=True)
+    time.sleep(600)
+loss = torch.compile(torch.sin)(torch.ones(8, device="cuda", requires_grad=True)).sum()
+with torch._inductor.config.patch(post_grad_custom_post_pass=stall):
+    loss.backward()"""
+    with Kernel() as kernel:
+        kernel.run("%load_ext ipy_inductor").check()
+
+        def interrupt(kind, content):
+            if "stalled" in content.get("text", ""):
+                kernel.manager.interrupt_kernel()
+
+        kernel.run(cell, on_message=interrupt)
+        assert kernel.report()["failures"][0]["kind"] == "interrupt"
 
 
 def test_a_broken_kernel_from_a_cell():

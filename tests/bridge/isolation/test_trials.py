@@ -318,6 +318,13 @@ def test_decisions_about_cuda_errors(message, ruins_the_context, is_the_workers_
     )
 
 
+@pytest.mark.parametrize(
+    ("free", "idle_seconds", "needed"), [(20, 800, False), (5, 3, False), (5, 20, True), (0.5, 0, True)]
+)
+def test_when_an_idle_worker_gives_up_its_share_of_40_gib(free, idle_seconds, needed):
+    assert devices.memory_is_needed(int(free * 2**30), 40 << 30, idle_seconds) == needed
+
+
 def test_a_trial_needs_free_gpu_memory():
     assert devices.why_no_room(1 << 20, 2 << 30) is None
     assert "2048 MiB is free" in devices.why_no_room(1 << 30, 2 << 30)
