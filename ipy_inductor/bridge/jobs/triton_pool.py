@@ -98,7 +98,7 @@ class _Answering(AsyncCompile):
     def process_pool(self) -> _Answering:
         return self
 
-    def submit(self, *_: object) -> Future[object]:
+    def submit(self, *_: object, **__: object) -> Future[object]:
         future: Future[object] = Future()
         future.set_result(pickle.loads(self._answer))
         return future
@@ -118,15 +118,15 @@ class _Pool:
     def works(self) -> bool:
         return not self._broken
 
-    def submit(self, function: Callable[..., R], *args: object) -> Future[R]:
+    def submit(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
         future: Future[R] = Future()
         future.set_running_or_notify_cancel()
         source = _source_in(args)
         try:
-            running = self._executor.submit(_call, function, args)
+            running = self._executor.submit(_call, functools.partial(function, *args, **kwargs))
         except BrokenExecutor:
             self._broken = True
-            return AsyncCompile.process_pool().submit(function, *args)  # type: ignore[no-any-return]
+            return AsyncCompile.process_pool().submit(function, *args, **kwargs)  # type: ignore[no-any-return]
         running.add_done_callback(functools.partial(_pass_on, future, source))
         return future
 
@@ -158,9 +158,9 @@ def _enter_fork(parent: int) -> None:
     _async_compile_initializer(parent)
 
 
-def _call(function: Callable[..., R], args: tuple[object, ...]) -> bytes | str:
+def _call(function: Callable[[], R]) -> bytes | str:
     """The pickled result, or the traceback."""
     try:
-        return pickle.dumps(function(*args))
+        return pickle.dumps(function())
     except Exception:
         return traceback.format_exc()
