@@ -124,8 +124,10 @@ COMPILE_TRITON = PatchPoint(_ASYNC, "AsyncCompile.triton", "Compiling each Trito
 # In a worker.
 TRITON_POOL = PatchPoint(_ASYNC, "AsyncCompile.process_pool", "Compiling Triton kernels side by side",
     "Torch's pool imports torch again and starts CUDA, and until then kernels compile one by one.")
+# https://github.com/pytorch/pytorch/issues/102539
 RUN_COMPILER = PatchPoint(f"{_INDUCTOR}.cpp_builder", "run_compile_cmd", "Atomic builds",
     "Inductor trusts the half of a library that a killed linker leaves.")
+# https://github.com/pytorch/pytorch/issues/150622
 CUDA_IS_AVAILABLE = PatchPoint("torch.cuda", "is_available", "Keeping CUDA out of workers for CPU graphs",
     "Torch reads CUDA's random state around every compile, which costs a context.")
 DEBUG_FOLDER = PatchPoint(f"{_INDUCTOR}.debug", "DebugContext.create_debug_dir", "Isolation",

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 
 from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.checking import attributes
 from ipy_inductor.bridge.isolation.replayer import Replayer
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.replay.attempt import Variant
@@ -51,7 +52,8 @@ class Bench:
         return cls(clock, Variant(Tolerance(options.rtol, options.atol)), timeout)
 
     def replayer(self, captured: CapturedGraph) -> Replayer:
-        return Replayer(captured, sys.maxsize, self.clock.tick)
+        lifted, built_in = attributes.as_inputs(captured)
+        return Replayer(lifted if built_in else captured, sys.maxsize, self.clock.tick)
 
 
 @dataclasses.dataclass

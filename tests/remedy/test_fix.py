@@ -118,6 +118,35 @@ def test_a_finding_is_cured_and_the_gain_is_measured(name, report_of, cured):
     assert ("no recompile in 10 calls" in workaround["cost"]) == (name == "limit_by_counter")
 
 
+@pytest.mark.slow
+def test_a_fault_that_the_cure_of_a_break_uncovers_is_cured_too(report_of, cured):
+    source = cases.load("trace_lstm").source.replace(", fullgraph=True", "")
+    report = report_of(source)
+    report.fix(budget=300)
+    assert cured(source, report.findings[0]["workarounds"][0]).endswith("graphs: 1\n")
+
+
+@pytest.mark.slow
+def test_a_failure_with_dynamic_sizes_is_proven_on_the_calls_that_made_them_dynamic(report_of):
+    report = report_of("""\
+import torch
+
+def refuses_symbols(graph):
+    asin = torch.ops.aten.asin.default
+    for node in graph.find_nodes(op="call_function", target=asin):
+        if isinstance(node.meta["val"].numel(), torch.SymInt) and asin not in torch._inductor.lowering.fallbacks:
+            raise ValueError("no")
+
+f = torch.compile(lambda x: x.asin() + 1)
+with torch._inductor.config.patch(post_grad_custom_post_pass=refuses_symbols):
+    f(torch.rand(8)), f(torch.rand(9))
+""")
+    report.fix(budget=300)
+    workaround = report.failures[0]["workarounds"][0]
+    assert workaround["proof"] == "call"
+    assert "2 graphs" in workaround["cost"]
+
+
 STATEFUL = """
 import random, torch
 from torch.autograd import Variable

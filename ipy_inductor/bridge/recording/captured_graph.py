@@ -60,6 +60,14 @@ class CapturedGraph:
         """One for each placeholder, with sizes as ints. A tensor that is gone is None."""
         return [value() if isinstance(value, weakref.ref) else value for value in self._references]
 
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether it takes a size or a number, as torch has it do once that has changed between calls."""
+        examples = (
+            node.meta.get("example_value") for node in self.original.graph.find_nodes(op="placeholder")
+        )
+        return any(isinstance(example, (torch.SymInt, torch.SymFloat)) for example in examples)
+
     def pin(self, max_bytes: int) -> None:
         """Keep the inputs alive, if they fit. Parameters are the call's to keep, or the user's to delete."""
         inputs = [one for one in self.inputs() if not (self.call and isinstance(one, torch.nn.Parameter))]

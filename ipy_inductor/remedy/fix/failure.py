@@ -57,7 +57,9 @@ class FailureSearch:
         self._failure, self._captured, self._calls = failure, captured, calls
         self._bench, self._clock, self._offers = bench, bench.clock, found
         self._is_large = search.size_of(captured, calls) > search.LARGE
-        self._call: WholeCall | None = whole_call.of_failure(failure, calls[-1:], bench) if calls else None
+        # By itself, the last call would compile for fixed sizes, and might pass without any cure.
+        needed = calls if captured and captured.is_dynamic else calls[-1:]
+        self._call: WholeCall | None = whole_call.of_failure(failure, needed, bench) if calls else None
         self._no_call = "the call was not kept"  # why a proof is on the graph
         self._graph: Replayer | None = None
         self._screened: dict[Plan, Outcome | str] = {}

@@ -48,12 +48,8 @@ class FindingSearch:
                 break
         else:
             return "Run again in a worker, no call did the same. So no workaround could be proven."
-        for plan in (
-            self._against_recompiles(baseline) if self._is_recompile else self._against_breaks(baseline)
-        ):
-            self._bench.clock.doing = f"running your call again in a worker, to prove: {plan.title}"
-            outcome = self._call.prove(plan, is_large=self._is_large)
-            self._offers.note(plan, offers.in_words(outcome))
+        against = self._against_recompiles if self._is_recompile else self._against_breaks
+        for plan, outcome in map(self._proved, against(baseline)):
             if outcome.passed and outcome.graphs:
                 self._offers.offer(
                     plan, "call", f"{self._gain(baseline, outcome)} {offers.measured_on_call(outcome)}"
@@ -64,6 +60,18 @@ class FindingSearch:
         if not self._finding["attempts"]:
             return "The catalogue has no cure for this cause."
         return f"No workaround was found in {self._offers.tried}."
+
+    def _proved(self, plan: Plan) -> tuple[Plan, CallOutcome]:
+        """Code that a cure brings into the graph may fail there. If the catalogue knows why, that cure joins."""
+        while True:
+            self._bench.clock.doing = f"running your call again in a worker, to prove: {plan.title}"
+            outcome = self._call.prove(plan, is_large=self._is_large)
+            self._offers.note(plan, offers.in_words(outcome))
+            proposed = cures.proposed_for(self._call.fault_in(outcome, plan)) if outcome.evidence else []
+            cure = next((one for one in proposed if one not in plan.cures), None)
+            if cure is None or len(plan.cures) >= _MAX_CURES or self._call.changes_meaning(cure):
+                return plan, outcome
+            plan = plan.plus(cure)
 
     def _shows_it(self, outcome: CallOutcome) -> bool:
         if self._is_recompile:
