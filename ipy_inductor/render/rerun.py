@@ -24,7 +24,7 @@ def rerun_source(record: Record) -> str | None:
         if name in OPTIONS and (value != getattr(Options, name) or flag_of(name) in named)
     }
     values["isolation"] = "off"
-    if "check" in values:
+    if values.pop("check_every", None) or "check" in values:
         values["check"] = False  # it needs a worker
     values.update(rtol=None, atol=None)
     return f"{_MAGIC} {as_flags(values)}{mark}{comment.rstrip()}\n{body.rstrip()}"

@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 
 from ipy_inductor.plain import clean, count, cut_middle, first, more, one_line, shorten
 from ipy_inductor.report.record import (
+    EARLIER,
     SERIOUS,
     STAGES,
     Failure,
@@ -70,9 +71,12 @@ def first_failure(record: Record) -> Failure | None:
 def overview(record: Record) -> str:
     """The one line for a report with no failure."""
     graphs = record["graphs"]
-    built = [graph for graph in graphs if graph["status"] == "ok"]
+    sound = [graph for graph in graphs if graph["status"] == "ok"]
+    built = [graph for graph in sound if not graph["id"].startswith(EARLIER)]
     if built:
         parts = [f"Compiled {count(len(built), 'graph')} in {duration(record['seconds'])}"]
+    elif sound:
+        parts = [f"Ran {count(len(sound), 'graph')} {EARLIER}"]
     elif record["notices"]:
         parts = [one_line(record["notices"][0], 400)]
     else:

@@ -27,6 +27,7 @@ FindingKind = Literal[
     "cudagraphs_skipped",
 ]
 SERIOUS: tuple[FindingKind, ...] = get_args(FindingKind)[:4]  # a cell with one of these gets no plain tick
+EARLIER = "compiled earlier"  # begins the id of a graph that the capture only ran
 _MAX_HEADLINE = 200
 STAGES: tuple[Stage, ...] = get_args(Stage)
 

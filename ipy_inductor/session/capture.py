@@ -87,7 +87,8 @@ class Capture(Observer):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.recorder.record["graphs"] or self.recorder.record["failures"])
+        record = self.recorder.record
+        return not (record["graphs"] or record["failures"] or record["findings"])
 
     def publish(self) -> None:
         session.last = self.report

@@ -14,7 +14,7 @@ from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.diagnose import stages
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
-from ipy_inductor.report.record import Failure, new_failure
+from ipy_inductor.report.record import SERIOUS, Failure, new_failure
 from ipy_inductor.worker.exceptions import text_of
 
 from . import conclude_findings, needed_sources
@@ -174,6 +174,8 @@ def _why_nothing_compiled(recorder: Recorder) -> str:
         )
     if recorder.backend not in (None, "inductor", "ipy_inductor"):
         return f"Nothing was compiled by Inductor: the function uses another backend ({recorder.backend})."
+    if any(finding["kind"] in SERIOUS for finding in recorder.record["findings"]):
+        return "Nothing was compiled: the code ran in eager."
     if recorder.traced:
         return "Nothing was compiled: Dynamo found no tensor operations that it could capture."
     return "Nothing was compiled: this code was already compiled. Use --fresh to compile it again."

@@ -287,3 +287,18 @@ def test_nbconverts_page_shows_the_static_report_offline(page, executed, tmp_pat
     page.route(re.compile("^https?:"), lambda route: route.abort())
     page.goto(path.as_uri())
     expect_the_static_report(page)
+
+
+@pytest.mark.slow
+def test_a_finding_shows_and_the_profile_button_times_the_call(page, open_notebook):
+    source = "%%inductor_compile\n" + cases.load("one_break_in_nested_calls").source
+    notebook = open_notebook(["%load_ext ipy_inductor", source])
+    notebook.run("%load_ext")
+    report = notebook.run("%%inductor_compile").locator(".ipy-inductor")
+    expect(report.get_by_role("list", name="Findings")).to_contain_text("print")
+    button(report, "1 graph break").click()
+    button(report, "Profile").click()
+    kernels = report.get_by_role("list", name="Slowest kernels")
+    expect(kernels).to_be_visible(timeout=300_000)
+    button(kernels, "cpp_fused").click()
+    expect(region(report, "Generated code").locator(".marked").first).to_be_visible()

@@ -82,6 +82,7 @@ def test_a_later_cell_checks_code_that_is_compiled_already():
         record["graphs"][0]["check"]
         == "Matches eager in 1 output. Checked on call 1 of 3. There is no backward."
     )
+    assert repr(ipy_inductor.last_report()).startswith("✓ Ran 1 graph compiled earlier")
     namespace["fast"](-torch.ones(4))  # no longer checked
     _, error = cases.captured("fast(-torch.ones(4))", namespace, check=True)
     assert isinstance(error, ipy_inductor.ResultMismatch)

@@ -16,6 +16,7 @@ CONFIGURED = Options(check=True, fresh=True, trial="off")
         ("", Options(), "--isolation off"),
         ("--isolation=require --fresh", Options(), "--isolation off --fresh"),
         ("--check --rtol 0.1", Options(), "--isolation off --no-check"),
+        ("--check-every 5", Options(), "--isolation off --no-check"),
         ("--timeout 5  # why --check?", Options(), "--isolation off --timeout 5 # why --check?"),
         ("--logs -dynamo", Options(), "--isolation off --logs -dynamo"),
         ("--logs 'dynamo, aot'", Options(), "--isolation off --logs 'dynamo, aot'"),
@@ -33,7 +34,7 @@ def test_the_rerun_parses_to_the_same_options_without_a_worker(line, defaults, e
     record["options"] = dataclasses.asdict(options)
     record["sources"]["In[3]"] = f"%%inductor_compile {line}\nf(x)\n"
     assert rerun_source(record) == f"%%inductor_compile {expected}\nf(x)"
-    unchecked = dataclasses.replace(options, isolation="off", check=False, rtol=None, atol=None)
+    unchecked = options.given(isolation="off", check=False, rtol=None, atol=None)
     assert parse_options(expected, defaults) == unchecked
 
 

@@ -139,6 +139,14 @@ with torch._dynamo.config.patch(recompile_limit=4):
     assert [limit["locations"][0]["line"]] == marked
 
 
+def test_a_later_cell_that_only_hits_the_limit_is_not_passed_over(kernel):
+    kernel.run(f"{PRELUDE}g = torch.compile(lambda x, name: x.view(len(name)))\ng(ones(1), 'a')").check()
+    limited = "with torch._dynamo.config.patch(recompile_limit=1): g(ones(1), 'b')"
+    kernel.run("%inductor_compile on").check()
+    (shown,) = kernel.run(limited).check().shown
+    assert shown.startswith("! Nothing was compiled: the code ran in eager") and "from 'a' to 'b'" in shown
+
+
 def test_another_of_torchs_own_modules_is_no_recompile_but_its_own_new_input_is():
     namespace = {}
     source = "fast(torch.nn.Linear(2, 2))(ones(2)); model = fast(torch.nn.Tanh()); model(ones(3))"
