@@ -109,7 +109,7 @@ def _briefly(hints: list[str]) -> list[str]:
     ours = [hint for hint in hints if not hint.startswith(("Torch", "More from torch"))]
     theirs = [hint for hint in hints if hint.startswith("Torch's hint") and "issue" not in hint]
     links = [hint for hint in hints if hint.startswith("More from torch")]
-    return [*ours[:1], *theirs[:2], CURE, *links[:1]]
+    return [*[*ours[:1], *theirs][:2], CURE, *links[:1]]
 
 
 def _skip(group: Sequence[_Break]) -> str:
