@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 
 import libcst as cst
 
+from ipy_inductor.remedy.cures.fault import Fault
+from ipy_inductor.remedy.cures.source_file import Replacement, SourceFile
 from ipy_inductor.remedy.workarounds import Cure
 
-from .branch_forms import Branch, Form, forms_of, tensor_condition
-from .fault import Fault
-from .source_file import Replacement, SourceFile
+from .conditions import tensor_condition
+from .forms import Branch, Form, forms_of
 
 _ON_DATA = r"Data-dependent (branching|jump|assert)|data-dependent expression|[Aa]ssertion failed on symbolic"
 
