@@ -11,7 +11,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from ipy_inductor.render import payload
 from ipy_inductor.render.export import save
-from ipy_inductor.render.view import mime_bundle
+from ipy_inductor.render.live.view import mime_bundle
 from ipy_inductor.report.record import Artifact, Link, Log, Record, Span, new_failure, new_graph, new_record
 from tests.browser.harness import launch
 

@@ -9,8 +9,8 @@ import weakref
 import zlib
 from collections.abc import Callable
 
-from ipy_inductor.render.outputs import in_notebook
-from ipy_inductor.render.view import View
+from ipy_inductor.render.live.outputs import in_notebook
+from ipy_inductor.render.live.view import View
 from ipy_inductor.report.record import Previous, Record
 from ipy_inductor.session.report import NOTHING_TO_WORK_ON, Report
 

@@ -191,6 +191,6 @@ class Report:
         return render_text(self._record)
 
     def _repr_mimebundle_(self, **_: list[str] | None) -> dict[str, str]:
-        from ipy_inductor.render.view import mime_bundle
+        from ipy_inductor.render.live.view import mime_bundle
 
         return mime_bundle(self._record)

@@ -1,4 +1,4 @@
-// The browser's half of ipy_inductor/render/widget.py.
+// The browser's half of ipy_inductor/render/live/widget.py.
 /** @import { AnyModel } from "@anywidget/types" */
 /** @import { Host } from "./types" */
 import { mount } from "./mount.jsx";

@@ -20,7 +20,7 @@ HEADLINE = "C++ compile failed"
 SHOW = """\
 import time
 from render import samples
-from ipy_inductor.render.view import View
+from ipy_inductor.render.live.view import View
 
 def fix():
     view.show(samples.fixed())
@@ -137,7 +137,7 @@ def test_from_a_live_report_to_a_fix_and_to_the_next_day(page, server, open_note
 
 OFFER = """\
 from render import samples
-from ipy_inductor.render.view import View
+from ipy_inductor.render.live.view import View
 record = samples.edited()
 record["sources"]["In[3]"] = record["sources"]["In[3]"].rstrip()
 failure = record["failures"][0]

@@ -14,9 +14,9 @@ from ipy_inductor.plain import clean
 from ipy_inductor.render import payload
 from ipy_inductor.render.export import FORMATS
 from ipy_inductor.render.highlight import highlight
+from ipy_inductor.render.live.view import mime_bundle
 from ipy_inductor.render.static import render_html
 from ipy_inductor.render.text import render_text
-from ipy_inductor.render.view import mime_bundle
 from ipy_inductor.report.schema import validate
 from ipy_inductor.report.strings import map_strings
 

@@ -14,14 +14,14 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from ipy_inductor.plain import cut_middle
+from ipy_inductor.render.highlight import load_lexers
+from ipy_inductor.render.static import render_html
+from ipy_inductor.render.summary import first_failure, progress_line
+from ipy_inductor.render.text import render_remedies, render_text
 from ipy_inductor.report.notices import Notices, describe
 from ipy_inductor.report.record import Progress, Record
 
-from .highlight import load_lexers
 from .outputs import Output, in_notebook
-from .static import render_html
-from .summary import first_failure, progress_line
-from .text import render_remedies, render_text
 from .throttle import Throttle
 
 if TYPE_CHECKING:

@@ -14,11 +14,10 @@ import traitlets
 from IPython.core.getipython import get_ipython
 
 from ipy_inductor.plain import one_line
+from ipy_inductor.render import payload
+from ipy_inductor.render.export import FORMATS
+from ipy_inductor.render.highlight import highlight
 from ipy_inductor.report.record import Record
-
-from . import payload
-from .export import FORMATS
-from .highlight import highlight
 
 
 class Inspector(anywidget.AnyWidget):

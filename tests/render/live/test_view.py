@@ -11,15 +11,15 @@ import pytest
 from nbclient import NotebookClient
 from render import samples
 
-from ipy_inductor.render.throttle import Throttle
-from ipy_inductor.render.view import View
+from ipy_inductor.render.live.throttle import Throttle
+from ipy_inductor.render.live.view import View
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 SETUP = f"""
 import gc, sys, time, weakref
-sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+sys.path.insert(0, {str(Path(__file__).parents[2])!r})
 from render import samples
-from ipy_inductor.render.view import View
+from ipy_inductor.render.live.view import View
 step = dict(activity="0/0 forward", stage="lowering", seconds=1.0, message="<b>latest</b>", idle=True)
 """
 CELLS = {
@@ -146,6 +146,6 @@ def test_a_terminal_gets_only_the_text(capsys):
 
 
 def test_importing_the_views_loads_neither_widgets_nor_torch():
-    code = "import sys, ipy_inductor.render.view, ipy_inductor.render.export; print(*sys.modules)"
+    code = "import sys, ipy_inductor.render.live.view, ipy_inductor.render.export; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"anywidget", "ipywidgets", "torch"} & set(modules.split())
