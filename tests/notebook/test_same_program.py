@@ -4,7 +4,7 @@ import pytest
 from support import cases
 from support.kernel import Kernel
 
-SLOW = ("compiler_tables", "pass_process")
+SLOW = ("compiler_tables", "op_doubled", "op_with_handle", "pass_modules", "pass_process", "patches")
 CASES = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in SLOW))
     for path in sorted((cases.DATA / "cases" / "same").glob("*.ipy"))

@@ -12,7 +12,6 @@ from torch.utils._mode_utils import no_dispatch
 
 from . import Uncarried, storages
 from .reducing import Reduced, made_by
-from .storages import storage_bytes as storage_bytes
 
 # Among them the symbols that `item` and `nonzero` have given before, and must give again.
 _FAKE_ATTRIBUTES = (bool, int, float, str, torch.SymInt, torch.SymFloat, torch.SymBool)

@@ -171,7 +171,10 @@ class Compile(TorchJob[CompileResult]):
                 except Exception as fault:
                     link.emit(FeatureFailed("Finding your line", *notices.describe(fault)))
         result.cudagraphs, result.guards = bool(self.options["cudagraphs"]), guards.added()
-        result.counts, result.effects = counters.take(), watch.effects()
+        result.counts = counters.take()
+        # A death in Inductor's pool is a crash, which no doubt may hand on to the kernel.
+        if all(one.name != "BrokenProcessPool" for one in result.error):
+            result.effects = watch.effects()
         return result
 
     def _compile(self) -> CompiledFxGraph:

@@ -11,7 +11,7 @@ import logging
 
 from ipy_inductor.bridge import probes
 from ipy_inductor.bridge.patching import Patches
-from ipy_inductor.bridge.recording import trace, trace_guard
+from ipy_inductor.bridge.recording import trace
 from ipy_inductor.worker import link
 
 from . import atomic_build
@@ -44,7 +44,7 @@ def preload(scratch: str) -> None:
             importlib.import_module(module)
     codecache.torch_key()  # hashes torch's source
     Baseline.of_this_process()
-    Patches(*probes.shared_in(lambda: scratch), atomic_build.PATCH, trace_guard.PATCH).acquire()
+    Patches(*probes.shared_in(lambda: scratch), atomic_build.PATCH, trace.SHIELD).acquire()
     logger = logging.getLogger(trace.LOGGER)
     logger.handlers = [logging.NullHandler()]
     logger.addFilter(_send_trace)

@@ -13,7 +13,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry.state import State
-from ipy_inductor.bridge.carry.tensors import storage_bytes
+from ipy_inductor.bridge.carry.storages import storage_bytes
 from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.report.record import Graph
 

@@ -16,7 +16,7 @@ from ipy_inductor.bridge.patching import Patch, Patches
 from ipy_inductor.worker.messages import Logged, WarningShown
 
 from . import recorder as recorders
-from . import trace, trace_guard
+from . import trace
 
 if TYPE_CHECKING:
     from torch._logging._internal import LogState
@@ -68,7 +68,7 @@ def _show_warning(original: Callable[..., None], warning: warnings.WarningMessag
 PATCHES = Patches(
     Patch(patch_points.CALL_HANDLERS, _call_handlers),
     Patch(patch_points.SHOW_WARNING, _show_warning),
-    trace_guard.PATCH,
+    trace.SHIELD,
 )
 
 

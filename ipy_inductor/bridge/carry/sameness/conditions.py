@@ -14,8 +14,6 @@ import traceback
 import types
 from collections.abc import Iterator, Sequence
 
-import torch
-
 from ipy_inductor import user_code
 from ipy_inductor.worker import link, streams
 
@@ -25,7 +23,7 @@ from ..pickling import Packer
 from ..state import Baseline
 from . import tripwires
 from .mutations import Mutation, MutationWatch
-from .namespaces import Binding
+from .namespaces import Binding, Owner
 from .reach import Reach, Walk
 from .surroundings import Surroundings, SurroundingsWatch
 
@@ -36,7 +34,6 @@ _OUTSIDE_EFFECTS = {
     "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.system", "os.truncate", "os.posix_spawn",
     "socket.connect", "socket.sendto", "sqlite3.connect", "subprocess.Popen",
 }  # fmt: skip
-_LOWEST_ADDRESS = 1 << 24
 
 
 @dataclasses.dataclass
@@ -61,7 +58,7 @@ class Conditions:
                 if id(value) not in packer.watched:
                     packer.add(value, _PASS, watch=True)
         if reach.has_foreign_code:
-            _refuse_addresses(list(packer.watched.values()))
+            _refuse_addresses(list(packer.watched.values()), uses_ctypes=Owner("ctypes") in reach.mentioned)
         surroundings = Surroundings.take() if reach.has_foreign_code else None
         # Looking takes some tens of milliseconds, so it can wait for `is_outdated` unless a pass would run twice.
         patched = baseline.patches.find_patched() if reach.has_foreign_code else baseline.patches.latest
@@ -71,9 +68,11 @@ class Conditions:
         return not self.reach.has_foreign_code and baseline.patches.find_patched() != self.patched
 
 
-def _refuse_addresses(values: list[object]) -> None:
+def _refuse_addresses(values: list[object], *, uses_ctypes: bool) -> None:
     """A worker that followed one would crash where the kernel does not."""
-    numbers = [value for value in values if type(value) is int and value >= _LOWEST_ADDRESS]
+    # Some builds of Python have their heap so low that an ordinary size could be taken for an address in it.
+    lowest = 1 << (20 if uses_ctypes else 32)
+    numbers = [value for value in values if type(value) is int and value >= lowest]
     regions = addresses.regions() if numbers else []
     if any(addresses.find(regions, number) for number in numbers):
         raise Uncarried("a pass holds an address in the kernel's memory")
@@ -181,7 +180,7 @@ class Watch:
             # A package gets a new name with each import from it.
             if now.value is before.value or isinstance(now.value, types.ModuleType):
                 continue
-            if not (config.is_plain(now.value) or isinstance(now.value, (list, dict, set, torch.fx.Graph))):
+            if not (config.is_plain(now.value) or isinstance(now.value, (list, dict, set))):
                 name = now.owner.dotted(now.name)
                 raise Uncarried(f"a pass changed {name}, which cannot be brought back from a worker")
             yield now

@@ -98,7 +98,10 @@ class Walk:
             value = self._pending.pop()
             if id(value) not in self._visited:
                 self._visited[id(value)] = value
-                self._visit(value)
+                try:
+                    self._visit(value)
+                except Exception as error:  # looking at another package's objects runs its code
+                    self._doubt(f"an object that a pass can reach cannot be examined ({error!r:.200})")
 
     def _doubt(self, reason: str) -> None:
         self.reach.doubt = self.reach.doubt or reason
@@ -123,7 +126,8 @@ class Walk:
         elif isinstance(value, type):
             self._class(value)
         elif isinstance(value, types.BuiltinFunctionType):
-            self._check_name(value.__module__ or "", value.__name__)
+            home = value.__self__ if isinstance(value.__self__, types.ModuleType) else None
+            self._check_name(home.__name__ if home else str(value.__module__), value.__name__)
         elif isinstance(value, Mapping) and kind.__module__ in ("builtins", "collections"):
             self._pending += [*value, *value.values()]
         elif isinstance(value, (list, tuple, set, frozenset)):
@@ -150,7 +154,7 @@ class Walk:
         module = functions.defining_module(function)
         is_users = functions.is_users(function)
         if not (is_users or user_code.is_foreign(function.__code__.co_filename)):
-            self._check_name(function.__module__ or "", function.__name__)
+            self._check_name(str(function.__module__), function.__name__)
             self._pending += parts_of(function)  # what one of torch's decorators has wrapped
             return
         self.reach.has_foreign_code = True
