@@ -16,6 +16,7 @@ from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import call_time, count
 from ipy_inductor.report.record import (
+    NOT_PROFILED,
     Finding,
     Graph,
     Profile,
@@ -31,7 +32,6 @@ from ipy_inductor.worker.outcomes import JobFailed, Stopped, Unavailable
 from .profile_kernels import kernels_of
 from .search import Clock, OutOfTime, budget_for, size_of
 
-_NOT_PROFILED = "Not profiled: "
 _FEWEST_ROUNDS = 5  # for any claim
 _SMALLEST_DIFFERENCE = 1.05  # two processes that run the same code differ by about this much
 _Z_99 = 2.58
@@ -62,20 +62,29 @@ def profile(
     """Times the last of `calls`, and replaces what an earlier profile put in the record."""
     graphs = [entry for one in captured if one.call in calls for entry in one.graphs]
     backward = _ran_backward(graphs)
+    # The worker compiles all that the kernel did, and may not have its caches.
+    largest = max((size_of(one, calls) for one in captured), default=size_of(None, calls))
+    budget = budget or round(budget_for(largest) + _compile_seconds(graphs))
     measured = _Measured()
     try:
         _measure(
             measured,
             calls,
             backward,
-            Clock("profile", budget or budget_for(size_of(None, calls)), on_progress),
+            Clock("profile", budget, on_progress),
         )
     finally:  # an interrupt keeps what was measured
-        record["notices"] = [notice for notice in record["notices"] if not notice.startswith(_NOT_PROFILED)]
+        record["notices"] = [notice for notice in record["notices"] if not notice.startswith(NOT_PROFILED)]
         if measured.rounds:
             _fill_in(record, measured, calls[-1], graphs, backward)
         elif measured.problem:
-            record["notices"].append(f"{_NOT_PROFILED}{measured.problem}.")
+            record["notices"].append(f"{NOT_PROFILED}{measured.problem}.")
+
+
+def _compile_seconds(graphs: Sequence[Graph]) -> float:
+    return sum(
+        span["end"] - span["start"] for one in graphs for span in one["spans"] if span["stage"] != "run"
+    )
 
 
 def _ran_backward(graphs: Sequence[Graph]) -> bool:
@@ -115,7 +124,6 @@ def _fill_in(
     eager, compiled = (
         statistics.median(side) for side in zip(*((one.eager, one.compiled) for one in rounds), strict=True)
     )
-    spans = [span for graph in graphs for span in graph["spans"] if span["stage"] != "run"]
     low, high = speedup_range([one.eager / one.compiled for one in rounds])
     low, high = min(low, eager / compiled), max(high, eager / compiled)
     result = Profile(
@@ -125,7 +133,7 @@ def _fill_in(
         speedup_range=[low, high],
         verdict=verdict(low, high, len(rounds)),
         rounds=len(rounds),
-        compile_seconds=sum(span["end"] - span["start"] for span in spans) or measured.compile_seconds,
+        compile_seconds=_compile_seconds(graphs) or measured.compile_seconds,
         break_even_calls=None,
         backward=backward,
         call_site=sources.locate(call.site[-1]) if call.site else None,

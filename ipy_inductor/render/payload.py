@@ -86,7 +86,7 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
         "findings": map_strings(found, clean),
         "profile": timed,
         "cell": cell_number(record["cell"] or ""),
-        "opens": bool(timed or summary.checks(record) or summary.tone(record) == "warning"),
+        "opens": bool(timed or summary.answers(record) or summary.tone(record) == "warning"),
         "faults": [[summary.fault_title(fault), fault["traceback"]] for fault in cleaned["own_faults"][:20]],
         "counts": {key: len(value) for key, value in record.items() if isinstance(value, list)},
         # One that does not fit is fetched when its button is pressed.

@@ -35,7 +35,7 @@ def _report(record: Record, room: int) -> str:
     if failure:
         return markup.card(_failure(record, failure, room) + news + rest, tone)
     line = f"{markup.toned(MARKS[tone], tone)} {markup.prose(summary.overview(record))}"
-    checks = "".join(markup.paragraph(markup.prose(check)) for check in summary.checks(record))
+    checks = "".join(markup.paragraph(markup.prose(check)) for check in summary.answers(record))
     return markup.card(f"<details>{markup.summary(line)}{rest}</details>{checks}{news}", tone)
 
 

@@ -7,6 +7,7 @@ from typing import Literal, TypedDict
 from ipy_inductor.plain import clean, count, cut_middle, first, more, one_line, shorten
 from ipy_inductor.report.record import (
     EARLIER,
+    NOT_PROFILED,
     SERIOUS,
     STAGES,
     Failure,
@@ -127,6 +128,12 @@ def checks(record: Record) -> list[str]:
     failed = {failure["graph"] for failure in record["failures"]}
     checked = [graph for graph in record["graphs"] if graph["check"] and graph["id"] not in failed]
     return first([one_line(f"Graph {g['id']}: {g['check']}", 400) for g in checked], 3, "check result")
+
+
+def answers(record: Record) -> list[str]:
+    """What the user has asked for, and so must not be folded away: checks, and why there is no profile."""
+    refusals = [one_line(notice, 400) for notice in record["notices"] if notice.startswith(NOT_PROFILED)]
+    return checks(record) + refusals[:1]
 
 
 def progress_line(progress: Progress) -> str:

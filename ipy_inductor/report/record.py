@@ -28,6 +28,7 @@ FindingKind = Literal[
 ]
 SERIOUS: tuple[FindingKind, ...] = get_args(FindingKind)[:4]  # a cell with one of these gets no plain tick
 EARLIER = "compiled earlier"  # begins the id of a graph that the capture only ran
+NOT_PROFILED = "Not profiled: "  # begins a notice
 _MAX_HEADLINE = 200
 STAGES: tuple[Stage, ...] = get_args(Stage)
 

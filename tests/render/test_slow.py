@@ -58,6 +58,13 @@ def test_a_difference_within_the_noise_is_not_claimed():
     assert "No clear difference" in text and "faster" not in text and "pays" not in text
 
 
+def test_a_check_and_the_reason_for_no_profile_are_not_folded_away():
+    record = samples.success()
+    record["graphs"][0]["check"], record["notices"] = "Matches eager.", ["Not profiled: no time.", "Other."]
+    text = first_screen(record)
+    assert "Matches eager." in text and "no time" in text and "Other." not in text
+
+
 def test_lines_that_share_a_kernel_share_its_time():
     times = profile.brief(samples.slow()["profile"], 10)["line_times"]
     assert [(one["line"], one["time"]) for one in times] == [(5, "6.00 ms"), (4, "≈1.50 ms"), (3, "≈1.50 ms")]
