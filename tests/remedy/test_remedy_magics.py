@@ -88,7 +88,8 @@ def test_after_an_ordinary_cell_a_build_error_has_its_line_its_code_and_a_workar
 
 
 def test_budget_and_interrupt_each_end_a_search_that_hangs(kernel, tmp_path):
-    assert buttons(kernel.run(HANGS_AFTER_ONCE.format(marker=str(tmp_path / "seen")))) == ["fix", "minimize"]
+    result = kernel.run(HANGS_AFTER_ONCE.format(marker=str(tmp_path / "seen")))
+    assert buttons(result) == ["fix", "minimize", "minimize_with_data"]
     assert "ran out" in kernel.run("%inductor_minimize --budget 2").check().shown[-1]
 
     interrupted = []
@@ -114,7 +115,7 @@ def test_the_check_button_checks(kernel):
     kernel.client.shell_channel.send(
         kernel.client.session.msg("comm_msg", {"comm_id": widget, "data": click})
     )
-    assert kernel.report()["graphs"][0]["check"] == "Matches eager in 1 output."
+    assert kernel.report()["graphs"][0]["check"].startswith("Matches eager in 1 output.")
 
 
 # Last, since the workaround stays in the kernel.

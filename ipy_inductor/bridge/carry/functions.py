@@ -7,6 +7,7 @@ import functools
 import importlib
 import sys
 import types
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ipy_inductor import user_code
@@ -85,9 +86,11 @@ class SharedScopes:
     """Keeps functions that go by value in touch with each other and with their module.
 
     cloudpickle gives each function closure cells of its own, and globals apart from its module's.
+    `make_module` says how the receiver makes a module, from a key for it and the names that identify it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, make_module: Callable[[int, dict[str, object]], Reduced] | None = None) -> None:
+        self._make_module = make_module or (lambda key, names: made_by(_module, names))
         self._stand_ins: dict[int, tuple[object, _Made]] = {}
 
     def function(self, function: types.FunctionType, reduced: Reduced) -> Reduced:
@@ -98,13 +101,18 @@ class SharedScopes:
 
     def module(self, module: types.ModuleType) -> Reduced:
         names = {name: value for name, value in vars(module).items() if name not in _OF_THE_IMPORT}
-        return Reduced(_itself, (self._module_of(vars(module)),)).then(_fill_module, names)
+        return self.empty_module(module).then(_fill_module, names)
+
+    def empty_module(self, module: types.ModuleType) -> Reduced:
+        return Reduced(_itself, (self._module_of(vars(module)),))
 
     def _module_of(self, names: dict[str, object]) -> _Made:
         kept: dict[str, object] = {
             name: names[name] for name in ("__name__", "__package__", "__path__", "__file__") if name in names
         }
-        return self._stand_in(names, made_by(_module, kept))
+        if isinstance(path := kept.get("__path__"), Iterable):  # a namespace package's is a live object
+            kept["__path__"] = list(path)
+        return self._stand_in(names, self._make_module(id(names), kept))
 
     def _stand_in(self, original: object, reduced: Reduced) -> _Made:
         return self._stand_ins.setdefault(id(original), (original, _Made(reduced)))[1]

@@ -5,6 +5,7 @@ Every load is a new copy of the model, the arguments and the user's globals. Lar
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
 import marshal
 import pickle
@@ -33,7 +34,6 @@ from ipy_inductor.bridge.recording.calls.kept_call import (
 )
 
 _CONTENTS = "the model or an argument"
-_MODULE_FIELDS = ("__name__", "__package__", "__path__", "__file__")
 
 
 class ListOperators(TorchJob[frozenset[str]]):
@@ -115,7 +115,8 @@ class _Loader:
         """Dynamo finds a function's globals by importing their module, which cloudpickle's lack."""
         if key not in self.modules:
             module = self.modules[key] = types.ModuleType(fields.get("__name__", "__main__"))
-            vars(module).update(fields, torch=torch)  # an edit may be the first to name torch
+            # An edit may be the first to name torch.
+            vars(module).update(fields, __builtins__=vars(builtins), torch=torch)
             sys.modules[module.__name__] = module
         return self.modules[key]
 
@@ -127,25 +128,10 @@ class _Loader:
 _LOADER = _Loader({}, False, lambda code: code)
 
 
-class _Namespace:
-    """Arrives as the globals of the module that stands for these."""
-
-    def __init__(self, names: dict[str, Any]) -> None:
-        self.key, self.fields = id(names), {key: names[key] for key in _MODULE_FIELDS if key in names}
-        if "__path__" in self.fields:
-            self.fields["__path__"] = list(self.fields["__path__"])
-
-    def __reduce__(self) -> Reduced:
-        return made_by(_globals_of, _LOADER, self.key, self.fields)
-
-
-def _globals_of(loader: _Loader, key: int, fields: dict[str, Any]) -> dict[str, Any]:
-    return vars(loader.module(key, fields))
-
-
 class _CallPacker(Packer):
     def __init__(self, builtin: frozenset[str], copies: SharedCopies) -> None:
         super().__init__(builtin, runnable=True, known={id(_LOADER): 0}, copies=copies)
+        self._scopes = functions.SharedScopes(lambda key, names: made_by(_Loader.module, _LOADER, key, names))
         self.tensors: list[torch.Tensor] = []
         self.classes: list[type] = []  # the user's
         self._names: set[str] = set()  # that the user's code mentions
@@ -172,13 +158,10 @@ class _CallPacker(Packer):
             return self._reduce_tensor(value)
         if kind is types.ModuleType and functions.is_users(value):
             self._users_modules.append(value)
-            namespace = _Namespace(vars(value))
-            return made_by(_Loader.module, _LOADER, namespace.key, namespace.fields)
+            return self._scopes.empty_module(value)
         if reduced := _reduce_wrapper(value) or _reduce_random_function(value):
             return reduced
-        if kind is types.FunctionType and functions.is_users(value):
-            self.globals_ref.setdefault(id(value.__globals__), _Namespace(value.__globals__))
-        elif issubclass(kind, type) and functions.is_users(value):
+        if issubclass(kind, type) and functions.is_users(value):
             self.classes.append(value)
         elif issubclass(kind, type) and issubclass(value, torch.nn.Module):
             for owner in filter(None, (value, functions.defining_module(value))):
