@@ -41,8 +41,7 @@ def read(values: Mapping[str, Any], prefix: str = "") -> Wanted:
 
     options = with_flags(Options(), {name: values[prefix + name] for name in OPTIONS})
     wanted = Wanted(options, **{name: values[prefix + name] for name in (*_REMEDIES, "budget")})
-    if wanted.budget is not None:
-        check_budget(wanted.budget)
+    check_budget(wanted.budget)
     if wanted.with_data and not wanted.minimize:
         raise ValueError("with-data needs --minimize")
     return wanted

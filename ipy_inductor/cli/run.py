@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator
 
 from ipy_inductor import user_code
 from ipy_inductor.plain import first, one_line
-from ipy_inductor.remedy.search import BUDGET
 from ipy_inductor.render.brief import brief
 from ipy_inductor.render.terms import Terms
-from ipy_inductor.report.record import Record
+from ipy_inductor.report.record import Failure, Finding, Record
 from ipy_inductor.session.capture import SUMMARY, Capture
 from ipy_inductor.session.journal import Journal
 from ipy_inductor.session.state import session
@@ -59,8 +58,7 @@ class Run:
             self._wrapper = _own_part(error)
 
     def remedy(self) -> None:
-        wanted, report = self._wanted, self.report
-        budget = wanted.budget or BUDGET
+        wanted, report, budget = self._wanted, self.report, self._wanted.budget
         searches: list[tuple[str, bool, Callable[[], None]]] = [
             ("fix", wanted.fix, lambda: report.fix(budget)),
             ("minimize", wanted.minimize, lambda: report.minimize(budget, wanted.with_data)),
@@ -74,11 +72,23 @@ class Run:
 
     def lines(self, limit: int) -> list[str]:
         """At most `limit`, and then the script that was asked for."""
-        after = [*self._refusals, *self._wrapper, *([] if self.report.failed else self._held_back())]
+        after = [
+            *self._where_code_goes(),
+            *self._refusals,
+            *self._wrapper,
+            *([] if self.report.failed else self._held_back()),
+        ]
         lines = [*brief(self.record, self._terms, limit - len(after)), *after]
         if self.report.failures and (repro := self.report.failures[0]["repro"]):
             lines += ["", *repro.splitlines()]
         return lines
+
+    def _where_code_goes(self) -> list[str]:
+        subjects: list[Failure | Finding] = [*self.report.failures[:1], *self.report.findings]
+        has_code = any(one["code"] for subject in subjects for one in subject["workarounds"][:1])
+        return (
+            ["  A workaround's code goes before the compiled call. No file was changed."] if has_code else []
+        )
 
     def _held_back(self) -> list[str]:
         loud = (log for log in self.record["logs"] if log["level"] in ("WARNING", "ERROR", "CRITICAL"))
