@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 
-from ipy_inductor.plain import first
-from ipy_inductor.report.record import Record
+from ipy_inductor.plain import count, first
+from ipy_inductor.report.record import Failure, Finding, Record
 
 from . import summary
 from .terms import Terms
@@ -41,10 +41,12 @@ def _ever_shorter(record: Record) -> Iterator[Record]:
         failure["attempts"] = []
     yield record
     record["notices"] = record["notices"][:2]
-    for failure in failures:
-        failure["workarounds"] = failure["workarounds"][:1]
-    for finding in findings:
-        finding["workarounds"] = finding["workarounds"][:1]
+    subjects: list[Failure | Finding] = [*failures, *findings]
+    for subject in subjects:
+        if others := len(subject["workarounds"][1:]):
+            subject["workarounds"] = subject["workarounds"][:1]
+            note = f"The whole report has {count(others, 'more workaround')}."
+            subject["fix_note"] = f"{subject['fix_note'] or ''} {note}".strip()
     yield record
     record["notices"], record["failures"] = record["notices"][: not failures], failures[:1]
     record["findings"] = [] if failures else findings[:2]

@@ -70,5 +70,6 @@ def test_a_long_report_keeps_its_cause_and_its_first_workaround():
     before = copy.deepcopy(record)
     lines = brief(record, command.TERMS, 30)
     assert (len(lines) <= 30, lines[0], sum("a()" in line for line in lines)) == (True, "✗ The cause", 14)
+    assert "2 more workarounds" in "".join(lines)
     assert len(brief(record, command.TERMS, 8)) == 8
     assert record == before
