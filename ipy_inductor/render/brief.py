@@ -53,9 +53,8 @@ def _ever_shorter(record: Record) -> Iterator[Record]:
     for failure in failures:
         failure["locations"], failure["diagnostics"] = failure["locations"][:1], []
     yield record
-    for failure in failures:
-        failure["hints"] = failure["hints"][:1]
-    yield record
-    for failure in failures:
-        failure["hints"] = [] if failure["workarounds"] else failure["hints"]
-    yield record
+    for failure in failures[:1]:
+        while len(failure["hints"]) > (0 if failure["workarounds"] else 1):
+            longest = max(failure["hints"], key=len)
+            failure["hints"] = [hint for hint in failure["hints"] if hint != longest]
+            yield record

@@ -134,8 +134,8 @@ def test_a_rank_that_torchrun_ends_still_saves(tmp_path):
 @pytest.mark.slow
 def test_ranks_train_in_workers(tmp_path):
     training = (
-        "model = torch.compile(torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential("
-        "torch.nn.Linear(4, 4), torch.nn.GELU())))\n"
+        "Model.forward = lambda self, x: torch.nn.functional.linear(x, self.weight, self.bias).sin()\n"
+        "model = torch.compile(torch.nn.parallel.DistributedDataParallel(Model(4, 4)))\n"
         "model(torch.full((2, 4), float(dist.get_rank()))).sum().backward()\n"
         "print(repr(next(model.parameters()).grad.sum().item()) + '\\n', end='')\n"
         "dist.destroy_process_group()"

@@ -7,7 +7,8 @@ CASE = cases.load("dynamo_branch_on_value")
 
 
 def printed(result):
-    return "\n".join([result.traceback, result.stream("stdout"), result.stream("stderr"), *result.shown])
+    """All but the report."""
+    return "\n".join([result.traceback, result.stream("stdout"), result.stream("stderr")])
 
 
 @pytest.mark.parametrize("how", ["%run train.py", "%run -m train", "%run train.ipy"])
@@ -15,7 +16,7 @@ def test_a_failure_is_short(kernel, tmp_path, how):
     (tmp_path / ("train.ipy" if "ipy" in how else "train.py")).write_text(CASE.source)
     kernel.run(f"%cd -q {tmp_path}\nimport importlib; importlib.invalidate_caches()").check()
     result = kernel.run(f"%%inductor_compile\n{how}")
-    assert len(printed(result).splitlines()) <= 30, printed(result)
+    assert len(printed(result).splitlines()) <= 10, printed(result)
     (failure,) = kernel.report()["failures"]
     assert (failure["handled"], failure["locations"][0]["line"]) == (None, CASE.marked[0])
     assert len(result.shown) == 1
@@ -35,5 +36,5 @@ def test_an_ordinary_exception_keeps_its_traceback(kernel, tmp_path):
 
 def test_a_failure_that_leaves_capture(kernel):
     result = kernel.run(f"import ipy_inductor\nwith ipy_inductor.capture():\n    exec({CASE.source!r})")
-    assert len(printed(result).splitlines()) <= 30
+    assert len(printed(result).splitlines()) <= 10
     assert len(kernel.run("%tb").traceback.splitlines()) > 30
