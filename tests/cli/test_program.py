@@ -41,7 +41,14 @@ def assert_as_python(folder, *words):
     return ours
 
 
-@pytest.mark.parametrize("target", ["app/__main__.py", "-m app", "app", "app.pyz", "app.pyc"])
+@pytest.mark.parametrize(
+    "target",
+    [
+        "app/__main__.py",
+        "-m app",
+        *(pytest.param(one, marks=pytest.mark.slow) for one in ("app", "app.pyz", "app.pyc")),
+    ],
+)
 def test_what_a_program_sees(tmp_path, target):
     (tmp_path / "app").mkdir()
     (tmp_path / "app" / "__main__.py").write_text(LOOKS_AROUND)

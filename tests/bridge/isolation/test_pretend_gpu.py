@@ -100,6 +100,7 @@ def test_each_triton_kernel_is_compiled_once_by_the_workers_forks(kernel, gpu):
     assert ({pid for (pid,) in logged(gpu, "context")}, logged(gpu, "pool")) == (processes, [])
 
 
+@pytest.mark.slow
 def test_a_triton_error_in_a_fork_names_its_kernel(kernel):
     case = cases.parse("""
 from unittest import mock
