@@ -14,13 +14,14 @@ from ipy_inductor.diagnose.locations import Sources, distinct
 from ipy_inductor.report.record import Graph, Location, TimedKernel, artifacts_of, new_graph
 
 _MAX_KERNELS = 500
+_INDEX = re.compile(r"(?<=\.)\d+\b")
 _COMMENT = re.compile(r"#.*")
 
 
 def kernels_of(timed: KernelsTimed, listed: Sequence[Graph], sources: Sources) -> list[TimedKernel]:
-    """Slowest first. The launches of one kernel for the same lines, as in a model's layers, are one entry."""
+    """Slowest first. The launches of one kernel for the same lines and modules, as in a model's layers, are one entry."""
     graphs = [_Graph(one, listed, sources) for one in timed.graphs]
-    found: dict[tuple[str, int | None, frozenset[tuple[str, int]]], TimedKernel] = {}
+    found: dict[tuple[str, int | None, frozenset[tuple[str, int, str | None]]], TimedKernel] = {}
     for launch in timed.launches:
         kernel = TimedKernel(
             name=launch.name,
@@ -34,7 +35,7 @@ def kernels_of(timed: KernelsTimed, listed: Sequence[Graph], sources: Sources) -
         )
         if launch.graph is not None:
             graphs[launch.graph].describe(launch, kernel)
-        lines = frozenset((place["file"], place["line"]) for place in kernel["locations"])
+        lines = frozenset((place["file"], place["line"], place["module"]) for place in kernel["locations"])
         kernel = found.setdefault((launch.name, launch.graph, lines), kernel)
         kernel["seconds"] += launch.seconds
         kernel["calls"] += launch.calls
@@ -71,6 +72,8 @@ class _Graph:
     def _places(self, origins: Sequence[Origin]) -> list[Location]:
         """The line with the most statements comes first."""
         places = list(filter(None, map(self._sources.best, origins)))
+        for place in places:  # a library's model is all one line of the user's, and its layers are alike
+            place["module"] = place["module"] and _INDEX.sub("*", place["module"])
         statements = collections.Counter((place["file"], place["line"]) for place in places)
         return distinct(sorted(places, key=lambda place: -statements[place["file"], place["line"]]))
 

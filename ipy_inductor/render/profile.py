@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import TypedDict
 
-from ipy_inductor.plain import call_time, count, one_line
+from ipy_inductor.plain import call_time, count, one_line, shorten
 from ipy_inductor.report.record import Profile, TimedKernel, Verdict
 
 from .excerpts import place
@@ -83,8 +83,8 @@ def table(shown: ProfileBrief) -> list[tuple[str, str, str, str]]:
         (
             row["time"],
             f"{row['share']:.0%}",
-            row["name"] + (f" ({row['remark']})" if row["remark"] else ""),
-            ": ".join(filter(None, [row["where"], row["source"]])),
+            shorten(row["name"], 40) + (f" ({row['remark']})" if row["remark"] else ""),
+            ": ".join(filter(None, [row["where"], shorten(row["source"], 50)])),
         )
         for row in (*shown["rows"], *shown["rest"])
     ]
@@ -143,8 +143,9 @@ def _row(kernel: TimedKernel, whole: float) -> Row:
     row["lines"] = [(one_line(one["file"], 400), one["line"]) for one in locations]
     if locations:
         file = locations[0]["file"].replace("\\", "/").rpartition("/")[2]
+        module = f" ({locations[0]['module']})" if locations[0]["module"] else ""
         others = f" and {len(locations) - 1} more" if locations[1:] else ""
-        row["where"] = one_line(f"{file}, line {locations[0]['line']}{others}", 120)
+        row["where"] = one_line(f"{file}, line {locations[0]['line']}{others}{module}", 160)
         row["source"] = one_line(locations[0]["source"], 120)
     return row
 

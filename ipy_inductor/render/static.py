@@ -71,7 +71,7 @@ def _tried(finding: Finding, room: int) -> str:
 def _profile(record: Record, room: int) -> str:
     if record["profile"] is None:
         return ""
-    brief = profile.brief(record["profile"], 1 + room // 1200)
+    brief = profile.brief(record["profile"], 1 + room // 1700)
     times = ", ".join(f"{name.lower()} {time}" for name, time, _ in brief["sides"])
     return (
         markup.labelled(brief["headline"], f"One call: {times}.")

@@ -73,7 +73,7 @@ def profile_lines(record: Record) -> list[str]:
     brief = profile.brief(record["profile"], _MAX_KERNELS)
     times = ", ".join(f"{name.lower()} {time}" for name, time, _ in brief["sides"])
     lines = ["", brief["headline"], *_wrap(" ".join([f"One call: {times}.", *brief["facts"]]))]
-    if rows := [(time, share, shorten(name, 48), line) for time, share, name, line in profile.table(brief)]:
+    if rows := profile.table(brief):
         width = max(len(name) for _, _, name, _ in rows)
         lines.append("")
         for time, share, name, line in (profile.COLUMNS, *rows):
