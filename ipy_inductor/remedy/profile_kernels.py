@@ -19,7 +19,7 @@ _COMMENT = re.compile(r"#.*")
 
 
 def kernels_of(timed: KernelsTimed, listed: Sequence[Graph], sources: Sources) -> list[TimedKernel]:
-    """Slowest first. The launches of one kernel for the same lines and modules, as in a model's layers, are one entry."""
+    """Slowest first. The launches of one kernel for the same lines and modules are one entry."""
     graphs = [_Graph(one, listed, sources) for one in timed.graphs]
     found: dict[tuple[str, int | None, frozenset[tuple[str, int, str | None]]], TimedKernel] = {}
     for launch in timed.launches:

@@ -88,6 +88,7 @@ def test_a_later_cell_checks_code_that_is_compiled_already():
     assert isinstance(error, ipy_inductor.ResultMismatch)
 
 
+@pytest.mark.slow
 def test_code_whose_graph_was_not_kept_is_said_to_be_unchecked():
     fast, x = torch.compile(torch.t), torch.ones(2, 2)
     fast(x)
@@ -112,6 +113,7 @@ def test_checking_changes_no_result_and_leaves_retain_graph_to_the_user():
     assert note(report) == "Matches eager in 1 output, 1 gradient. Checked on call 1 of 1."
 
 
+@pytest.mark.slow
 def test_the_state_that_dynamo_builds_into_an_optimizers_graph_is_compared(report_of):
     source = """\
 import torch

@@ -25,6 +25,7 @@ def test_the_line_that_takes_the_time_is_on_top_in_a_real_kernel(kernel):
     assert others and all(one["graph"] == graph["id"] and one["artifact"] in code for one in others)
 
 
+@pytest.mark.slow
 def test_library_calls_a_backward_and_eager_parts_are_timed_and_nothing_changes(report_of):
     case = cases.parse("""\
 import torch

@@ -26,7 +26,9 @@ def wrapped(wrap: Callable[[CapturedGraph, Compiled], Compiled]) -> Iterator[Non
     with contextlib.ExitStack() as stack:
         for scope, name, captured in _installed():
             stack.callback(_put_back, scope, name, scope[name])
-            scope[name] = sys.modules["torch"].compiler.disable(wrap(captured, scope[name]))
+            # Inside Dynamo's own `disable`, since a second one would double what each call pays for it.
+            compiled = getattr(scope[name], "_torchdynamo_orig_callable", scope[name])
+            scope[name] = sys.modules["torch"].compiler.disable(wrap(captured, compiled))
         yield
 
 

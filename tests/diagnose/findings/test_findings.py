@@ -139,6 +139,7 @@ with torch._dynamo.config.patch(recompile_limit=4):
     assert [limit["locations"][0]["line"]] == marked
 
 
+@pytest.mark.slow
 def test_a_later_cell_that_only_hits_the_limit_is_not_passed_over(kernel):
     kernel.run(f"{PRELUDE}g = torch.compile(lambda x, name: x.view(len(name)))\ng(ones(1), 'a')").check()
     limited = "with torch._dynamo.config.patch(recompile_limit=1): g(ones(1), 'b')"
