@@ -30,6 +30,17 @@ def test_the_worst_finding_of_a_poor_cell_is_its_cause(name):
     assert finding["hints"] and finding["detail"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, wanted in cases.POOR.items() if "options" not in wanted])
+def test_a_poor_cell_shows_its_cause_in_a_real_kernel(kernel, name):
+    wanted, case = cases.POOR[name], cases.load(name)
+    (shown,) = kernel.run(f"%%inductor_compile\n{case.source}").check().shown
+    (finding,) = kernel.report()["findings"]
+    assert finding["kind"] == wanted["finding"] and finding["locations"][0]["line"] - 1 in case.marked
+    assert finding["headline"] in " ".join(shown.split())
+    assert shown.startswith("✓") == (wanted["finding"] == "graph_break")
+
+
 FUNCTION = """
 MODE = 'a'
 def f(x, n=1, items=(), mask=None, act=torch.sin, settings={'rate': 1}):
