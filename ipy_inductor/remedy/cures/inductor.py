@@ -20,6 +20,10 @@ _EVERYWHERE = (
     "add", "sub", "mul", "div", "clone", "full", "convert_element_type", "_to_copy", "mm", "addmm", "bmm",
     "view", "reshape", "expand", "permute", "t", "transpose", "slice", "select", "squeeze", "unsqueeze",
 )  # fmt: skip
+_NUMBERED = re.compile(r"(?P<family>.+?)_\d+")  # what follows tells its forms apart, as in "_half_inference"
+_WITHOUT_PATTERN = (
+    """    entries[:] = [one for one in entries if "NAME_" not in f"{vars(one).get('pattern_name')}_"]"""
+)
 _FREQUENT = 4  # steps of the whole graph that call the same function
 
 
@@ -77,17 +81,16 @@ class GraphCures:
 
     def _patterns_off(self) -> Iterator[Cure]:
         """Torch registers each in several forms, and one that is off may uncover its sibling."""
-        names = [re.sub(r"(_\d+)?(_\D.*)?$", r"\1", one.name, count=1) if re.search(r"_\d", one.name) else one.name
-                 for one in self._baseline.rewrites if one.kind == "pattern"]  # fmt: skip
-        families = [name.rpartition("_")[0] for name in names if name[-1].isdigit()]
+        applied = [one.name for one in self._baseline.rewrites if one.kind == "pattern"]
+        numbered = [_NUMBERED.match(name) for name in applied]
+        names = [match[0] if match else name for name, match in zip(applied, numbered, strict=True)]
+        families = [match["family"] for match in numbered if match]
         for name in dict.fromkeys([*names, *families]):
             what = "attention rewrite" if "sfdp" in name else "pattern"
             statements = (
                 settings.joint_patterns_init("cuda" if "gpu" in self._words else "cpu"),
                 "for entries in joint_graph.patterns.patterns.values():",
-                f'    entries[:] = [one for one in entries if "{name}_" not in f"{{vars(one).get(NAME)}}_"]'.replace(
-                    "NAME", "'pattern_name'"
-                ),
+                _WITHOUT_PATTERN.replace("NAME", name),
                 *renewing_caches(name),
             )
             title = f"Turn off {f'every {what}' if name in families else f'one {what}'} ({name})"
