@@ -21,6 +21,7 @@ def test_further_interrupts_do_not_cut_the_report_short(kernel, stage, process):
     ended = threading.Event()
 
     def keep_interrupting():
+        ended.wait(1)  # until the pass is past its print
         for _ in range(15):
             kernel.manager.signal_kernel(2)
             if ended.wait(0.02):
