@@ -31,9 +31,10 @@ def callee(place: Place, end_column: int | None) -> str:
 
 
 def condition(place: Place) -> str:
-    node = _statement(place)
+    *outer, node = [None, *statements(place)]
+    nodes = filter(None, [*(one for one in outer if one and one.lineno == place[1]), node])  # as in `if a: b`
     branches = (ast.If, ast.While, ast.Assert, ast.IfExp)
-    tests = [one.test for one in _own_nodes(node) if isinstance(one, branches)] if node else []
+    tests = [one.test for holder in nodes for one in _own_nodes(holder) if isinstance(one, branches)]
     return _quote(tests[0]) if len(tests) == 1 else ""
 
 

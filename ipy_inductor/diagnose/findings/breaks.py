@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import collections
 import dataclasses
+import itertools
+import os
 from collections.abc import Sequence
 
 from ipy_inductor import user_code
@@ -46,7 +48,7 @@ class _Break:
 
 def findings(frames: Sequence[TracedFrame], sources: Sources) -> list[Finding]:
     by_cause: dict[tuple[str, bool], list[_Break]] = collections.defaultdict(list)
-    for one in _breaks(frames):
+    for one in itertools.filterfalse(_is_ddps_own, _breaks(frames)):
         by_cause[one.title, bool(one.skipped)].append(one)
     found = []
     for same in by_cause.values():
@@ -76,6 +78,13 @@ def _breaks(frames: Sequence[TracedFrame]) -> list[_Break]:
         if frame.gave_up:
             one.skipped.append((frame, path))
     return list(found.values())
+
+
+def _is_ddps_own(one: _Break) -> bool:
+    """Its bookkeeping around the model holds no tensor operations, and the user can do nothing about it."""
+    files = [place[0] for path in one.paths for place in path]
+    mentioned = " ".join([one.text, *files]).replace(os.sep, ".")
+    return "torch.nn.parallel.distributed" in mentioned and all(map(user_code.is_runtime, files))
 
 
 def _finding(group: Sequence[_Break], sources: Sources) -> Finding:

@@ -3,6 +3,7 @@
 import logging
 
 import pytest
+import torch
 from support import cases
 
 import ipy_inductor
@@ -233,3 +234,20 @@ def test_skipped_cuda_graphs_are_told_once_with_their_reason_and_line():
     (finding,) = report.findings
     assert finding["headline"] == "CUDA graphs were skipped: mutated inputs (1 instances)"
     assert (finding["count"], finding["locations"][0]["line"], len(finding["hints"])) == (2, 1, 1)
+
+
+def test_only_the_users_break_under_ddp_is_a_finding():
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        findings, marked = found("""
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        print("called")  # <- culprit
+        return super().forward(x)
+model = fast(torch.nn.parallel.DistributedDataParallel(Net(4, 4)))
+for _ in range(2):
+    model(ones(2, 4)).sum().backward()
+""")
+    finally:
+        torch.distributed.destroy_process_group()
+    assert {finding["locations"][0]["line"] for finding in findings} == set(marked)
