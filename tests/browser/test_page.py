@@ -253,7 +253,7 @@ def test_no_valid_record_makes_a_section_throw(page, show):
     for seed in range(8):
         show(samples.arbitrary(seed))
         page.locator(".card").evaluate("""async (card) => {
-            for (const selector of [".one-line", ".tabs button"]) {
+            for (const selector of [".one-line[aria-expanded=false]", ".tabs button"]) {
                 for (const button of card.querySelectorAll(selector)) {
                     button.click();
                     await new Promise(requestAnimationFrame);
