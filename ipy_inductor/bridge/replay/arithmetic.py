@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OperatorBase
+from torch._ops import OperatorBase, OpOverload
 from torch.fx.node import Argument
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -46,7 +46,17 @@ class _Float64(EveryOperator):
         if getattr(op, "is_view", False):
             return op(*args, **(kwargs or {}))
         args, kwargs = tree_map(widened, (args, kwargs or {}))
-        return op(*args, **kwargs)
+        result = op(*args, **kwargs)
+        return _marked(result) if _leaves_uninitialised(op) else result
+
+
+def _leaves_uninitialised(op: OperatorBase) -> bool:
+    return isinstance(op, OpOverload) and op.name().partition(".")[0].removeprefix("aten::") in UNINITIALISED
+
+
+def _marked(tensor: torch.Tensor) -> torch.Tensor:
+    """What happens to be in the memory may be a result of an earlier run, and agree with it."""
+    return tensor.fill_(torch.nan if tensor.is_floating_point() else 1)
 
 
 @contextlib.contextmanager
@@ -84,8 +94,8 @@ class Jitter(EveryOperator):
         for tensor in tree_leaves(result):
             if not isinstance(tensor, torch.Tensor) or tensor._is_zerotensor():
                 continue
-            if schema.name.removeprefix("aten::") in UNINITIALISED:
-                tensor.fill_(torch.nan if tensor.is_floating_point() else 1)
+            if _leaves_uninitialised(op):
+                _marked(tensor)
             elif tensor.dtype in _WIDER or tensor.dtype in _WIDER.values():
                 self._move(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
         return result
