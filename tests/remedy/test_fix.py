@@ -114,7 +114,8 @@ def test_a_finding_is_cured_and_the_gain_is_measured(name, report_of, cured):
     workaround = report.findings[0]["workarounds"][0]
     graphs = int(cured(source, workaround).rpartition(" ")[2])
     assert graphs <= most
-    assert re.search(rf"From \d+ graphs to {graphs}\b", workaround["cost"])
+    assert re.search(rf"From \d+ graphs? to {graphs}\b", workaround["cost"])
+    assert ("skipped function is compiled" in workaround["cost"]) == name.startswith("skipped")
     assert ("no recompile in 10 calls" in workaround["cost"]) == (name == "limit_by_counter")
 
 

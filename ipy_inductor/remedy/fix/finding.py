@@ -84,8 +84,10 @@ class FindingSearch:
     def _gain(self, before: CallOutcome, after: CallOutcome) -> str:
         gain = f"From {count(before.graphs, 'graph')} to {after.graphs}"
         if not self._is_recompile:
-            left = len(set(after.breaks))
-            return f"{gain}, with {count(left, 'graph break') + ' left' if left else 'no graph break'}."
+            if left := len(set(after.breaks)):
+                return f"{gain}, with {count(left, 'graph break')} left."
+            was_skipped = self._finding["kind"] == "skipped_function"
+            return f"{gain}, with no graph break{', and the skipped function is compiled' * was_skipped}."
         last = after.graphs_after.index(after.graphs) + 1
         return f"{gain}; no recompile in {count(len(after.graphs_after) - last, 'call')} after call {last}."
 
