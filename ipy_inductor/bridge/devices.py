@@ -13,7 +13,7 @@ _HEADROOM = 3
 
 _DEVICE_ERROR = re.compile(
     r"device-side assert|illegal memory access|illegal instruction|misaligned address"
-    r"|unspecified launch failure|invalid captured counter|hardware stack error"
+    r"|unspecified launch failure|invalid program counter|hardware stack error"
 )
 _BAD_FORK = re.compile(r"re-initialize CUDA in forked|CUDA (driver |error: )initialization (error|failed)")
 _NO_ROOM = re.compile(
