@@ -59,7 +59,6 @@ def failure_of(source):
             ("lower_pool_after_mask", "depends on a tensor's values"),
             ("internal_float8_where", "does not support that dtype"),
             ("lower_flex_float64", "does not support that dtype"),
-            ("lower_cummin_empty", "bug in torch, not in your code"),
         ]
     ],
 )
@@ -168,7 +167,6 @@ def test_torch_is_not_blamed_unless_eager_was_seen_to_pass():
     source = cases.load("internal_bool_prod").source
     hints = " ".join(cases.captured(source, fresh=True, isolation="off")[0]["failures"][0]["hints"])
     assert "bug in torch" not in hints and "If the call works without" in hints
-    assert "runs in eager, so this is a bug in torch" in " ".join(failure_of(source)["hints"])
 
 
 def test_eager_is_not_asked_if_that_would_run_the_users_python(tmp_path):

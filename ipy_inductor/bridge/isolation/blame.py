@@ -38,17 +38,19 @@ def workers_own(evidence: Evidence) -> str | None:
     return None
 
 
-def needs_confirming(evidence: Evidence, *, has_passes: bool) -> bool:
+def needs_confirming(evidence: Evidence) -> bool:
     """Whether torch's own Python raised it, so that state which we lost could be the cause."""
     root, files = evidence.root(), _files(evidence)
     if evidence.stage == "build" or any(map(user_code.is_foreign, files)):
         return False
     # The kernel must not run out of memory, or lose its device, to prove a point.
     is_harmful = {"MemoryError", "OutOfMemoryError"} & set(root.bases) or "allocate memory" in root.message
-    if is_harmful or "Exception" not in root.bases or devices.is_device_error(root.message):
-        return False
-    # Passes would run twice. After one, torch is not blamed anyway.
-    return not has_passes or any(part in file for file in files[-1:] for part in _FAKE_TENSORS)
+    return not is_harmful and "Exception" in root.bases and not devices.is_device_error(root.message)
+
+
+def is_in_fake_tensors(evidence: Evidence) -> bool:
+    """There our transport is a likely cause, which is worth running the user's passes twice."""
+    return any(part in file for file in _files(evidence)[-1:] for part in _FAKE_TENSORS)
 
 
 def differs_in_kernel(

@@ -187,12 +187,12 @@ def _confirm(
     failure: _Failure,
 ) -> CompiledFxGraph | None:
     """If the kernel does otherwise than the worker, that is what counts: its graph is given, or its error raised."""
-    has_passes = job.conditions.reach.has_foreign_code
-    if isinstance(failure.error, CompileCrash) or not blame.needs_confirming(
-        failure.evidence, has_passes=has_passes
-    ):
+    if isinstance(failure.error, CompileCrash) or not blame.needs_confirming(failure.evidence):
         return None
-    if recorder.options.isolation == "require":
+    would_repeat_passes = job.conditions.reach.has_foreign_code and not blame.is_in_fake_tensors(
+        failure.evidence
+    )
+    if would_repeat_passes or recorder.options.isolation == "require":
         failure.evidence.unconfirmed = True
         return None
     pool.settle()

@@ -29,12 +29,15 @@ def test_the_fake_tensor_cache_is_carried_and_its_loss_would_not_be_blamed_on_to
 
 
 @pytest.mark.parametrize("isolation", ["auto", "require"])
-def test_torch_is_blamed_only_once_the_kernel_has_failed_too(isolation):
+def test_torch_is_blamed_only_once_the_kernel_has_failed_too(isolation, kernel):
     case = cases.load(cases.sample("internal_bool_prod"))
-    record, _ = cases.captured(case.source, isolation=isolation, fresh=True)
+    kernel.run(f"%%inductor_compile --isolation {isolation} --fresh\n{case.source}")
+    record = kernel.report()
     (graph,), (failure,) = record["graphs"], record["failures"]
     assert (graph["isolated"], failure["process"]) == (True, "worker")
-    assert any("bug in torch" in hint for hint in failure["hints"]) == (isolation == "auto")
+    assert any("runs in eager, so this is a bug in torch" in hint for hint in failure["hints"]) == (
+        isolation == "auto"
+    )
 
 
 def test_a_pass_that_must_run_in_the_kernel_still_crashes_in_a_worker_first():
