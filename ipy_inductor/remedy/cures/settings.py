@@ -97,9 +97,9 @@ def matching(fault: Fault) -> Iterator[Cure]:
 
 
 def without_onednn(fault: Fault) -> Iterator[Cure]:
-    """An LSTM on the CPU is traced into an operator of oneDNN's that Inductor cannot lower."""
+    """An LSTM on the CPU is traced into an operator of oneDNN's that cannot be lowered, or that saves a None."""
     # https://github.com/pytorch/pytorch/issues/158007
-    if fault.says(r"mkldnn_rnn"):
+    if fault.says(r"mkldnn_rnn|'NoneType' object has no attribute '_is_view'"):
         cost = "Convolutions and recurrent layers on the CPU can be slower, in eager too."
         yield Cure("Turn oneDNN off", cost, statements=("torch.backends.mkldnn.enabled = False",))
 
