@@ -48,7 +48,15 @@ FAULTS = {
 STAGES = {name: cases.EXPECTED[name]["stages"] for name in FAULTS}
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=cases.needs_bug(name)) for name in FAULTS])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(
+            name, marks=[cases.needs_bug(name), *[pytest.mark.slow] * name.startswith(("backward", "lower"))]
+        )
+        for name in FAULTS
+    ],
+)
 def test_the_line_and_the_module_are_found(kernel, name):
     kernel.run(BLOCKS).check()
     planted = kernel.run(FAULT.format("\n".join(f"        {line}" for line in FAULTS[name]))).check()

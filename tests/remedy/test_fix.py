@@ -32,9 +32,7 @@ def one_by_default(names, *default):
     return [pytest.param(name, marks=() if name in default else pytest.mark.slow) for name in names]
 
 
-@pytest.mark.parametrize(
-    "name", one_by_default(cases.failing(*CURABLE), "internal_bool_prod", "wrong_any_no_dims")
-)
+@pytest.mark.parametrize("name", one_by_default(cases.failing(*CURABLE), "internal_bool_prod"))
 def test_the_workaround_cures_the_unchanged_cell_in_a_fresh_process(name, report_of, cured):
     case, is_wrong = cases.load(name), name.startswith("wrong_")
     report = report_of(case.source, check=is_wrong)
@@ -58,7 +56,6 @@ def test_the_workaround_cures_the_unchanged_cell_in_a_fresh_process(name, report
     one_by_default(
         [name for name, case in cases.CALLS.items() if "fix" in case],
         "trace_three_blockers",
-        "two_faults_one_break",
     ),
 )
 def test_a_whole_call_is_cured_at_whatever_stage_it_fails(name, report_of, cured):
@@ -104,7 +101,6 @@ def test_research_code_gets_a_workaround_and_mostly_keeps_one_graph(name, report
     one_by_default(
         [name for name, case in cases.POOR.items() if "cure" in case],
         "limit_by_counter",
-        "one_break_in_nested_calls",
     ),
 )
 def test_a_finding_is_cured_and_the_gain_is_measured(name, report_of, cured):

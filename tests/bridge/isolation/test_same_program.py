@@ -44,7 +44,9 @@ def tensors_of(namespace):
     return found
 
 
-@pytest.mark.parametrize("name", cases.WORKING)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("transformer" in name)) for name in cases.WORKING]
+)
 def test_working_cases(name):
     record = assert_same_program(
         lambda: tensors_of(cases.execute(cases.load(name).source)), trial_custom_ops=True

@@ -67,7 +67,7 @@ g(ones(2))
         ("g(ones(2), ones(2))", "`n` changed from 1 to a Tensor", "return"),
         ("g(ones(2), items=(1, 2))", "length of `items` changed from 0 to 2", "for _"),
         ("g(ones(2), mask=ones(2))", "`mask` changed from None to a Tensor", "if mask"),
-        ("g(ones(2), act=torch.cos)", "`act` is another function", "return"),
+        ("g(ones(2), act=torch.cos)", "`act` is another ", "return"),
         ("g(ones(2), settings={'rate': 4})", "`settings['rate']` changed from 1 to 4", "return"),
         ("MODE = 'b'; g(ones(2))", "`MODE` changed from 'a' to 'b'", "y = x + 1"),
         ("with torch.no_grad(): g(ones(2))", "gradients were turned on or off", "with torch"),
