@@ -11,6 +11,7 @@ from ipy_inductor.diagnose.evidence import Place
 
 from .rule import Cause, Explain, Facts, Rule, at, fill
 
+_ALLOW_RNN = "On the CPU, `allow_rnn` alone is not enough for an LSTM: set `torch.backends.mkldnn.enabled = False` too."
 _FAKE_CALL = re.compile(
     r"with fake tensors: call_\w+ (.+?)\(\*\(|^  Developer debug context: TypeError (<.*?>): ", re.M
 )
@@ -158,13 +159,19 @@ RULES: tuple[Explain, ...] = (
         fixable=True,
     ),
     Rule(
-        "On the CPU, `allow_rnn` alone is not enough for an LSTM: set `torch.backends.mkldnn.enabled = False` too.",
+        _ALLOW_RNN,
         r"debug context: (?:(?P<layer>\w+)\()?",
         breaks=["GB0014"],
         headlines=[
             "Dynamo cannot trace the recurrent layer `$call` ($layer) unless `allow_rnn` is set",
             "Dynamo cannot trace the recurrent layer $layer unless `allow_rnn` is set",
         ],
+        fixable=True,
+    ),
+    Rule(  # torch 2.16 stops only at the layer's call, under the id of all such stops
+        _ALLOW_RNN,
+        r"Reason: Dynamo does not support RNN",
+        headlines=["Dynamo cannot trace the RNN, GRU or LSTM `$call` unless `allow_rnn` is set"],
         fixable=True,
     ),
     Rule(
