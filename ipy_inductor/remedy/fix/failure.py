@@ -243,7 +243,7 @@ class FailureSearch:
         else:
             assert self._graph
             fault = Fault("", (), self._graph.captured.state)
-        if stage not in ("trace", "aot", "run") and not cures.proposed_for(fault):
+        if stage != "trace" and not cures.proposed_for(fault):
             self._clock.doing = "looking for the graph that fails"
             for graph in self._graphs(plan, outcome):
                 if found := self._failing_alone(plan, outcome, graph):
