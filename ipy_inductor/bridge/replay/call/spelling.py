@@ -198,6 +198,6 @@ def _home_of(value: Any) -> str | None:
     name, own = getattr(value, "__name__", ""), getattr(value, "__module__", None) or "random"
     for home in (*_HOMES, own):
         module = sys.modules.get(home)
-        if module and not functions.is_users(module) and vars(module).get(name) is value:
+        if name and module and not functions.is_users(module) and vars(module).get(name) is value:
             return home
     return None
