@@ -231,6 +231,8 @@ def test_an_abort_that_cut_its_own_message_short_is_run_again_on_one_thread(monk
     add_exit_evidence = incidents.add_exit_evidence
 
     def lose_the_race(evidence, words):
+        garbled = '  File ", /lib/run.pytorch._C._dynamo.utils", line 56 in main\n'
+        words.stack_dump = words.stack_dump.replace("  File ", f"{garbled}  File ", 1)
         add_exit_evidence(evidence, words)
         evidence.stderr = "terminate called recursively\n"
 
