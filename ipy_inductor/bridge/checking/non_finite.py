@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ipy_inductor.bridge.recording import provenance
-from ipy_inductor.bridge.replay.arithmetic import UNINITIALISED, EveryOperator
+from ipy_inductor.bridge.replay.arithmetic import EveryOperator, leaves_uninitialised
 from ipy_inductor.bridge.replay.attempt import ReplayedGraph
 from ipy_inductor.bridge.replay.compare import Results
 from ipy_inductor.bridge.replay.survey import Survey
@@ -90,8 +90,7 @@ class _Following(EveryOperator):
         sources = [source for source in map(self.source_of, arguments) if source]
         had_nan = any(map(_has_nan, arguments)) if sources else False
         result = op(*args, **(kwargs or {}))
-        schema = getattr(op, "_schema", None)
-        if schema and schema.name.removeprefix("aten::") in UNINITIALISED:
+        if leaves_uninitialised(op):
             return result.zero_()
         # Operators on lists, as in an optimizer, write to their first argument and return nothing.
         for tensor in tree_leaves(args[:1] if result is None else result):

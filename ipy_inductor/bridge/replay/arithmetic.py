@@ -16,7 +16,7 @@ _WIDER = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     torch.complex64: torch.complex128,
 }
-UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 
 
 class EveryOperator(TorchDispatchMode):
@@ -47,11 +47,11 @@ class _Float64(EveryOperator):
             return op(*args, **(kwargs or {}))
         args, kwargs = tree_map(widened, (args, kwargs or {}))
         result = op(*args, **kwargs)
-        return _marked(result) if _leaves_uninitialised(op) else result
+        return _marked(result) if leaves_uninitialised(op) else result
 
 
-def _leaves_uninitialised(op: OperatorBase) -> bool:
-    return isinstance(op, OpOverload) and op.name().partition(".")[0].removeprefix("aten::") in UNINITIALISED
+def leaves_uninitialised(op: OperatorBase) -> bool:
+    return isinstance(op, OpOverload) and op.name().partition(".")[0].removeprefix("aten::") in _UNINITIALISED
 
 
 def _marked(tensor: torch.Tensor) -> torch.Tensor:
@@ -94,7 +94,7 @@ class Jitter(EveryOperator):
         for tensor in tree_leaves(result):
             if not isinstance(tensor, torch.Tensor) or tensor._is_zerotensor():
                 continue
-            if _leaves_uninitialised(op):
+            if leaves_uninitialised(op):
                 _marked(tensor)
             elif tensor.dtype in _WIDER or tensor.dtype in _WIDER.values():
                 self._move(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
