@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-import linecache
 import sys
 import traceback
 from collections.abc import Iterator
@@ -15,7 +14,6 @@ from typing import Any
 import torch
 
 from ipy_inductor import user_code
-from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.calls import kept_call
 from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
@@ -23,7 +21,8 @@ from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.replay import graph_variants
-from ipy_inductor.diagnose import stages
+from ipy_inductor.bridge.replay.settings import INDUCTOR
+from ipy_inductor.diagnose import stages, syntax
 
 from .replayer import Replayer
 
@@ -71,9 +70,9 @@ def _graph_in(error: BaseException) -> CapturedGraph | None:
     frames = [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
     for frame in frames:
         if frame.f_code.co_name == "compile_fx" and "model_" in frame.f_locals:
-            local, state = frame.f_locals, State.take()
+            local = frame.f_locals
             captured = CapturedGraph.take(local["model_"], local["example_inputs_"])
-            captured.state.config = {**state.config, **_options_in(frames)}
+            captured.state.config = {**captured.state.config, **_options_in(frames)}
             return captured
     # A backward is compiled at its first use, long after its call has returned.
     for frame in frames:
@@ -89,7 +88,7 @@ def _graph_in(error: BaseException) -> CapturedGraph | None:
 
 def _options_in(frames: list[FrameType]) -> dict[tuple[str, str], Any]:
     given = (frame.f_locals.get("config_patches") for frame in frames if frame.f_code.co_name == "compile_fx")
-    return {("torch._inductor.config", key): value for one in given for key, value in (one or {}).items()}
+    return {(INDUCTOR, key): value for one in given for key, value in (one or {}).items()}
 
 
 def _contexts_around(frame: FrameType, line: int) -> Iterator[contextlib.AbstractContextManager[None]]:
@@ -108,15 +107,10 @@ def _contexts_around(frame: FrameType, line: int) -> Iterator[contextlib.Abstrac
 
 
 def _with_items(frame: FrameType, line: int) -> Iterator[ast.Call]:
-    with contextlib.suppress(SyntaxError):
-        for node in ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))):
-            is_around = isinstance(node, ast.With) and frame.f_code.co_firstlineno <= node.lineno <= line <= (
-                node.end_lineno or 0
-            )
-            if is_around and isinstance(node, ast.With):
-                yield from (
-                    item.context_expr for item in node.items if isinstance(item.context_expr, ast.Call)
-                )
+    code = frame.f_code
+    for node in syntax.statements((code.co_filename, line, code.co_name)):
+        if isinstance(node, ast.With) and node.lineno >= code.co_firstlineno:
+            yield from (item.context_expr for item in node.items if isinstance(item.context_expr, ast.Call))
 
 
 def _is_torchs_context(maker: Any) -> bool:
