@@ -27,6 +27,13 @@ aten = torch.ops.aten
 X = torch.linspace(0, 1, 8)
 
 
+@pytest.fixture(autouse=True)
+def _own_cache_entries(request):
+    """A changed lowering or pattern is in no cache key, so other tests would be served what these compile."""
+    with torch.compiler.config.patch(cache_key_tag=request.node.name):
+        yield
+
+
 def compiled(function=torch.sin, post_pass=None, isolation="require", **options):
     with (
         ipy_inductor.capture(isolation=isolation, fresh=True, **options) as report,
