@@ -23,7 +23,7 @@ _ORIGINAL = "_ipy_inductor_original"
 _lock = threading.RLock()
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Patch:
     point: PatchPoint
     hook: Callable[..., Any]  # called with the original, then the arguments

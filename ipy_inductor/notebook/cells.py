@@ -24,6 +24,8 @@ from .journals import Journals
 from .views import Views
 
 _MAGIC_LINE = re.compile(r"%%inductor_compile(?:\s+(.*?))?\s*")
+# With the lines in place of the traceback, `%run` then prints 30 at most.
+_LINES_AFTER_RUN = 25
 
 
 class CellRun:
@@ -46,7 +48,7 @@ class CellRun:
             if not self._quiet:
                 self._journal.sample()
 
-    def finish(self, error: BaseException | None) -> None:
+    def finish(self, error: BaseException | None, max_lines: int | None = None) -> None:
         running, views, key = self._capture, self._cells.views, self._cells.key
         record = running.recorder.record
         if error is not None:  # the cell has stopped, and only its report is left to lose
@@ -69,7 +71,7 @@ class CellRun:
         with running.recorder.shield("Showing the report"):
             views.add_previous_code(record, key)
             views.keep(self._view, key)
-            self._view.show(record)
+            self._view.show(record, max_lines)
         for fault in record["own_faults"][known:]:
             print(f"ipy_inductor could not show its report:\n{fault['traceback']}", file=sys.stderr)
 
@@ -134,7 +136,8 @@ class Cells:
     def report_now(self, error: BaseException) -> None:
         """For a failure that a magic such as `%run` shows, after which the cell goes on."""
         if (run := self._run) and error is not self._reported and run.explains(error):
-            self.finish(error)
+            self._run = None
+            run.finish(error, _LINES_AFTER_RUN)
             interrupts.restore()
             self._reported = error
             self._run = CellRun(self, run.options, quiet=True)

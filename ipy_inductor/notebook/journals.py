@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable
 
@@ -16,7 +17,7 @@ from ipy_inductor.report.record import Record
 from ipy_inductor.session import journal
 
 # Every captured cell writes an outline, so it has only the latest cells.
-_OUTLINE_LINES = 500
+_OUTLINE_CELLS, _OUTLINE_LINES = 20, 500
 
 
 class Journals:
@@ -38,7 +39,7 @@ class Journals:
         """For a cell that IPython has yet to name, number and store."""
         shell, typed = self._shell, info.raw_cell or ""
         cells, room = {}, _OUTLINE_LINES
-        for path in reversed(getattr(shell.compile, "_filename_map", {})):
+        for path in itertools.islice(reversed(getattr(shell.compile, "_filename_map", {})), _OUTLINE_CELLS):
             cells[path] = self._source(path)
             if (room := room - len(cells[path].lines) - 1) < 0:
                 break

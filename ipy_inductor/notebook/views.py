@@ -36,11 +36,11 @@ class ReportView(View):
         super().__init__({}, widgets)
         self.report = weakref.ref(report)
 
-    def show(self, record: Record) -> None:
+    def show(self, record: Record, max_lines: int | None = None) -> None:
         # Only now: a view is opened before its capture has found anything.
         if (report := self.report()) and not self._closed:
             self._actions = {name: functools.partial(self._act, name) for name in _actions(report)}
-        super().show(record)
+        super().show(record, max_lines)
 
     def _act(self, name: str) -> None:
         """Progress goes to the view whose button was pressed."""

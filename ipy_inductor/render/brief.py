@@ -13,8 +13,9 @@ from .terms import Terms
 from .text import render_text
 
 
-def brief(record: Record, terms: Terms, limit: int) -> list[str]:
-    for shown in _ever_shorter(terms.reworded(record)):
+def brief(record: Record, terms: Terms | None, limit: int) -> list[str]:
+    """Without `terms`, the advice stays in a notebook's."""
+    for shown in _ever_shorter(terms.reworded(record) if terms else record):
         spaced = _lines(shown, terms)
         for lines in (spaced, list(filter(None, spaced))):
             if len(lines) <= limit:
@@ -22,7 +23,9 @@ def brief(record: Record, terms: Terms, limit: int) -> list[str]:
     return first(lines, limit - 1, "line")
 
 
-def _lines(record: Record, terms: Terms) -> list[str]:
+def _lines(record: Record, terms: Terms | None) -> list[str]:
+    if terms is None:
+        return render_text(record).split("\n")
     failure = summary.first_failure(record)
     where = summary.summarise(record, failure)["context"] if failure else summary.overview(record)
     return render_text(record).replace(where, terms.say(where), 1).split("\n")

@@ -22,6 +22,16 @@ def test_a_failure_is_short(kernel, tmp_path, how):
     assert len(result.shown) == 1
 
 
+def test_a_long_report_fits_too(kernel, tmp_path):
+    caught = f"for _ in range(5):\n    try:\n        exec({CASE.source!r})\n    except Exception:\n        pass\n"
+    (tmp_path / "train.py").write_text(caught + CASE.source)
+    result = kernel.run(f"%%inductor_compile\n%run {tmp_path}/train.py")
+    (text,) = result.shown
+    assert len(text.splitlines()) + len(result.traceback.splitlines()) <= 30
+    assert kernel.report()["failures"][0]["headline"] in text
+    assert len(kernel.evaluate("str(__import__('ipy_inductor').last_report())").splitlines()) > 30
+
+
 def test_the_rest_of_the_cell_is_captured_too(kernel, tmp_path):
     (tmp_path / "train.py").write_text(CASE.source)
     result = kernel.run(f"%%inductor_compile\n%run {tmp_path}/train.py\n{CASE.source}")

@@ -14,6 +14,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from ipy_inductor.plain import cut_middle
+from ipy_inductor.render.brief import brief
 from ipy_inductor.render.highlight import load_lexers
 from ipy_inductor.render.static import render_html
 from ipy_inductor.render.summary import first_failure, progress_line
@@ -43,8 +44,12 @@ _COPY = (
 )
 
 
-def mime_bundle(record: Record) -> dict[str, str]:
-    return {"text/plain": cut_middle(render_text(record), _MAX_TEXT), "text/html": render_html(record)}
+def mime_bundle(record: Record, max_lines: int | None = None) -> dict[str, str]:
+    return {"text/plain": cut_middle(_text(record, max_lines), _MAX_TEXT), "text/html": render_html(record)}
+
+
+def _text(record: Record, max_lines: int | None) -> str:
+    return "\n".join(brief(record, None, max_lines)) if max_lines else render_text(record)
 
 
 class View:
@@ -75,16 +80,19 @@ class View:
                 self._inspector_class()
                 load_lexers()
 
-    def show(self, record: Record) -> None:
-        """May be called again, also in mid-search: the progress line then carries on below the report."""
+    def show(self, record: Record, max_lines: int | None = None) -> None:
+        """May be called again, also in mid-search: the progress line then carries on below the report.
+
+        `max_lines` is for its plain text.
+        """
         with self._lock:
             if self._closed:
                 return
             self._erase_progress()
             if in_notebook():
-                self._show_in_notebook(record)
+                self._show_in_notebook(record, max_lines)
             else:
-                self._print(record)
+                self._print(record, max_lines)
             self._shown = True
 
     def expire(self) -> None:
@@ -113,17 +121,17 @@ class View:
             self._terminal_line = True
             print(f"\r\x1b[K{line[:79]}", end="", file=sys.stderr, flush=True)
 
-    def _print(self, record: Record) -> None:
+    def _print(self, record: Record, max_lines: int | None) -> None:
         """A search shows its report more than once, and a terminal cannot take back what it has printed."""
         failure = first_failure(record)
         cause, remedies = failure["headline"] if failure else None, render_remedies(record)
         if self._printed is None or cause != self._printed[0] or not remedies:
-            print(render_text(record))
+            print(_text(record, max_lines))
         elif remedies != self._printed[1]:
             print(remedies)
         self._printed = cause, remedies
 
-    def _show_in_notebook(self, record: Record) -> None:
+    def _show_in_notebook(self, record: Record, max_lines: int | None) -> None:
         try:
             if self._inspector is not None:
                 self._inspector.load(record)
@@ -135,7 +143,7 @@ class View:
             # A copy, since the record may be of a report that is being shown elsewhere too.
             record = {**record, "notices": [*record["notices"]], "own_faults": [*record["own_faults"]]}
             Notices(record).add_fault("Showing the widget", *describe(error))
-        bundle = mime_bundle(record)
+        bundle = mime_bundle(record, max_lines)
         if self._inspector is not None:
             bundle["text/html"] = _COPY.format(name=self._static_class, html=bundle["text/html"])
         self._static.write(bundle)
