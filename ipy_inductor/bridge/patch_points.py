@@ -144,6 +144,8 @@ SPECIALIZE_FLOAT = PatchPoint(f"{_DYNAMO}.symbolic_convert", "TensorifyState.sho
     "Inductor would ask Dynamo to trace again, and a graph is replayed without Dynamo.")
 CALL_BACKEND = PatchPoint(f"{_DYNAMO}.output_graph", "OutputGraph.call_user_compiler", _REMEDIES,
     "Counts a replayed call's graphs, or stops short of compiling them, whichever backends it uses.")
+TRACE_FRAME = PatchPoint(f"{_DYNAMO}.convert_frame", "trace_frame", _REMEDIES,
+    "Further out, a failure has lost its traceback and, from torch 2.16, the sizes of its graph's tensors.")
 APPLY_GRAPH_PASS = PatchPoint("torch.fx.passes.graph_transform_observer", "GraphTransformObserver.apply_graph_pass",
     _REMEDIES, "Only a pass that changes the graph is worth turning off.")
 APPLY_MODULE_PASS = PatchPoint("torch.fx.passes.graph_transform_observer", "GraphTransformObserver.apply_gm_pass",

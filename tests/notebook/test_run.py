@@ -23,7 +23,9 @@ def test_a_failure_is_short(kernel, tmp_path, how):
 
 
 def test_a_long_report_fits_too(kernel, tmp_path):
-    caught = f"for _ in range(5):\n    try:\n        exec({CASE.source!r})\n    except Exception:\n        pass\n"
+    caught = (
+        f"for _ in range(5):\n    try:\n        exec({CASE.source!r})\n    except Exception:\n        pass\n"
+    )
     (tmp_path / "train.py").write_text(caught + CASE.source)
     result = kernel.run(f"%%inductor_compile\n%run {tmp_path}/train.py")
     (text,) = result.shown

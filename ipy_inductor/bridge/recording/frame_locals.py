@@ -164,13 +164,14 @@ def _exported_module(frames: Frames) -> str | None:
 
 
 def _traced_graph(frames: Frames) -> torch.fx.Graph | None:
-    """Dynamo's, finished and with the backend; or else Dynamo's or export's as far as it has got."""
+    """Dynamo's, finished and with the backend; or else one that is being traced, as far as it has got."""
     graphs = [
         *(one["gm"].graph for one in _locals(frames, "_dynamo/output_graph.py", "_call_user_compiler")),
         *(one["self"].output.graph for one in _locals(frames, "_dynamo/symbolic_convert.py", "run")[:1]),
         *(one["self"].graph for one in _locals(frames, "fx/_symbolic_trace.py", "trace")),
     ]
-    return graphs[0] if graphs else None
+    # Torch 2.16 empties Dynamo's graph once the failure has left it.
+    return next((graph for graph in graphs if graph.nodes), None)
 
 
 def _traced_node(node: torch.fx.Node) -> TracedNode:

@@ -61,13 +61,24 @@ def _writes(evidence: Evidence, shape: str) -> list[Origin]:
         if node.shape == shape:
             shaped |= node.storages
     found = [origin for fits, origin in writes if fits] or [origin for _, origin in writes]
-    is_guess = len({origin.stack for origin in found}) > 1
+    is_guess = len({origin.stack for origin in found}) != 1
+    if not any(
+        node.storages for node in evidence.nodes
+    ):  # AOTAutograd's graph, which has no writes left in it
+        found = list(
+            {node.origin.stack: node.origin for node in evidence.nodes if _written(node.origin)}.values()
+        )
     return [origin._replace(guess=is_guess) for origin in found]
 
 
-def _writer(origin: Origin) -> str:
+def _written(origin: Origin) -> str | None:
+    """Its statement, if that looks like a write."""
     place = next((place for place in origin.stack[::-1] if not user_code.is_runtime(place[0])), None)
-    if place and syntax.shows_a_write(place) and (statement := syntax.statement(place)):
+    return syntax.statement(place) if place and syntax.shows_a_write(place) else None
+
+
+def _writer(origin: Origin) -> str:
+    if statement := _written(origin):
         return f"`{statement}`"
     return f"The {origin.target} in `{origin.module}`" if origin.module else f"The call of {origin.target}"
 

@@ -110,7 +110,7 @@ class CallAttempt(TorchJob[list[TracedGraph]]):
         try:
             with (
                 Patch(patch_points.CALL_BACKEND, self._call_backend).applied(),
-                Patch(patch_points.COMPILE_FRAME, self._compile_frame).applied(),
+                Patch(patch_points.TRACE_FRAME, self._trace_frame).applied(),
             ):
                 outcome.begin("forward")
                 run.forward(
@@ -153,10 +153,10 @@ class CallAttempt(TorchJob[list[TracedGraph]]):
         )
         return compiled
 
-    def _compile_frame(self, original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def _trace_frame(self, original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return original(*args, **kwargs)
-        except Exception as error:  # its traceback is about to be dropped
+        except Exception as error:
             self._outcome.symbols = unknown_sizes.as_source(error)
             raise
 

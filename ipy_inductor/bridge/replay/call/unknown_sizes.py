@@ -35,6 +35,5 @@ def _numbers(translator: InstructionTranslatorBase) -> Iterator[tuple[str, int |
         if type(variable) is SymNodeVariable:
             yield name, variable.sym_num
         elif type(variable) is TensorVariable:
-            # Torch 2.16 may have dropped the example by the time that it fails.
             shape = getattr(variable.as_proxy().node.meta.get("example_value"), "shape", ())
             yield from ((f"{name}.shape[{dimension}]", size) for dimension, size in enumerate(shape))
