@@ -28,7 +28,7 @@ def hints_for(facts: Facts, cause: Cause | None, headline: str) -> list[str]:
     if cause and cause.fixable and not (blame or facts.is_export or (eager and eager.error)):
         ours.append(f"{_ALLOW_A_BREAK if facts.graph_break else ''} {_FIX}".strip())
     shown = " ".join(theirs)
-    links = [link for link in messages.links(_message(facts)) if link not in shown][:_MAX_LINKS]
+    links = [link for link in _links(facts) if link not in shown][:_MAX_LINKS]
     return [*dict.fromkeys(theirs), *ours, *(f"More from torch: {link}" for link in links)]
 
 
@@ -40,6 +40,12 @@ def _message(facts: Facts) -> str:
         if facts.errors or facts.evidence.kind != "exception" or "CompileError" in root.type
         else root.message
     )
+
+
+def _links(facts: Facts) -> list[str]:
+    """A graph break's link is in its own message, which may wrap another exception."""
+    wrappers = [one.message for one in facts.evidence.up_to_root()[:-1]] if facts.graph_break else []
+    return list(dict.fromkeys(link for text in (*wrappers, _message(facts)) for link in messages.links(text)))
 
 
 def _from_torch(facts: Facts, headline: str) -> list[tuple[str, str]]:

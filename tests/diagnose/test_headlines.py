@@ -42,7 +42,9 @@ def test_each_entry_of_torchs_registry_gives_a_whole_headline_and_all_its_advice
         failure = failure_of("Unsupported", message)
         headline, advice = failure["headline"], sentences.flat(" ".join(failure["hints"]))
         assert len(headline.split()) >= 4 and len(headline) <= 200, message
-        assert not re.search(r"…|\.\.\.$|[:,;(]$|\b(?:the|a|of|and|to)$", headline), headline
+        assert not re.search(r"…|\.\.\.$|[:,;(]$", headline), headline
+        if dangling := re.search(r"\S+ (?:the|a|of|and|to)$", headline):
+            assert f"{dangling[0]}." in message, headline
         assert all(sentences.flat(hint) in advice for hint in hints), message
         assert re.search(r"https://\S+/gb\d+\.html", advice), message
 

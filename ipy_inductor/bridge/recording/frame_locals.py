@@ -100,7 +100,10 @@ def rejected_operation(frames: Frames) -> Operation | None:
     calls = [
         *(
             (one["node"].target, one["args"], one["kwargs"])
-            for one in _locals(frames, "_dynamo/utils.py", "run_node")
+            # Torch 2.16 raises the error anew, without the frames that are further in.
+            for function in ("run_node", "_get_fake_value_impl")
+            for one in _locals(frames, "_dynamo/utils.py", function)
+            if "args" in one
         ),
         *(
             (one["func"], one["args"], one["kwargs"] or {})
