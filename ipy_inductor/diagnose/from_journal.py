@@ -84,7 +84,10 @@ def _failure(journalled: Journalled, entered: Stage | None) -> Failure:
     dump, header = journalled.stack_dump, journalled.header()
     dumped = parse_fault_dump(dump, user_code.is_user)
     sampled = journalled.sample["stack"] if journalled.sample else []
-    steps = [Step(*place, "kernel") for place in dumped or sampled]
+    is_whole = any(user_code.is_user(file) for file, _, _ in dumped)
+    # A second thread that aborts ends the process while the first is still writing its innermost frames.
+    stack = dumped if is_whole else [*_up_to_the_users(sampled), *dumped] if dumped else sampled
+    steps = [Step(*place, "kernel") for place in stack]
     found = next(filter(None, map(stages.entered_by, reversed(steps))), None)
     # A sample may be older than the journal's last entry, and only compiled code runs without one.
     stage = (found or entered) if dumped else entered or (found if found == "run" else None)
@@ -105,13 +108,18 @@ def _failure(journalled: Journalled, entered: Stage | None) -> Failure:
             source=one["source"],
             function=one["function"],
             module=None,
-            guess=not dumped,
+            guess=not is_whole,
         )
         for one in reversed(failure["frames"])
         if not one["library"]
     ]
     failure["hints"] = _hints(stage, header["options"]) if dump else [_killed_hint(journalled.sample)]
     return failure
+
+
+def _up_to_the_users(stack: list[Place]) -> list[Place]:
+    ends = [end for end, (file, _, _) in enumerate(stack, 1) if user_code.is_user(file)]
+    return stack[: max(ends, default=0)]
 
 
 def _hints(stage: Stage | None, options: dict[str, Any]) -> list[str]:

@@ -20,7 +20,7 @@ with torch._inductor.config.patch(post_grad_custom_post_pass=stall):
 """
 
 SOAK = """
-import os, psutil, random, threading, torch, ipy_inductor
+import itertools, os, psutil, random, threading, torch, ipy_inductor
 def soak(rounds):
     rng, crashes, x = random.Random(0), 0, torch.arange(8.0)
     def kill():
@@ -30,7 +30,8 @@ def soak(rounds):
                     worker.kill()
             except psutil.Error:
                 pass
-    for n in range(rounds):
+    # On a fast machine, every compile of a few rounds can end before its kill.
+    for n in itertools.takewhile(lambda n: n < rounds or (rounds and not crashes), range(10 * rounds)):
         torch._dynamo.reset()
         timer = threading.Timer(rng.uniform(0, rng.choice([0.3, 1.5])), kill)
         timer.start()

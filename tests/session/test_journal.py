@@ -4,8 +4,10 @@ import shutil
 import sys
 
 import pytest
+import torch
 from support import cases
 
+from ipy_inductor.diagnose.from_journal import Journalled, record_from_journal
 from ipy_inductor.options import Options
 from ipy_inductor.render.export import FORMATS
 from ipy_inductor.report.files import load
@@ -38,6 +40,20 @@ def test_a_released_journal_opens_with_its_own_date(source):
     assert record["created"] == "2023-11-14T22:13:20+00:00"
     assert all(FORMATS[extension](record) for extension in (".json", ".html", ".md"))
     assert journal.take("model.ipynb") is None
+
+
+def test_a_dump_that_was_cut_short_takes_the_users_line_from_the_sample():
+    inside = torch.nn.functional.__file__
+    journalled = Journalled(
+        entries=[("header", {**HEADER, "cells": {"/cell.py": ("In[1]", ["step()"], 0)}})],
+        stack_dump=f'Fatal Python error: Aborted\n\nThread 0x1:\n  File "{inside}", line 9 in f',
+        sample={"stack": [("/cell.py", 1, "<module>"), (inside, 5, "earlier")], "memory": 0},
+        began=0,
+        ended=1,
+    )
+    (failure,) = record_from_journal(journalled)["failures"]
+    assert [frame["function"] for frame in failure["frames"]] == ["<module>", "f"]
+    assert [(one["file"], one["line"], one["guess"]) for one in failure["locations"]] == [("In[1]", 1, True)]
 
 
 def test_the_journal_of_a_running_kernel_is_left_alone():

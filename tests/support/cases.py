@@ -34,7 +34,11 @@ WORKING = sorted(path.stem for path in (DATA / "cases" / "working").glob("*.py")
 TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
 # The first and the last release that were seen to have the fault, where that is not all of 2.11 to 2.16.
-FAULTY_RELEASES = {"lower_cummin_empty": ((2, 11), (2, 13)), "wrong_foreach_roll": ((2, 11), (2, 14))}
+FAULTY_RELEASES = {
+    "crash_second_derivative": ((2, 11), (2, 13)),
+    "lower_cummin_empty": ((2, 11), (2, 13)),
+    "wrong_foreach_roll": ((2, 11), (2, 14)),
+}
 # These fail by their own doing, on any release.
 _NO_BUG = ("pass_", "dynamo_", "crash_sigabrt_")
 

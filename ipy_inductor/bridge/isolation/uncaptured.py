@@ -7,11 +7,12 @@ import contextlib
 import functools
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 import torch
+from torch._inductor.utils import InputType
 
 from ipy_inductor import user_code
 from ipy_inductor.bridge.recording import incidents
@@ -70,20 +71,33 @@ def _graph_in(error: BaseException) -> CapturedGraph | None:
     frames = [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
     for frame in frames:
         if frame.f_code.co_name == "compile_fx" and "model_" in frame.f_locals:
-            local = frame.f_locals
-            captured = CapturedGraph.take(local["model_"], local["example_inputs_"])
+            module, values = frame.f_locals["model_"], frame.f_locals["example_inputs_"]
+            # Torch 2.16 empties Dynamo's graph once the failure has left it.
+            captured = (
+                CapturedGraph.take(module, values) if module.graph.nodes else _inductors_graph_in(frames)
+            )
+            if captured is None:
+                return None
             captured.state.config = {**captured.state.config, **_options_in(frames)}
             return captured
     # A backward is compiled at its first use, long after its call has returned.
     for frame in frames:
         if (lazy := frame.f_locals.get("lazy_backward_info")) and hasattr(lazy, "bw_module"):
-            module = graph_variants.from_aten(lazy.bw_module)
-            values = [None if torch.is_tensor(one) else one for one in lazy.placeholder_list]
-            with torch.no_grad():
-                captured = CapturedGraph.take(module, values)
-            captured.uses_gpu = torch.cuda.is_initialized()
-            return captured
+            return _from_aten(lazy.bw_module, lazy.placeholder_list)
     return None
+
+
+def _inductors_graph_in(frames: list[FrameType]) -> CapturedGraph | None:
+    given = (frame.f_locals for frame in frames if frame.f_code.co_name == "_compile_fx_inner")
+    return next((_from_aten(one["gm"], one["example_inputs"]) for one in given), None)
+
+
+def _from_aten(module: torch.fx.GraphModule, fake_inputs: Sequence[InputType]) -> CapturedGraph:
+    values = [None if torch.is_tensor(one) else one for one in fake_inputs]
+    with torch.no_grad():
+        captured = CapturedGraph.take(graph_variants.from_aten(module), values)
+    captured.uses_gpu = torch.cuda.is_initialized()
+    return captured
 
 
 def _options_in(frames: list[FrameType]) -> dict[tuple[str, str], Any]:
