@@ -82,8 +82,8 @@ def _graph_in(error: BaseException) -> CapturedGraph | None:
             return captured
     # A backward is compiled at its first use, long after its call has returned.
     for frame in frames:
-        if (lazy := frame.f_locals.get("lazy_backward_info")) and hasattr(lazy, "bw_module"):
-            return _from_aten(lazy.bw_module, lazy.placeholder_list)
+        if {"bw_module", "placeholder_list"} <= frame.f_locals.keys():
+            return _from_aten(frame.f_locals["bw_module"], frame.f_locals["placeholder_list"])
     return None
 
 
