@@ -118,12 +118,12 @@ class _Command:
     def _report_death(self, number: int) -> None:
         """In the watcher."""
         name = next((one.name for one in signal.Signals if one == number), f"signal {number}")
-        recovered = journal.take(self._key)
+        recovered = journal.take(self._key, signal=name)
         record = recovered or new_record()
         with self._ranks.reporting(failed=name in _DEATHS, saving=self._arguments.save is not None):
             if recovered and name in _DEATHS:
                 failure = record["failures"][0]
-                failure["headline"], failure["signal"] = TERMS.say(failure["headline"]), name
+                failure["headline"] = TERMS.say(failure["headline"])
                 record["notices"] = [
                     "This is what the script had journalled when it died, so no remedy could run."
                 ]

@@ -39,6 +39,7 @@ class Journalled(NamedTuple):
     sample: Sample | None
     began: float  # seconds since the epoch
     ended: float
+    signal: str | None = None  # if a parent saw the death
 
     def header(self) -> Header:
         """A later one replaces the outline that a cell starts with."""
@@ -91,7 +92,7 @@ def _failure(journalled: Journalled, entered: Stage | None) -> Failure:
     found = next(filter(None, map(stages.entered_by, reversed(steps))), None)
     # A sample may be older than the journal's last entry, and only compiled code runs without one.
     stage = (found or entered) if dumped else entered or (found if found == "run" else None)
-    signal = next((name for words, name in _SIGNALS.items() if words in dump[:80]), None)
+    signal = next((name for words, name in _SIGNALS.items() if words in dump[:80]), journalled.signal)
     when = f"during {DURING[stage]}" if stage else "while the cell ran, outside the compiler"
     failure = new_failure(
         stage or "run", "crash", f"The kernel died{f' of {signal}' if signal else ''} {when}"
@@ -113,7 +114,9 @@ def _failure(journalled: Journalled, entered: Stage | None) -> Failure:
         for one in reversed(failure["frames"])
         if not one["library"]
     ]
-    failure["hints"] = _hints(stage, header["options"]) if dump else [_killed_hint(journalled.sample)]
+    failure["hints"] = [_killed_hint(journalled.sample)] if not dump and signal in (None, "SIGKILL") else []
+    # Two threads that abort at once can leave no dump either.
+    failure["hints"] += _hints(stage, header["options"]) if signal != "SIGKILL" else []
     return failure
 
 

@@ -39,6 +39,10 @@ _STALE_FLOAT = (
 )
 _NOT_REPEATED = "A second compile of the same graph matches eager, so the operator and the line are guesses."
 _FAULT = "Rounding does not explain it. `%inductor_fix` looks for a workaround."
+_UNEXPLAINED_IN_HALF = (
+    "It stayed when compiled code was asked to round as eager does, though half precision may still play a part. "
+    "`%inductor_fix` looks for a workaround."
+)
 
 
 @dataclasses.dataclass
@@ -91,6 +95,8 @@ def explain(
             emulated = dataclasses.replace(variant, setup=f"import torch._inductor.config\n{_EMULATE}")
             if _uses_half(module) and replayer.attempt(emulated, timeout).passed:
                 mismatch.is_rounding, mismatch.hints = True, [_REMOVED]
+            elif _uses_half(module) and not mismatch.is_rounding:
+                mismatch.hints = [_UNEXPLAINED_IN_HALF]
         mismatch.suspects = versus_eager.first_to_fail(
             replayer, variant, timeout, clock, versus_eager.differs
         )

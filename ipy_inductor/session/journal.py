@@ -137,9 +137,9 @@ class Journal:
             line = line[self._files[_ENTRIES].write(line) :]
 
 
-def take(*keys: str) -> Record | None:
+def take(*keys: str, signal: str | None = None) -> Record | None:
     """The report of the latest capture in which a kernel with one of these keys died. It is given once."""
-    record = next(filter(None, map(_recover, _left_by(keys))), None)
+    record = next(filter(None, (_recover(path, signal) for path in _left_by(keys))), None)
     forget(*keys)
     return record
 
@@ -156,7 +156,7 @@ def clean_up() -> None:
                 _remove(path)
 
 
-def _recover(path: Path) -> Record | None:
+def _recover(path: Path, signal: str | None) -> Record | None:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, ShapeError):
         with open(path, encoding="utf-8") as file:
             # The last line may have been cut short.
@@ -172,6 +172,7 @@ def _recover(path: Path) -> Record | None:
             sample=json.loads(sample.partition("\n")[0]) if "\n" in sample else None,
             began=int(path.stem.partition("-")[2]) / 1e9,
             ended=max(part.stat().st_mtime for part in present),
+            signal=signal,
         )
         record = record_from_journal(journalled)
         if not record["environment"]["versions"]:

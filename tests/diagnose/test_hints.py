@@ -178,10 +178,10 @@ def noted(x: torch.Tensor) -> torch.Tensor:
         file.write("call ")
     return x.clone()
 noted.register_fake(lambda x: torch.empty_like(x))
-torch.compile(lambda x: torch.linalg.cholesky(noted(x)))(-torch.eye(2))
+torch.compile(lambda x: torch.multinomial(noted(x), 1))(-torch.eye(2))
 """)
     assert calls.read_text() == "call "
-    assert "positive-definite" in failure["headline"] and "eager" not in " ".join(failure["hints"])
+    assert "multinomial" in str(failure["frames"]) and "eager" not in " ".join(failure["hints"])
 
 
 def test_a_failure_that_only_a_worker_had_is_not_called_a_bug():

@@ -154,7 +154,10 @@ def test_a_wrong_result_in_a_real_kernel(kernel, name):
     failure = kernel.report()["failures"][0]
     cases.assert_as_expected(name, failure, [line + 1 for line in case.marked])
     said = " ".join([failure["headline"], *failure["hints"]])
-    assert ("by rounding" in said) == ("emulate_precision_casts" in said) == ("rounding" in name)
+    # On torch 2.11 the setting does not cure it, and the result is as far from float64's as eager's is.
+    is_rounding = "rounding" in name and cases.TORCH > (2, 11)
+    assert ("by rounding" in said) == ("emulate_precision_casts" in said) == is_rounding
+    assert not ("rounding" in name and "Rounding does not explain" in said)
     assert ("cache" in said) == ("stale" in name)
 
 

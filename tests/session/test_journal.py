@@ -56,6 +56,14 @@ def test_a_dump_that_was_cut_short_takes_the_users_line_from_the_sample():
     assert [(one["file"], one["line"], one["guess"]) for one in failure["locations"]] == [("In[1]", 1, True)]
 
 
+@pytest.mark.parametrize("signal", [None, "SIGABRT", "SIGKILL"])
+def test_a_death_without_a_dump_is_put_down_to_memory_only_if_it_may_be_a_kill(signal):
+    entries = [("header", HEADER), ("stage", ("run", "kernel", None))]
+    (failure,) = record_from_journal(Journalled(entries, "", None, 0, 1, signal))["failures"]
+    hints = " ".join(failure["hints"])
+    assert ("out-of-memory" in hints, "--trial always" in hints) == (signal != "SIGABRT", signal != "SIGKILL")
+
+
 def test_the_journal_of_a_running_kernel_is_left_alone():
     live = journal.Journal("model.ipynb", HEADER.copy)
     live.open(HEADER)
