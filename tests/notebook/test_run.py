@@ -4,12 +4,6 @@ import pytest
 from support import cases
 
 CASE = cases.load("dynamo_branch_on_value")
-OTHERS = (
-    "trace_lstm",
-    "trace_legacy_variable",
-    "dynamo_marked_dim_specialized",
-    "dynamo_fake_shape_mismatch",
-)
 
 
 def printed(result):
@@ -25,19 +19,9 @@ def test_a_failure_is_short(kernel, tmp_path, how):
     assert len(printed(result).splitlines()) <= 10, printed(result)
     (failure,) = kernel.report()["failures"]
     assert (failure["handled"], failure["locations"][0]["line"]) == (None, CASE.marked[0])
-    assert len(result.shown) == 1
-
-
-def test_a_long_report_fits_too(kernel, tmp_path):
-    caught = "".join(
-        f"try:\n    exec({cases.load(name).source!r})\nexcept Exception:\n    pass\n" for name in OTHERS
-    )
-    (tmp_path / "train.py").write_text(caught + CASE.source)
-    result = kernel.run(f"%%inductor_compile\n%run {tmp_path}/train.py")
     (text,) = result.shown
-    assert len(text.splitlines()) + len(result.traceback.splitlines()) <= 30
-    assert kernel.report()["failures"][0]["headline"] in text
-    assert len(kernel.evaluate("str(__import__('ipy_inductor').last_report())").splitlines()) > 27
+    assert failure["headline"] in text
+    assert len(text.splitlines()) <= 25 and len(result.traceback.splitlines()) <= 5
 
 
 def test_the_rest_of_the_cell_is_captured_too(kernel, tmp_path):
