@@ -19,6 +19,7 @@ def main() -> None:
         "profile": lambda: profile.ratios(arguments.rounds),
         "check": lambda: profile.between_checks(arguments.rounds),
         "fail": lambda: overheads.failing(arguments.rounds),
+        "interrupt": lambda: overheads.interrupting(arguments.rounds),
         "memory": lambda: overheads.memory(500),
         "fix": remedies.fixing,
         "scale": scaling.scaling,

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import psutil
 
+from tests.support.cells import NESTED_BACKWARD
 from tests.support.kernel import Kernel
 
 from .compiling import SMALL
@@ -90,6 +91,27 @@ def failing(rounds: int) -> Iterator[Row]:
 def _time_to_report(ours: Session, statement: str) -> float:
     result = ours.kernel.run("%%inductor_compile" + _IN_A_PASS.format(statement))
     return time.time() - float(result.stream("stdout"))
+
+
+def interrupting(rounds: int) -> Iterator[Row]:
+    """A backward that compiles on autograd's own thread, as every one on a GPU does."""
+    with folder() as cache, session("ours", cache) as ours:
+        for where, options in (("a worker", ""), ("the kernel", "--isolation off")):
+            seconds = [_time_to_stop(ours, NESTED_BACKWARD.format(options=options)) for _ in range(rounds)]
+            spread = f"{statistics.median(seconds):.2f} s, at most {max(seconds):.2f} s"
+            yield f"From an interrupt to the end of the cell, while a backward compiles in {where}", spread
+
+
+def _time_to_stop(ours: Session, cell: str) -> float:
+    sent: list[float] = []
+
+    def interrupt(kind: str, content: dict[str, str]) -> None:
+        if "stalled" in content.get("text", ""):
+            sent.append(time.perf_counter())
+            ours.kernel.manager.interrupt_kernel()
+
+    ours.kernel.run(cell, on_message=interrupt)
+    return time.perf_counter() - sent[0]
 
 
 def memory(cells: int) -> Iterator[Row]:

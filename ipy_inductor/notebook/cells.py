@@ -25,7 +25,7 @@ from .views import Views
 
 _MAGIC_LINE = re.compile(r"%%inductor_compile(?:\s+(.*?))?\s*")
 # With the lines in place of the traceback, `%run` then prints 30 at most.
-_LINES_AFTER_RUN = 25
+_LINES_AFTER_RUN = 24
 
 
 class CellRun:

@@ -1,4 +1,4 @@
-"""On a GPU, every backward runs on a thread of autograd's. On the CPU, one that is nested 60 deep does."""
+"""An interrupt reaches a compile on one of autograd's own threads, and nothing else loses its signals."""
 
 import asyncio
 import os
@@ -6,38 +6,9 @@ import signal
 import sys
 
 import pytest
+from support.cells import NESTED_BACKWARD
 
 import ipy_inductor
-
-NESTED = """%%inductor_compile --fresh {options}
-import threading, time, torch
-
-def stall(graph):
-    print("stalled", flush=True)
-    for _ in range(60000):
-        time.sleep(0.01)
-
-class Nest(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x, depth):
-        context.depth = depth
-        return x.clone()
-
-    @staticmethod
-    def backward(context, gradient):
-        if context.depth:
-            with torch.enable_grad():
-                Nest.apply(torch.ones((), requires_grad=True), context.depth - 1).backward()
-        else:
-            threads.append(threading.current_thread() is threading.main_thread())
-            with torch._inductor.config.patch(post_grad_custom_post_pass=stall):
-                loss.backward()
-        return gradient, None
-
-threads = []
-loss = torch.compile(torch.mm)(torch.ones(2, 2, requires_grad=True), torch.ones(2, 2)).sum()
-Nest.apply(torch.ones((), requires_grad=True), 62).backward()
-"""
 
 
 @pytest.mark.parametrize(("options", "process"), [("", "worker"), ("--isolation off", "kernel")])
@@ -46,7 +17,7 @@ def test_an_interrupt_stops_a_backward_that_compiles_on_autograds_thread(kernel,
         if "stalled" in content.get("text", ""):
             kernel.manager.interrupt_kernel()
 
-    result = kernel.run(NESTED.format(options=options), on_message=interrupt, timeout=120)
+    result = kernel.run(NESTED_BACKWARD.format(options=options), on_message=interrupt, timeout=120)
     assert (result.reply["ename"], kernel.evaluate("threads")) == ("KeyboardInterrupt", [False])
     (failure,) = kernel.report()["failures"]
     assert (failure["kind"], failure["handled"], failure["graph"]) == ("interrupt", None, "0/0 backward")

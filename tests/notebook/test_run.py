@@ -21,7 +21,7 @@ def test_a_failure_is_short(kernel, tmp_path, how):
     assert (failure["handled"], failure["locations"][0]["line"]) == (None, CASE.marked[0])
     (text,) = result.shown
     assert failure["headline"] in text
-    assert len(text.splitlines()) <= 25 and len(result.traceback.splitlines()) <= 5
+    assert len(text.splitlines()) <= 24 and len(result.traceback.splitlines()) <= 6
 
 
 def test_the_rest_of_the_cell_is_captured_too(kernel, tmp_path):
