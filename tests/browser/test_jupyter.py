@@ -2,6 +2,7 @@
 
 import re
 
+import ipykernel
 import nbformat
 import pytest
 from browser.harness import TESTS, Notebook, button, region, serious_findings, serve
@@ -226,9 +227,10 @@ def test_an_action_can_be_stopped_when_clicks_go_to_a_subshell(server, open_note
         widget = open_notebook([SHOW]).run("import samples").locator(".ipy-inductor")
         button(widget, "Minimize").click()
         expect(widget.locator(".running")).to_contain_text("3 operators left")
-        # Only a subshell could highlight code while the action runs.
-        button(widget, "Generated code").click()
-        expect(region(widget, "Generated code").locator(".t-type").first).to_have_text("int")
+        # Only a subshell could highlight code while the action runs, and ipykernel 6 has none.
+        if ipykernel.version_info >= (7,):
+            button(widget, "Generated code").click()
+            expect(region(widget, "Generated code").locator(".t-type").first).to_have_text("int")
         button(widget, "Stop").click()
         expect(widget.get_by_role("alert")).to_have_text("Interrupted.")
 

@@ -35,7 +35,9 @@ def test_an_event_loop_still_hears_its_signals():
             os.kill(os.getpid(), signal.SIGUSR2)
             during = await heard.get()
         os.kill(os.getpid(), signal.SIGUSR2)
-        return during, await heard.get()
+        after = await heard.get()
+        asyncio.get_running_loop().remove_signal_handler(signal.SIGUSR2)
+        return during, after
 
     assert asyncio.run(main()) == ("heard", "heard")
     assert signal.set_wakeup_fd(-1) == -1
