@@ -300,7 +300,8 @@ def test_a_finding_shows_and_the_profile_button_times_the_call(page, open_notebo
     expect(report.get_by_role("list", name="Findings")).to_contain_text("print")
     button(report, "1 graph break").click()
     button(report, "Profile").click()
-    kernels = report.get_by_role("list", name="Slowest kernels")
-    expect(kernels).to_be_visible(timeout=300_000)
-    button(kernels, "cpp_fused").click()
+    # What `print` does to a tensor takes longer than any generated kernel here.
+    expect(report.get_by_role("list", name="Slowest kernels")).to_contain_text("in eager", timeout=300_000)
+    button(report, "Profile by line").click()
+    button(report.get_by_role("list", name="Kernels", exact=True), "cpp_fused").click()
     expect(region(report, "Generated code").locator(".marked").first).to_be_visible()

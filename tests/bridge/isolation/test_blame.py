@@ -20,7 +20,7 @@ def test_the_fake_tensor_cache_is_carried_and_its_loss_would_not_be_blamed_on_to
     if not carried:
         monkeypatch.setattr(shapes, "decisive_cache_entries", lambda nodes: [])
         # A worker that has compiled this graph before has the entries.
-        pool._release_worker()
+        pool._release_workers()
     record, error = cases.captured(cases.load("crash_second_derivative").source, {}, fresh=True)
     (graph,), (failure,) = record["graphs"], record["failures"]
     assert isinstance(error, ipy_inductor.CompileCrash)
