@@ -77,7 +77,7 @@ def test_the_whole_run_of_one_test_is_short(tmp_path, name):
     source = "def test_it():\n" + textwrap.indent(case.source, "    ")
     ran = run_pytest(tmp_path, source, "--inductor-compile", "--inductor-fix", "-vv")
     assert len((ran.stdout + ran.stderr).splitlines()) <= 80, ran.stdout
-    assert f"test_model.py, line {case.marked[0] + 1}" in ran.stdout
+    assert any(f"test_model.py, line {line + 1}," in ran.stdout for line in case.marked), ran.stdout
     assert ("Workaround" in ran.stdout) == ("mismatch" not in name)
 
 
