@@ -5,6 +5,7 @@ import torch
 from support import cases
 
 import ipy_inductor
+from ipy_inductor.bridge.checking import earlier_code
 
 # Wrong in the first compile only, as a stale cache entry is, so that a second compile cannot show it.
 WRONG_ONCE = """\
@@ -86,6 +87,26 @@ def test_a_later_cell_checks_code_that_is_compiled_already():
     namespace["fast"](-torch.ones(4))  # no longer checked
     _, error = cases.captured("fast(-torch.ones(4))", namespace, check=True)
     assert isinstance(error, ipy_inductor.ResultMismatch)
+
+
+def test_earlier_code_may_be_collected_while_a_check_begins():
+    namespace = {}
+    cases.captured(
+        "import torch\nfor f in (lambda x: x.t(), lambda x: x[0]): torch.compile(f)(torch.ones(2, 2))",
+        namespace,
+    )
+    names = [name for name in namespace if name.startswith("__compiled_fn")]
+    assert len(names) == 2
+
+    def wrap(captured, compiled):
+        for name in set(names) - {captured.name}:
+            left_out[name] = namespace.pop(name)
+        return compiled
+
+    left_out = {}
+    with earlier_code.wrapped(wrap):
+        assert len(left_out) == 1 and not left_out.keys() & namespace.keys()
+    namespace.update(left_out)
 
 
 @pytest.mark.slow

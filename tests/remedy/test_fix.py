@@ -196,7 +196,7 @@ def test_one_block_of_a_model_is_cured_on_its_part_first_and_named_by_its_script
     report._on_change = lambda record: proofs.append(
         [one["proof"] for one in record["failures"][0]["workarounds"]]
     )
-    report.fix()
+    report.fix(budget=900)
     assert (proofs[0], proofs[-1][0]) == (["part"], "call")
     assert report.failures[0]["workarounds"][0]["title"] == "Let ATen run aten.prod.dim_int"
     report.minimize()

@@ -25,9 +25,11 @@ def wrapped(wrap: Callable[[CapturedGraph, Compiled], Compiled]) -> Iterator[Non
     """For those whose captured graph is still kept. Dynamo's bytecode finds each among the function's globals."""
     with contextlib.ExitStack() as stack:
         for scope, name, captured in _installed():
-            stack.callback(_put_back, scope, name, scope[name])
+            if (installed := scope.get(name)) is None:  # its function was collected meanwhile
+                continue
+            stack.callback(_put_back, scope, name, installed)
             # Inside Dynamo's own `disable`, since a second one would double what each call pays for it.
-            compiled = getattr(scope[name], "_torchdynamo_orig_callable", scope[name])
+            compiled = getattr(installed, "_torchdynamo_orig_callable", installed)
             scope[name] = sys.modules["torch"].compiler.disable(wrap(captured, compiled))
         yield
 

@@ -18,6 +18,8 @@ GRADIENT = "the gradient of"
 # Differences of this many epsilons never count. Half precision has none to spare.
 _ROUNDINGS, _ROUNDINGS_IN_HALF = 256, 2
 _MARGIN = 4  # how many times further off than eager's own runs compiled code may be
+# In a gradient's worst element: a near tie that falls the other way moves a few of them far, and few runs have one.
+_MARGIN_OF_TIES = 16
 # A long sum's rounding errors need not cancel as jitter's do. They get this margin where they cannot matter:
 # below the given share of the largest element, or where the exact result is zero, as for a bias before a norm.
 _MARGIN_OF_SUMS, _SLIGHT = 128, 0.002
@@ -108,7 +110,9 @@ class Comparison:
                 if not (wrong := _outliers(got, truth, [want], rounding)).any():
                     return wrong
         peers += _like(want, [run.get(name) for run in self._jittered])
-        return _outliers(got, want, peers, rounding, _MARGIN_OF_SUMS if is_slight and epsilon else _MARGIN)
+        margin = _MARGIN_OF_SUMS if is_slight and epsilon else _MARGIN
+        in_one = max(margin, _MARGIN_OF_TIES) if name.startswith(GRADIENT) else margin
+        return _outliers(got, want, peers, rounding, margin, in_one)
 
 
 def _difference_in_form(got: Any, want: Any) -> tuple[str, str] | None:
@@ -144,7 +148,12 @@ def _largest(tensor: torch.Tensor) -> float:
 
 
 def _outliers(
-    got: torch.Tensor, centre: torch.Tensor, peers: list[torch.Tensor], rounding: float, margin: int = _MARGIN
+    got: torch.Tensor,
+    centre: torch.Tensor,
+    peers: list[torch.Tensor],
+    rounding: float,
+    margin: int = _MARGIN,
+    margin_in_one: int = _MARGIN,
 ) -> torch.Tensor:
     """Where `got` is much further from `centre` than its peers are: in one element, or on the whole."""
     settled = functools.reduce(torch.logical_and, [_same_class(peer, centre) for peer in (centre, *peers)])
@@ -162,7 +171,7 @@ def _outliers(
 
     error = (distance(got) - rounding * (size * weight + typical)).clamp(min=0)
     usual = [distance(peer) for peer in peers]
-    if (wrong := error > margin * max((float(one.max()) for one in usual), default=0.0)).any():
+    if (wrong := error > margin_in_one * max((float(one.max()) for one in usual), default=0.0)).any():
         return wrong
     return error > 0 if _length(error) > margin * max(map(_length, usual), default=0.0) else wrong
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ipy_inductor.bridge.replay import graph_call
-from ipy_inductor.bridge.replay.compare import Tolerance
+from ipy_inductor.bridge.replay.compare import Comparison, Tolerance
 
 
 def judged(function, wrong, *inputs, tolerance=None):
@@ -127,6 +127,22 @@ def test_a_near_tie_may_fall_either_way():
     x = normal(100)
     assert not torch.equal(larger(x), reordered(x))
     assert difference(larger, reordered, x) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "everywhere", "differs"),
+    [
+        ("the gradient of w", 8, False, False),
+        ("the gradient of w", 32, False, True),
+        ("the gradient of w", 8, True, True),
+        ("the output", 8, False, True),
+    ],
+)
+def test_one_element_of_a_noisy_gradient_may_be_further_off_than_the_rest(name, times, everywhere, differs):
+    want = normal(1000)
+    judge = Comparison({name: want}, Tolerance(), dict, lambda: [{name: want + 0.01}])
+    got = want + 0.01 * times if everywhere else with_last(want, want[-1] + 0.01 * times)
+    assert bool(judge.first_difference({name: got})) == differs
 
 
 def test_uninitialised_memory_is_not_compared():
