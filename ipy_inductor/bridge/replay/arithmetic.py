@@ -76,8 +76,10 @@ class Jitter(EveryOperator):
     This shows which results hang on a near tie (an argmax, a ReLU's gradient) or on uninitialised memory.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, epsilons: int = 1) -> None:
+        """Half precision has no more than one epsilon to spare."""
         super().__init__()
+        self._epsilons = epsilons
         self._generator = torch.Generator().manual_seed(seed)
 
     def __torch_dispatch__(
@@ -104,5 +106,6 @@ class Jitter(EveryOperator):
         steps = torch.randint(-1, 2, tensor.shape, generator=self._generator, dtype=torch.int8)
         # Whole numbers are most likely exact, and moving them would excuse a wrong `floor` or `==`.
         steps = steps.to(tensor.device) * (tensor != tensor.round())
+        size = torch.finfo(tensor.dtype).eps * (self._epsilons if tensor.element_size() > 2 else 1)
         with contextlib.suppress(RuntimeError):  # its elements share memory
-            tensor.mul_(1 + steps.to(tensor.dtype) * torch.finfo(tensor.dtype).eps)
+            tensor.mul_(1 + steps.to(tensor.dtype) * size)

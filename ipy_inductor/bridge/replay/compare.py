@@ -18,11 +18,10 @@ GRADIENT = "the gradient of"
 # Differences of this many epsilons never count. Half precision has none to spare.
 _ROUNDINGS, _ROUNDINGS_IN_HALF = 256, 2
 _MARGIN = 4  # how many times further off than eager's own runs compiled code may be
-# In a gradient's worst element: a near tie that falls the other way moves a few of them far, and few runs have one.
-_MARGIN_OF_TIES = 16
 # A long sum's rounding errors need not cancel as jitter's do. They get this margin where they cannot matter:
 # below the given share of the largest element, or where the exact result is zero, as for a bias before a norm.
 _MARGIN_OF_SUMS, _SLIGHT = 128, 0.002
+_BY_TIES = 0.05  # the most that near ties may move a gradient, as a share of its length
 _NEAR = 0.1  # a float64 run that is further from eager than this share measures more than rounding
 _CLOSER = 8  # how many times closer to a float64 run compiled code is, where eager has lost the value
 _HUGE = 1e6  # times a tensor's typical size
@@ -40,9 +39,10 @@ class Tolerance:
 class Comparison:
     eager: Results
     tolerance: Tolerance
-    # Both are called only if they are needed. A run that cannot be made has no results.
+    # These are called only if they are needed. A run that cannot be made has no results.
     run_in_float64: Callable[[], Results]
     run_jittered: Callable[[], Sequence[Results]]
+    run_shaken: Callable[[], Results]
     _excuses_eager: bool = False
 
     @functools.cached_property
@@ -52,6 +52,10 @@ class Comparison:
     @functools.cached_property
     def _jittered(self) -> Sequence[Results]:
         return self.run_jittered()
+
+    @functools.cached_property
+    def _shaken(self) -> Results:
+        return self.run_shaken()
 
     def first_difference(self, compiled: Results, *, values: bool = True) -> Symptom | None:
         for name, got in compiled.items():
@@ -110,9 +114,11 @@ class Comparison:
                 if not (wrong := _outliers(got, truth, [want], rounding)).any():
                     return wrong
         peers += _like(want, [run.get(name) for run in self._jittered])
-        margin = _MARGIN_OF_SUMS if is_slight and epsilon else _MARGIN
-        in_one = max(margin, _MARGIN_OF_TIES) if name.startswith(GRADIENT) else margin
-        return _outliers(got, want, peers, rounding, margin, in_one)
+        wrong = _outliers(got, want, peers, rounding, _MARGIN_OF_SUMS if is_slight and epsilon else _MARGIN)
+        # A ReLU's near tie moves a few elements of a gradient far, and is too rare for a few light runs to meet one.
+        if wrong.any() and name.startswith(GRADIENT) and _length(got - want) <= _BY_TIES * _length(want):
+            return _outliers(got, want, peers + _like(want, [self._shaken.get(name)]), rounding)
+        return wrong
 
 
 def _difference_in_form(got: Any, want: Any) -> tuple[str, str] | None:
@@ -148,12 +154,7 @@ def _largest(tensor: torch.Tensor) -> float:
 
 
 def _outliers(
-    got: torch.Tensor,
-    centre: torch.Tensor,
-    peers: list[torch.Tensor],
-    rounding: float,
-    margin: int = _MARGIN,
-    margin_in_one: int = _MARGIN,
+    got: torch.Tensor, centre: torch.Tensor, peers: list[torch.Tensor], rounding: float, margin: int = _MARGIN
 ) -> torch.Tensor:
     """Where `got` is much further from `centre` than its peers are: in one element, or on the whole."""
     settled = functools.reduce(torch.logical_and, [_same_class(peer, centre) for peer in (centre, *peers)])
@@ -171,7 +172,7 @@ def _outliers(
 
     error = (distance(got) - rounding * (size * weight + typical)).clamp(min=0)
     usual = [distance(peer) for peer in peers]
-    if (wrong := error > margin_in_one * max((float(one.max()) for one in usual), default=0.0)).any():
+    if (wrong := error > margin * max((float(one.max()) for one in usual), default=0.0)).any():
         return wrong
     return error > 0 if _length(error) > margin * max(map(_length, usual), default=0.0) else wrong
 

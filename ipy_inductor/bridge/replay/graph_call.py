@@ -15,7 +15,7 @@ from ipy_inductor.plain import count
 from . import arithmetic, inputs
 from .compare import GRADIENT, Comparison, Results, Tolerance
 
-_JITTERED_RUNS = 3
+_JITTERED_RUNS, _SHAKEN_EPSILONS = 3, 64
 
 
 class Call:
@@ -116,6 +116,7 @@ def comparison_with(eager: Results, tolerance: Tolerance, run: Callable[[bool], 
         tolerance,
         lambda: under(arithmetic.in_float64(), True),
         lambda: [under(arithmetic.Jitter(seed), False) for seed in range(_JITTERED_RUNS)],
+        lambda: under(arithmetic.Jitter(_JITTERED_RUNS, _SHAKEN_EPSILONS), False),
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ipy_inductor.bridge.replay import graph_call
-from ipy_inductor.bridge.replay.compare import Comparison, Tolerance
+from ipy_inductor.bridge.replay.compare import Tolerance
 
 
 def judged(function, wrong, *inputs, tolerance=None):
@@ -129,20 +129,23 @@ def test_a_near_tie_may_fall_either_way():
     assert difference(larger, reordered, x) is None
 
 
-@pytest.mark.parametrize(
-    ("name", "times", "everywhere", "differs"),
-    [
-        ("the gradient of w", 8, False, False),
-        ("the gradient of w", 32, False, True),
-        ("the gradient of w", 8, True, True),
-        ("the output", 8, False, True),
-    ],
-)
-def test_one_element_of_a_noisy_gradient_may_be_further_off_than_the_rest(name, times, everywhere, differs):
-    want = normal(1000)
-    judge = Comparison({name: want}, Tolerance(), dict, lambda: [{name: want + 0.01}])
-    got = want + 0.01 * times if everywhere else with_last(want, want[-1] + 0.01 * times)
-    assert bool(judge.first_difference({name: got})) == differs
+def test_a_rare_tie_may_move_a_gradient_but_a_fault_as_small_may_not():
+    x = normal(2000).abs() + 1
+    x[-8:] = 0.7 * (1 + 16 * torch.finfo(x.dtype).eps)
+
+    def gate(x, scale=1.0):
+        return (x * 0.3 - 0.21 * scale).relu()
+
+    def rounded_otherwise(x):
+        return gate(x, with_last(torch.ones_like(x), 1.00001))
+
+    def wrong_in_one(x):
+        return gate(x) + (x - x.detach()) * with_last(torch.zeros_like(x), 0.3)
+
+    assert difference(gate, rounded_otherwise, x.requires_grad_()) is None
+    assert "gradient of x0 differs in 1 of" in difference(
+        gate, wrong_in_one, x[:-8].detach().requires_grad_()
+    )
 
 
 def test_uninitialised_memory_is_not_compared():
