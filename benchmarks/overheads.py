@@ -40,6 +40,7 @@ def loading(rounds: int) -> Iterator[Row]:
 
 def running(rounds: int) -> Iterator[Row]:
     calls: dict[str, list[float]] = collections.defaultdict(list)
+    firsts: dict[str, list[float]] = collections.defaultdict(list)
     cells: dict[str, dict[str, list[float]]] = {name: collections.defaultdict(list) for name in _CELLS}
     with folder() as cache, session("plain", cache) as plain, session("ours", cache) as ours:
         kernels = {"plain": plain, "ours": ours}
@@ -47,23 +48,32 @@ def running(rounds: int) -> Iterator[Row]:
             kernel.time(
                 "import time\nfast, x = torch.compile(lambda x: x.sin() + 1), torch.ones(8)\nfast(x);"
             )
-        loop = f"start = time.perf_counter()\nfor _ in range({_CALLS}): fast(x)\ntook = time.perf_counter() - start"
+        loop = (
+            "before = time.perf_counter()\nfast(x)\nstart = time.perf_counter()\n"
+            f"for _ in range({_CALLS}): fast(x)\ntook = time.perf_counter() - start"
+        )
         for mode in alternating(50 * rounds, _PAIR):
             kernels[mode].time(loop)
             calls[mode].append(kernels[mode].kernel.evaluate("took") / _CALLS)
+            firsts[mode].append(kernels[mode].kernel.evaluate("start - before"))
         ours.run("%inductor_compile on")
         for name, code in _CELLS.items():
             for mode in alternating(50 * rounds, _PAIR):
                 cells[name][mode].append(Session(kernels[mode].kernel, "plain").time(code))
+    yield "A captured cell's first call of compiled code", compared(firsts, _milliseconds)
     yield (
-        "A call of compiled code, in a captured cell",
+        "A later call",
         compared(calls, lambda value: f"{value * 1e6:.1f} us"),
     )
     for name, samples in cells.items():
         yield (
             f"{name}, under `%inductor_compile on`",
-            compared(samples, lambda value: f"{value * 1e3:.1f} ms"),
+            compared(samples, _milliseconds),
         )
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.1f} ms"
 
 
 def failing(rounds: int) -> Iterator[Row]:
