@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import gc
 import io
 import itertools
 import marshal
@@ -84,6 +85,18 @@ def _name_in_process(value: object) -> tuple[str, str] | None:
     return None
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large graph's many small parts set off a collection of the whole kernel, which finds none of them dead."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Packer(cloudpickle.Pickler):
     """Pickles a series of values with one memo, so that they can be loaded, and acted on, one by one.
 
@@ -118,7 +131,7 @@ class Packer(cloudpickle.Pickler):
         """`what` names the value in the reason if it fails. With `watch`, its mutable parts are originals too."""
         self._watching = watch
         try:
-            with self._user_modules_by_value():
+            with self._user_modules_by_value(), _collector_paused():
                 self.dump(value)
         except Uncarried:
             raise
