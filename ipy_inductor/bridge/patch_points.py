@@ -124,6 +124,8 @@ COMPILE_TRITON = PatchPoint(_ASYNC, "AsyncCompile.triton", "Compiling each Trito
 # In a worker.
 TRITON_POOL = PatchPoint(_ASYNC, "AsyncCompile.process_pool", "Compiling Triton kernels side by side",
     "Torch's pool imports torch again and starts CUDA, and until then kernels compile one by one.")
+QUEUE_KERNEL = PatchPoint(DEFINE_KERNEL.module, DEFINE_KERNEL.name, "Building C++ while more is generated",
+    "Torch starts the first build when the last kernel is generated, and the other cores idle until then.")
 # https://github.com/pytorch/pytorch/issues/102539
 RUN_COMPILER = PatchPoint(f"{_INDUCTOR}.cpp_builder", "run_compile_cmd", "Atomic builds",
     "Inductor trusts the half of a library that a killed linker leaves.")

@@ -31,14 +31,23 @@ def shared_in(folder: Folder) -> list[Patch]:
     ]
 
 
+def has_header(folder: str) -> bool:
+    """Until one is precompiled, starting a build waits for that."""
+    return any(Path(folder).glob("header-*"))
+
+
 def _remembered(
-    folder: str | None, question: tuple[str, ...], answer: Callable[[], R], valid: Callable[[R], bool]
+    folder: str | None,
+    kind: str,
+    question: tuple[str, ...],
+    answer: Callable[[], R],
+    valid: Callable[[R], bool],
 ) -> R:
     if folder is None:
         return answer()
     compiler = sys.modules["torch._inductor.config"].cpp.cxx
     key = repr((question, compiler, [os.environ.get(name) for name in _TOOLCHAIN_VARIABLES]))
-    file = Path(folder, f"probe-{hashlib.sha256(key.encode()).hexdigest()}")
+    file = Path(folder, f"{kind}-{hashlib.sha256(key.encode()).hexdigest()}")
     with contextlib.suppress(OSError, ValueError):
         known: R = json.loads(file.read_text())
         if valid(known):
@@ -52,7 +61,7 @@ def _remembered(
 def _check_build(folder: Folder, original: Callable[[VecISA, str], bool], isa: VecISA, code: str) -> bool:
     # A failed probe may be a killed compiler's doing, so only successes are believed.
     question = (type(isa).__name__, getattr(isa, "_arch_flags", ""), code)
-    return _remembered(folder(), question, lambda: original(isa, code), bool)
+    return _remembered(folder(), "isa", question, lambda: original(isa, code), bool)
 
 
 def _precompile_header(
@@ -64,5 +73,9 @@ def _precompile_header(
     **kwargs: P.kwargs,
 ) -> str:
     return _remembered(
-        folder(), (header, command), lambda: original(header, command, *args, **kwargs), os.path.exists
+        folder(),
+        "header",
+        (header, command),
+        lambda: original(header, command, *args, **kwargs),
+        os.path.exists,
     )

@@ -46,6 +46,11 @@ def folder() -> str:
     return _state.folder
 
 
+def scratch() -> str:
+    """The supervisor's folder, which has those of its workers."""
+    return os.path.dirname(_state.folder)
+
+
 def emit(event: Event) -> None:
     # A fork of the worker shares the socket, and must not write into our messages.
     if os.getpid() == _state.pid:

@@ -38,7 +38,7 @@ from ipy_inductor.report import notices
 from ipy_inductor.worker import exceptions, link
 from ipy_inductor.worker.messages import HelperDied
 
-from . import triton_pool
+from . import early_build, triton_pool
 from .base import TorchJob
 
 _TRACING_FIELDS = (
@@ -156,6 +156,7 @@ class Compile(TorchJob[CompileResult]):
         with (
             self.context.entered(),
             line_map.mapping(link.emit) as mapper,
+            early_build.PATCHES.applied(),
             mock.patch.object(GraphLowering, "save_output_code", result.saved_code.append),
         ):
             link.inspect_samples(lambda frames: _inspect(mapper, frames))

@@ -18,6 +18,7 @@ from . import atomic_build
 
 # What a compile would otherwise import on its way.
 _MODULES = (
+    "sympy.physics.units",
     "torch._dynamo.repro.after_aot",
     "torch._inductor.codegen.cpp",
     "torch._inductor.codegen.cpp_wrapper_cpu",
@@ -43,6 +44,8 @@ def preload(scratch: str) -> None:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
     codecache.torch_key()  # hashes torch's source
+    with contextlib.suppress(ImportError, AttributeError):
+        codecache.triton_key()  # and Triton's
     Baseline.of_this_process()
     Patches(*probes.shared_in(lambda: scratch), atomic_build.PATCH, trace.SHIELD).acquire()
     logger = logging.getLogger(trace.LOGGER)
