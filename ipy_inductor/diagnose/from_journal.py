@@ -83,7 +83,7 @@ def record_from_journal(journalled: Journalled) -> Record:
 def _failure(journalled: Journalled, entered: Stage | None) -> Failure:
     """`entered` is the last stage that the journal has."""
     dump, header = journalled.stack_dump, journalled.header()
-    dumped = parse_fault_dump(dump, user_code.is_user)
+    dumped = parse_fault_dump(dump, user_code.is_user, header["cells"])
     sampled = journalled.sample["stack"] if journalled.sample else []
     is_whole = any(user_code.is_user(file) for file, _, _ in dumped)
     # A second thread that aborts ends the process while the first is still writing its innermost frames.
@@ -115,8 +115,10 @@ def _failure(journalled: Journalled, entered: Stage | None) -> Failure:
         if not one["library"]
     ]
     failure["hints"] = [_killed_hint(journalled.sample)] if not dump and signal in (None, "SIGKILL") else []
-    # Two threads that abort at once can leave no dump either.
-    failure["hints"] += _hints(stage, header["options"]) if signal != "SIGKILL" else []
+    # What cuts a dump short, or leaves none, is several threads that abort at once, as generated code's do.
+    may_have_run = signal and not is_whole and any(kind == "graph" for kind, _ in journalled.entries)
+    if signal != "SIGKILL":
+        failure["hints"] += _hints(stage or ("run" if may_have_run else None), header["options"])
     return failure
 
 

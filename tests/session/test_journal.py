@@ -2,6 +2,7 @@ import faulthandler
 import os
 import shutil
 import sys
+import threading
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from ipy_inductor.diagnose.from_journal import Journalled, record_from_journal
 from ipy_inductor.options import Options
 from ipy_inductor.render.export import FORMATS
 from ipy_inductor.report.files import load
-from ipy_inductor.session import journal
+from ipy_inductor.session import journal, sampler
 from ipy_inductor.session.capture import Capture
 
 HEADER = {"cells": {}, "cell": None, "options": {}}
@@ -46,7 +47,7 @@ def test_a_dump_that_was_cut_short_takes_the_users_line_from_the_sample():
     inside = torch.nn.functional.__file__
     journalled = Journalled(
         entries=[("header", {**HEADER, "cells": {"/cell.py": ("In[1]", ["step()"], 0)}})],
-        stack_dump=f'Fatal Python error: Aborted\n\nThread 0x1:\n  File "{inside}", line 9 in f',
+        stack_dump=f'Fatal Python error: Aborted\n\nThread 0x1:\n  File "{inside}", line 9 in f\n',
         sample={"stack": [("/cell.py", 1, "<module>"), (inside, 5, "earlier")], "memory": 0},
         began=0,
         ended=1,
@@ -54,6 +55,26 @@ def test_a_dump_that_was_cut_short_takes_the_users_line_from_the_sample():
     (failure,) = record_from_journal(journalled)["failures"]
     assert [frame["function"] for frame in failure["frames"]] == ["<module>", "f"]
     assert [(one["file"], one["line"], one["guess"]) for one in failure["locations"]] == [("In[1]", 1, True)]
+
+
+def test_wherever_a_dump_ends_no_helpers_frame_passes_for_the_cells_and_the_hint_stays():
+    generated = f"/cache/aa/c{'a' * 51}.py"
+    helper = [(threading.__file__, "wait"), (sampler.__file__, "_run"), (threading.__file__, "_bootstrap")]
+    garbled = [(", /lib/run.pytorch._C", "main")]
+    cell = [(generated, "call"), ("/site-packages/torch/_inductor/output_code.py", "__call__")]
+    cell.append(("/cell.py", "<module>"))
+    dump = "Fatal Python error: Aborted\n"
+    for thread in (helper, garbled + cell):
+        dump += "\nThread 0x1:\n" + "".join(f'  File "{file}", line 1 in {name}\n' for file, name in thread)
+    header = {**HEADER, "cells": {"/cell.py": ("In[1]", ["step()"], 0)}}
+    entries = [("header", header), ("graph", {"id": 0})]
+    sample = {"stack": [("/cell.py", 1, "<module>")], "memory": 0}
+    for end in range(len(dump) + 1):
+        (failure,) = record_from_journal(Journalled(entries, dump[:end], sample, 0, 1, "SIGABRT"))["failures"]
+        assert {frame["function"] for frame in failure["frames"]} <= {name for _, name in cell}, dump[:end]
+        assert [one["file"] for one in failure["locations"]] == ["In[1]"], dump[:end]
+        assert "--trial always" in failure["hints"][0], dump[:end]
+    assert [frame["function"] for frame in failure["frames"]] == ["<module>", "__call__", "call"]
 
 
 @pytest.mark.parametrize("signal", [None, "SIGABRT", "SIGKILL"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import os
 import sys
 import threading
 import traceback
@@ -143,20 +142,13 @@ def _frames_of(error: BaseException, *, live: bool) -> list[FrameType]:
 def add_exit_evidence(evidence: Evidence, left: ExitEvidence) -> None:
     """Extend the traceback into a worker that is gone."""
     sampled = left.samples[-1].frames if left.samples else []
-    dumped = parse_fault_dump(left.stack_dump, user_code.is_ours)
-    stack = [frame for frame in dumped if not _is_garbled(frame[0])] or sampled
-    evidence.chain[0].steps += [Step(*frame, "worker") for frame in stack]
+    dumped = parse_fault_dump(left.stack_dump, user_code.is_ours, user_code.user_files())
+    evidence.chain[0].steps += [Step(*frame, "worker") for frame in dumped or sampled]
     evidence.process = "worker"
-    evidence.stack_is_sampled = not left.stack_dump
+    evidence.stack_is_sampled = not dumped
     evidence.stderr = left.stderr
     seen = (sample.inspection for sample in left.samples)
     evidence.samples = [one.suspects for one in seen if isinstance(one, SuspectsSeen)]
-
-
-def _is_garbled(path: str) -> bool:
-    """Two threads that abort at once write into each other's dump, and such a name would pass for the user's."""
-    is_plausible = os.path.isabs(path) and path.endswith(".py")
-    return user_code.is_user(path) and not (is_plausible or user_code.compiled_lines(path))
 
 
 def _chain_of(error: BaseException) -> Iterator[tuple[BaseException, str]]:
