@@ -17,7 +17,7 @@ NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 @pytest.mark.parametrize(
     ("name", "needs"),
     [
-        ("tour", "torch"),
+        pytest.param("tour", "torch", marks=pytest.mark.slow),
         ("gallery", "triton"),
         pytest.param("real_model", "transformers", marks=pytest.mark.slow),
     ],

@@ -11,6 +11,7 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 from render import samples
 from support import cases
+from support.marks import slow_except
 
 from ipy_inductor.report.files import load
 
@@ -95,7 +96,7 @@ def test_a_real_failure_opens_and_a_rerun_closes_its_old_widget(page, open_noteb
     expect(button(widget, "Find a workaround")).to_be_disabled()
 
 
-@pytest.mark.parametrize("app", ["lab", "notebook"])
+@pytest.mark.parametrize("app", slow_except(["lab", "notebook"], "lab"))
 def test_from_a_live_report_to_a_fix_and_to_the_next_day(page, server, open_notebook, app):
     notebook = open_notebook([SHOW, "untouched = 1"], app)
     outside = []
@@ -153,7 +154,7 @@ view = View({"fix": print, "minimize": print, "minimize_with_data": with_data})
 view.show(record)"""
 
 
-@pytest.mark.parametrize("windowing", ["full", pytest.param("contentVisibility", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("windowing", slow_except(["full", "contentVisibility"], "full"))
 def test_a_later_cells_report_puts_an_edited_cell_above_the_one_that_failed(server, open_notebook, windowing):
     failed, between = samples.CELL.rstrip(), ["between = 1" + "\n#" * 40] * 4
     with server.setting("@jupyterlab/notebook-extension:tracker", {"windowingMode": windowing}):
@@ -175,6 +176,7 @@ def test_a_later_cells_report_puts_an_edited_cell_above_the_one_that_failed(serv
     assert sources[:-1] == ["first = 1", edited.replace("def bits", f"{code}def bits"), failed, *between]
 
 
+@pytest.mark.slow
 def test_outside_a_notebook_the_buttons_say_that_they_copy(page, open_notebook):
     notebook = open_notebook([OFFER])
     notebook.run("import samples").locator(".headline").click(button="right")
@@ -222,6 +224,7 @@ def test_long_scripts_keys_and_buttons_that_can_no_longer_work(page, open_notebo
     expect(button(widget, "Copy as bug report")).to_be_disabled()
 
 
+@pytest.mark.slow
 def test_an_action_can_be_stopped_when_clicks_go_to_a_subshell(server, open_notebook):
     with server.setting("@jupyterlab/apputils-extension:kernels-settings", {"commsOverSubshells": "perComm"}):
         widget = open_notebook([SHOW]).run("import samples").locator(".ipy-inductor")

@@ -6,6 +6,7 @@ import pytest
 from browser.harness import button, region, serious_findings
 from playwright.sync_api import expect
 from render import samples
+from support.marks import slow_except
 
 from ipy_inductor.render.export import save
 from ipy_inductor.render.markdown import render_markdown
@@ -263,7 +264,7 @@ def test_no_valid_record_makes_a_section_throw(page, show):
         expect(page.locator(".section")).to_contain_text("Versions")
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("scheme", slow_except(["light", "dark"], "light"))
 def test_axe_finds_nothing_serious(page, show, scheme):
     show(samples.edited())
     page.emulate_media(color_scheme=scheme)
@@ -315,7 +316,7 @@ def test_findings_are_on_the_first_screen_and_each_opens(page, show):
     expect(page.locator(".tabs, .finding-body")).to_have_count(0)
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
+@pytest.mark.parametrize("theme", slow_except(["light", "dark"], "dark"))
 def test_the_profile_links_kernels_lines_and_generated_code(page, show, theme):
     page.emulate_media(color_scheme=theme)
     show(samples.slow(), "Profile by line")

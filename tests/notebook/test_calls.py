@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support import cases
+from support.marks import slow_except
 
 from ipy_inductor.diagnose import messages
 
@@ -31,7 +32,7 @@ served = torch._inductor.aoti_load_package(package)
 
 
 def params(names):
-    return [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in names]
+    return slow_except(names, *QUICK)
 
 
 def run(kernel, name):

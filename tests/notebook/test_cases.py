@@ -2,6 +2,7 @@
 
 import pytest
 from support import cases
+from support.marks import slow_for
 
 COMPILE_FAULTS = [
     name for name in cases.EXPECTED if not name.startswith(("wrong_", "crash_", "hang_", "pass_seg"))
@@ -22,7 +23,9 @@ def run_case(kernel, name, options="", padding=""):
     return result, report
 
 
-@pytest.mark.parametrize("name", cases.failing(*COMPILE_FAULTS))
+@pytest.mark.parametrize(
+    "name", slow_for(cases.failing(*COMPILE_FAULTS), "dynamo_recompile_limit", "lower_flex_float64")
+)
 def test_the_report_names_the_cause_and_the_line(kernel, name):
     result, report = run_case(kernel, name)
     assert len(result.of("error")[0]["evalue"]) <= 200

@@ -52,7 +52,11 @@ STAGES = {name: cases.EXPECTED[name]["stages"] for name in FAULTS}
     "name",
     [
         pytest.param(
-            name, marks=[cases.needs_bug(name), *[pytest.mark.slow] * name.startswith(("backward", "lower"))]
+            name,
+            marks=[
+                cases.needs_bug(name),
+                *[pytest.mark.slow] * name.startswith(("backward", "lower", "cpp")),
+            ],
         )
         for name in FAULTS
     ],

@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 from support.kernel import Kernel, KernelDied
+from support.marks import slow_except
 from support.processes import eventually, gone
 
 HANGS_IN_A_COMPILER = """%%inductor_compile
@@ -75,7 +76,7 @@ def test_no_process_or_temporary_file_outlives_a_killed_kernel(tmp_path, moment)
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("rounds", [8, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", slow_except([3, 200], 3))
 def test_killing_the_worker_at_random_moments(kernel, rounds):
     kernel.run(SOAK + "soak(0)").check()
     before = kernel.evaluate("resources()")

@@ -5,6 +5,7 @@ import weakref
 import pytest
 import torch
 from support import cases
+from support.marks import slow_except
 
 import ipy_inductor
 
@@ -21,7 +22,6 @@ miscompiling = torch._inductor.config.patch(post_grad_custom_post_pass=sin_to_co
 """
 
 _CHANGE_THE_MATHS = ("custom_lowering", "custom_pass")
-_SLOW = ("train_transformer", "dynamic_shapes")
 
 
 def checks(report):
@@ -36,11 +36,9 @@ def assert_all_match(report):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] if name in _SLOW else [])
-        for name in cases.WORKING
-        if name not in _CHANGE_THE_MATHS
-    ],
+    slow_except(
+        [name for name in cases.WORKING if name not in _CHANGE_THE_MATHS], "plain", "custom_op", "train_conv"
+    ),
 )
 def test_no_false_alarm(name, report_of):
     report = report_of(cases.load(name).source, check=True)

@@ -164,9 +164,8 @@ def test_check_every_takes_a_whole_number(value):
 WRONG = [name for name in cases.CALLS if name.startswith("wrong_")]
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if "bf16" in name else [pytest.mark.slow]) for name in WRONG]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WRONG)
 def test_a_wrong_result_in_a_real_kernel(kernel, name):
     case = cases.load(name)
     result = kernel.run(f"%%inductor_compile {cases.CALLS[name]['options']}\n{case.source}")

@@ -5,6 +5,7 @@ import pytest
 import torch
 from support import cases, large_calls
 from support.edits import edited
+from support.marks import slow_except
 from torch._dynamo.utils import counters
 from torch._inductor import decomposition, lowering
 
@@ -28,11 +29,7 @@ def kernels_state():
     )
 
 
-def one_by_default(names, *default):
-    return [pytest.param(name, marks=() if name in default else pytest.mark.slow) for name in names]
-
-
-@pytest.mark.parametrize("name", one_by_default(cases.failing(*CURABLE), "internal_bool_prod"))
+@pytest.mark.parametrize("name", slow_except(cases.failing(*CURABLE), "internal_bool_prod"))
 def test_the_workaround_cures_the_unchanged_cell_in_a_fresh_process(name, report_of, cured):
     case, is_wrong = cases.load(name), name.startswith("wrong_")
     report = report_of(case.source, check=is_wrong)
@@ -53,7 +50,7 @@ def test_the_workaround_cures_the_unchanged_cell_in_a_fresh_process(name, report
 
 @pytest.mark.parametrize(
     "name",
-    one_by_default(
+    slow_except(
         [name for name, case in cases.CALLS.items() if "fix" in case],
         "trace_three_blockers",
     ),
@@ -82,7 +79,8 @@ RESEARCH = sorted(path.stem for path in (cases.DATA / "cases" / "research").glob
 NEEDS_A_BREAK = {"branch_until_converged", "log_timer", "numpy_interp", "random_jitter", "rnn_packed"}
 
 
-@pytest.mark.parametrize("name", one_by_default(RESEARCH, "branch_until_converged"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RESEARCH)
 def test_research_code_gets_a_workaround_and_mostly_keeps_one_graph(name, report_of, cured):
     source = cases.load(name).source
     report = report_of(source)
@@ -98,7 +96,7 @@ def test_research_code_gets_a_workaround_and_mostly_keeps_one_graph(name, report
 
 @pytest.mark.parametrize(
     "name",
-    one_by_default(
+    slow_except(
         [name for name, case in cases.POOR.items() if "cure" in case],
         "limit_by_counter",
     ),

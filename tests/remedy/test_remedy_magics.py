@@ -67,15 +67,9 @@ def test_after_an_ordinary_cell_the_call_is_fixed_in_its_mode_and_edits_count_th
     assert edit == {"file": f"In[{failed.count}]", "start": 8, "end": 9, "text": text}
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param("cpp_frexp_double", marks=cases.needs_bug("cpp_frexp_double")),
-        pytest.param(
-            "cpp_in_checkpointed_backward", marks=[cases.needs_bug("cpp_frexp_double"), pytest.mark.slow]
-        ),
-    ],
-)
+@pytest.mark.slow
+@cases.needs_bug("cpp_frexp_double")
+@pytest.mark.parametrize("name", ["cpp_frexp_double", "cpp_in_checkpointed_backward"])
 def test_after_an_ordinary_cell_a_build_error_has_its_line_its_code_and_a_workaround(kernel, name):
     case = cases.load(name)
     assert not kernel.run(case.source).ok

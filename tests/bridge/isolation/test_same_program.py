@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from support import cases
 from support.differential import assert_same_program
+from support.marks import slow_except, slow_for
 
 UNARY = [
     torch.tanh,
@@ -44,9 +45,7 @@ def tensors_of(namespace):
     return found
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("transformer" in name)) for name in cases.WORKING]
-)
+@pytest.mark.parametrize("name", slow_for(cases.WORKING, "train_transformer", "frozen_weights"))
 def test_working_cases(name):
     record = assert_same_program(
         lambda: tensors_of(cases.execute(cases.load(name).source)), trial_custom_ops=True
@@ -55,9 +54,7 @@ def test_working_cases(name):
     assert all(graph["trial"] == "passed" or "packed" in graph["trial_note"] for graph in record["graphs"])
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))]
-)
+@pytest.mark.parametrize("seed", slow_except(range(30), 0))
 def test_random_programs(seed):
     rng = random.Random(seed)
     steps = [(rng.choice(UNARY + BINARY), rng.randrange(n + 2), rng.randrange(n + 2)) for n in range(10)]

@@ -7,6 +7,7 @@ import pytest
 import torch
 from support import cases
 from support.kernel import Kernel
+from support.marks import slow_except
 
 pytestmark = [
     pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="needs triton"),
@@ -142,7 +143,7 @@ def test_an_error_in_a_generated_kernel(kernel, mode, asm, says):
     assert failure["diagnostics"][0]["artifact"] in artifacts
 
 
-@pytest.mark.parametrize("victim", ["helper", "helper's children"])
+@pytest.mark.parametrize("victim", slow_except(["helper", "helper's children"], "helper"))
 def test_a_death_in_inductors_pool_is_a_crash(kernel, victim):
     source = f"""
 def doom(graph):
