@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from support import cases
 from support.commands import environment, python
 from support.kernel import Kernel
+from support.marks import slow_except
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation"]
@@ -32,7 +33,7 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.fixture(scope="module", params=[wheel, pytest.param(git_url, marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=slow_except([wheel, git_url], wheel))
 def installed(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
     subprocess.run(

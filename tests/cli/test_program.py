@@ -9,6 +9,7 @@ import zipapp
 import psutil
 import pytest
 from support.commands import COMMAND, python, start
+from support.marks import slow_except
 from support.processes import eventually, gone
 
 LOOKS_AROUND = """
@@ -43,11 +44,7 @@ def assert_as_python(folder, *words):
 
 @pytest.mark.parametrize(
     "target",
-    [
-        "app/__main__.py",
-        "-m app",
-        *(pytest.param(one, marks=pytest.mark.slow) for one in ("app", "app.pyz", "app.pyc")),
-    ],
+    slow_except(["app/__main__.py", "-m app", "app", "app.pyz", "app.pyc"], "app/__main__.py", "-m app"),
 )
 def test_what_a_program_sees(tmp_path, target):
     (tmp_path / "app").mkdir()

@@ -6,6 +6,7 @@ import xml.etree.ElementTree as xml
 import pytest
 from support import cases
 from support.commands import python
+from support.marks import slow_except
 
 PLUGIN = "ipy_inductor.cli.pytest_plugin"
 INSTALLED = PLUGIN in {one.value for one in importlib.metadata.entry_points(group="pytest11")}
@@ -52,7 +53,7 @@ def run_pytest(folder, source, *options):
     return python("-m", "pytest", *([] if INSTALLED else ["-p", PLUGIN]), *options, cwd=folder)
 
 
-@pytest.mark.parametrize("processes", ["1", pytest.param("0", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("processes", slow_except(["1", "0"], "1"))
 def test_a_suite(tmp_path, processes):
     ran = run_pytest(tmp_path, SUITE.source, "--inductor-compile", "-n", processes, "--junitxml=out.xml")
     assert re.search("3 failed, 1 passed, 1 xfailed.* 1 error", ran.stdout), ran.stdout + ran.stderr

@@ -31,10 +31,6 @@ served = torch._inductor.aoti_load_package(package)
 """
 
 
-def params(names):
-    return slow_except(names, *QUICK)
-
-
 def run(kernel, name):
     case = cases.load(name)
     if "transformers" in case.source:
@@ -45,7 +41,10 @@ def run(kernel, name):
 
 @pytest.mark.parametrize(
     "name",
-    params(name for name, cell in CELLS.items() if cell.get("kind") != "mismatch" and "raises" not in cell),
+    slow_except(
+        [name for name, cell in CELLS.items() if cell.get("kind") != "mismatch" and "raises" not in cell],
+        *QUICK,
+    ),
 )
 def test_the_report_names_the_cause_the_line_and_all_of_torchs_advice(kernel, name):
     case, result = run(kernel, name)
@@ -65,7 +64,9 @@ def test_the_report_names_the_cause_the_line_and_all_of_torchs_advice(kernel, na
         assert "bug in torch" not in first_screen
 
 
-@pytest.mark.parametrize("name", params(name for name, cell in CELLS.items() if "raises" in cell))
+@pytest.mark.parametrize(
+    "name", slow_except([name for name, cell in CELLS.items() if "raises" in cell], *QUICK)
+)
 def test_an_exception_of_the_users_own_stays_ordinary(kernel, name):
     _, result = run(kernel, name)
     assert result.reply["ename"] == CELLS[name]["raises"]

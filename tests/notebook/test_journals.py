@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 
 import pytest
 from support.kernel import Kernel, KernelDied
+from support.marks import slow_except
 
 DIES_IN_A_PASS = """%%inductor_compile
 import ctypes, logging, torch
@@ -90,7 +91,7 @@ def test_the_report_of_a_dead_kernel_is_there_after_the_restart(start, journals,
         assert list(journals.iterdir()) == []
 
 
-@pytest.mark.parametrize("how", ["kill", pytest.param("crash", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("how", slow_except(["kill", "crash"], "kill"))
 def test_a_death_in_code_that_was_compiled_earlier(start, how):
     with start() as kernel:
         kernel.run(COMPILED_EARLIER).check()

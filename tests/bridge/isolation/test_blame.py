@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from support import cases
+from support.marks import slow_except
 from torch._inductor import config
 
 import ipy_inductor
@@ -15,7 +16,7 @@ from ipy_inductor.bridge.shared_pool import pool
 
 
 @cases.needs_bug("crash_second_derivative")
-@pytest.mark.parametrize("carried", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("carried", slow_except([True, False], True))
 def test_the_fake_tensor_cache_is_carried_and_its_loss_would_not_be_blamed_on_torch(carried, monkeypatch):
     if not carried:
         monkeypatch.setattr(shapes, "decisive_cache_entries", lambda nodes: [])
