@@ -78,11 +78,16 @@ class WholeCall:
             outcome.caveats.append(f"{how} with ATen's random numbers in place of Inductor's.")
         return outcome
 
-    def changes_meaning(self, cure: Cure) -> str | None:
-        if not cure.must_agree:
+    def changes_meaning(self, plan: Plan) -> str | None:
+        """Of its last cure. Forcing a side runs it, so Dynamo must first have found no effect there."""
+        if not (pairs := plan.cures[-1].must_agree):
             return None
+        if len(pairs) > 1 and "torch.cond(" in pairs[0].after.sources[-1][1]:
+            traced = self.trace(plan)
+            if traced.symptom or traced.breaks:
+                return "a side of the branch cannot be traced, and so may have effects"
         try:
-            job = SameMeaning(self.replayer.packed, list(cure.must_agree))
+            job = SameMeaning(self.replayer.packed, list(pairs))
             return self.replayer.run(job, self._waiting, self._bench.timeout)
         except Stopped as stop:
             return str(stop)

@@ -32,13 +32,8 @@ def _detached(file: SourceFile, call: cst.Call) -> str | None:
     return f"{file.operand(call.args[0].value)}.detach(){asks}"
 
 
-def _uniform(file: SourceFile, call: cst.Call) -> str | None:
-    return "random.uniform(0, 1)" if file.code(call.func) == "random.random" and not call.args else None
-
-
 REPLACEMENTS = (
     Replacement("Write `Variable(t)` as `t.detach()`", r"LegacyVariable|\bVariable\b", "Variable", _detached),
-    Replacement("Write `random.random()` as `random.uniform(0, 1)`", r"Random\.random", "random", _uniform),
 )
 
 

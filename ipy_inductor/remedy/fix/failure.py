@@ -173,7 +173,7 @@ class FailureSearch:
         if obstacle.part and (cure.is_for_inductor or not self._call):
             return obstacle.part.attempt(plan.code)
         assert self._call
-        if difference := self._call.changes_meaning(cure):
+        if difference := self._call.changes_meaning(plan):
             return f"changes the meaning: {difference}"
         return self._call.trace(plan) if obstacle.is_tracing else self._prove(plan)
 

@@ -69,7 +69,7 @@ class FindingSearch:
             self._offers.note(plan, offers.in_words(outcome))
             proposed = cures.proposed_for(self._call.fault_in(outcome, plan)) if outcome.evidence else []
             cure = next((one for one in proposed if one not in plan.cures), None)
-            if cure is None or len(plan.cures) >= _MAX_CURES or self._call.changes_meaning(cure):
+            if cure is None or len(plan.cures) >= _MAX_CURES or self._call.changes_meaning(plan.plus(cure)):
                 return plan, outcome
             plan = plan.plus(cure)
 
@@ -139,7 +139,7 @@ class FindingSearch:
         def attempt(plan: Plan) -> CallOutcome | str:
             self._bench.clock.doing = f"trying: {plan.title}"
             try:
-                difference = self._call.changes_meaning(plan.cures[-1])
+                difference = self._call.changes_meaning(plan)
                 outcome = self._call.trace(plan) if difference is None else None
             except Uncarried as reason:
                 return f"cannot be tried: {reason}"

@@ -107,7 +107,7 @@ def test_what_only_the_other_side_shows_is_found_by_forcing_it(statement, differ
         list(report._calls), Bench.of("fix", "exception", 0, Options(), 300, lambda progress: None)
     )
     cure = cures.proposed_for(call.fault_in(call.trace(Plan()), Plan()))[0]
-    found = call.changes_meaning(cure)
+    found = call.changes_meaning(Plan((cure,)))
     assert (
         found is None
         if difference is None
