@@ -11,8 +11,8 @@ from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.replay import settings
 from ipy_inductor.bridge.replay.call.attempt import CallVariant
 from ipy_inductor.bridge.replay.call.same_meaning import SameMeaning
-from ipy_inductor.bridge.replay.call.source_scripts import Script, SourceScripts
 from ipy_inductor.bridge.replay.outcome import CallOutcome, Outcome
+from ipy_inductor.bridge.replay.repro.source_scripts import Script, SourceScripts
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.diagnose.stacks import parse_traceback
 from ipy_inductor.report.record import Failure
@@ -21,7 +21,7 @@ from ipy_inductor.worker.outcomes import Stopped
 
 from .cures.fault import Fault
 from .failing_part import Bench
-from .workarounds import Cure, Plan
+from .workarounds import Plan
 
 
 class WholeCall:

@@ -83,7 +83,16 @@ class Plan:
         costs = [*with_code, *([_REACH] if with_code else []), *(cure.cost for cure in cures), measured]
         edits = [edit for path, text in self.edits.sources for edit in _line_edits(path, text, sources)]
         cost = " ".join(filter(None, dict.fromkeys(costs)))
-        return Workaround(title=self.title, code=self.code, cost=cost, edits=edits, proof=proof)
+        return Workaround(
+            title=self.title,
+            code=self.code,
+            cost=cost,
+            edits=edits,
+            proof=proof,
+            cells=[],
+            replayed=None,
+            differs=[],
+        )
 
     def _merged(self) -> list[Cure]:
         operators = [name for cure in self.cures for name in cure.operators]

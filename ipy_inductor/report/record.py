@@ -16,6 +16,7 @@ VERSION = 1
 Stage = Literal["trace", "aot", "pass", "lowering", "codegen", "build", "run"]
 Kind = Literal["exception", "crash", "timeout", "interrupt", "mismatch"]
 Verdict = Literal["faster", "slower", "unclear"]  # "unclear": the difference is within the noise
+Replayed = Literal["part", "graph", "call", "cell", "script"]  # smallest first
 # Worst first.
 FindingKind = Literal[
     "non_finite",
@@ -101,6 +102,10 @@ class Workaround(TypedDict):
     edits: Annotated[list[Edit], Added("[]")]  # in order, and never overlapping
     # What it was run on. Before there was this key, that was always one graph.
     proof: Annotated[Literal["call", "part"], Added('"part"')]
+    # To run in order in the kernel as it is; the last takes the place of the captured cell. Empty outside a notebook.
+    cells: Annotated[list[str], Added("[]")]
+    replayed: Annotated[Replayed | None, Added("null")]  # what the proof ran
+    differs: Annotated[list[str], Added("[]")]  # known ways in which the program is no longer the same
 
 
 class Attempt(TypedDict):
@@ -133,6 +138,7 @@ class Failure(TypedDict):
     repro_note: str | None  # how `repro` was verified, or why there is none
     attempts: list[Attempt]
     fix_note: str | None  # how the search for workarounds ended
+    rule: Annotated[str | None, Added("null")]  # the id of the rule that recognised it
 
 
 class Finding(TypedDict):
@@ -147,6 +153,7 @@ class Finding(TypedDict):
     detail: Annotated[str, Added('""')]  # torch's own text of the break or of the failed guards
     attempts: Annotated[list[Attempt], Added("[]")]
     fix_note: Annotated[str | None, Added("null")]
+    rule: Annotated[str | None, Added("null")]  # the id of the rule that recognised it
 
 
 class TimedKernel(TypedDict):
@@ -407,6 +414,7 @@ def new_failure(stage: Stage, kind: Kind, headline: str) -> Failure:
         repro_note=None,
         attempts=[],
         fix_note=None,
+        rule=None,
     )
 
 
@@ -423,6 +431,7 @@ def new_finding(kind: FindingKind, headline: str) -> Finding:
         detail="",
         attempts=[],
         fix_note=None,
+        rule=None,
     )
 
 

@@ -17,7 +17,7 @@ from ipy_inductor.bridge.recording.recorder import Divert, Recorder
 from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.diagnose import stages
 from ipy_inductor.options import OPTIONS, Options
-from ipy_inductor.remedy.check_on_call import Checks
+from ipy_inductor.remedy.check.on_call import Checks
 from ipy_inductor.report.record import Graph, Log, Progress, Stage, Warned
 from ipy_inductor.worker import interrupts
 from ipy_inductor.worker.outcomes import Unavailable

@@ -127,7 +127,7 @@ class Report:
         options = dataclasses.replace(self._options(), rtol=rtol, atol=atol)
         if not self._captured_graphs:
             raise ValueError(f"there is nothing to check: {_GONE if self._record['graphs'] else _NO_GRAPH}")
-        from ipy_inductor.remedy.check import check_afterwards
+        from ipy_inductor.remedy.check.afterwards import check_afterwards
 
         with self._changing("The check"):
             if captured := check_afterwards(self._record, self._captured_graphs, options, self._on_progress):

@@ -5,8 +5,8 @@ import pytest
 import torch
 from support import cases
 
-from ipy_inductor.bridge.replay.printing import Printer, Unprintable
-from ipy_inductor.bridge.replay.recipes import recipe_for
+from ipy_inductor.bridge.replay.repro.printing import Printer, Unprintable
+from ipy_inductor.bridge.replay.repro.recipes import recipe_for
 from ipy_inductor.remedy import verify_repro
 from ipy_inductor.remedy.search import OutOfTime, shrink
 

@@ -15,9 +15,9 @@ from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.recording.trace import TraceRecord
 from ipy_inductor.bridge.replay.call.attempt import CallAttempt, CallVariant
-from ipy_inductor.bridge.replay.call.packing import ListOperators, PackedCalls
 from ipy_inductor.bridge.replay.outcome import CallOutcome, Outcome
-from ipy_inductor.bridge.replay.run_repro import RunRepro
+from ipy_inductor.bridge.replay.packing import ListOperators, PackedCalls
+from ipy_inductor.bridge.replay.repro.run_repro import RunRepro
 from ipy_inductor.bridge.replay.settings import INDUCTOR
 from ipy_inductor.worker.messages import Event, Listener, Result
 from ipy_inductor.worker.outcomes import Stopped

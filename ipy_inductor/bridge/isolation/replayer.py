@@ -19,9 +19,9 @@ from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.replay import graph_variants, inputs
 from ipy_inductor.bridge.replay.attempt import Attempt, ReplayedGraph, Variant
 from ipy_inductor.bridge.replay.compile_only import CompileOnly, Lowered
-from ipy_inductor.bridge.replay.listing import ListGraph, Listing
 from ipy_inductor.bridge.replay.outcome import Outcome, Rewrite
-from ipy_inductor.bridge.replay.run_repro import RunRepro
+from ipy_inductor.bridge.replay.repro.listing import ListGraph, Listing
+from ipy_inductor.bridge.replay.repro.run_repro import RunRepro
 from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources

@@ -19,7 +19,7 @@ from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.patching import R
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments, Target
 from ipy_inductor.bridge.replay.attempt import keep_out_of_caches, symptom_of
-from ipy_inductor.bridge.replay.call.packing import PackedCalls
+from ipy_inductor.bridge.replay.packing import PackedCalls
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Event
 

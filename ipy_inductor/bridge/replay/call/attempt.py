@@ -23,12 +23,12 @@ from ipy_inductor.bridge.replay import arithmetic, graph_call, inputs
 from ipy_inductor.bridge.replay.attempt import keep_out_of_caches, symptom_of
 from ipy_inductor.bridge.replay.compare import Results, Tolerance
 from ipy_inductor.bridge.replay.outcome import CallOutcome, Symptom
+from ipy_inductor.bridge.replay.packing import PackedCalls
 from ipy_inductor.plain import count
 from ipy_inductor.worker import link
 
 from . import unknown_sizes
 from .edited_code import Edits
-from .packing import PackedCalls
 from .results import Run
 
 _OTHER_SEEDS = 6  # a random branch goes the same way in many runs

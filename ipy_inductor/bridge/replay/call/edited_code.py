@@ -12,9 +12,8 @@ from collections.abc import Iterator
 import torch
 
 from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.replay.packing import LoadedCalls, PackedCalls
 from ipy_inductor.diagnose.evidence import Place
-
-from .packing import LoadedCalls, PackedCalls
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,8 +14,7 @@ from torch.utils._pytree import tree_map_only
 from ipy_inductor.bridge.recording.calls.kept_call import COMPUTED, Arguments, Target
 from ipy_inductor.bridge.replay import graph_call, inputs
 from ipy_inductor.bridge.replay.compare import Results
-
-from .packing import LoadedCalls
+from ipy_inductor.bridge.replay.packing import LoadedCalls
 
 _PLAIN = (bool, int, float, str, type(None))
 _DEPTH = 6

@@ -15,10 +15,10 @@ from ipy_inductor.bridge.patching import Patch, R
 from ipy_inductor.bridge.replay import graph_call
 from ipy_inductor.bridge.replay.attempt import symptom_of
 from ipy_inductor.bridge.replay.compare import Results, Tolerance
+from ipy_inductor.bridge.replay.packing import PackedCalls
 from ipy_inductor.worker import link
 
 from .edited_code import Edits
-from .packing import PackedCalls
 from .results import Run, random_states
 
 

@@ -15,10 +15,9 @@ from ipy_inductor.bridge.replay import graph_variants
 from ipy_inductor.bridge.replay.attempt import Variant
 from ipy_inductor.bridge.replay.outcome import Symptom
 from ipy_inductor.diagnose.evidence import Evidence, Suspect
+from ipy_inductor.remedy import versus_eager
+from ipy_inductor.remedy.search import BUDGET, Clock, OutOfTime
 from ipy_inductor.worker.outcomes import Unavailable
-
-from . import versus_eager
-from .search import BUDGET, Clock, OutOfTime
 
 _EMULATE = "torch._inductor.config.emulate_precision_casts = True"
 _HALF = (torch.float16, torch.bfloat16)

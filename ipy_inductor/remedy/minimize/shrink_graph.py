@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from ipy_inductor.bridge.replay import settings
 from ipy_inductor.bridge.replay.compare import Tolerance
 from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.remedy import search, versus_eager
+from ipy_inductor.remedy.failing_part import Part
 
-from . import search, versus_eager
-from .failing_part import Part
 from .write_repro import BACKWARD, DYNAMIC, GRADIENTS, Draft, Writer
 
 _RADII = (0, 1, 2, 4, 8)

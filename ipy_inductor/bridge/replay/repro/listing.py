@@ -15,10 +15,11 @@ from torch.utils._pytree import tree_leaves
 from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.recording import provenance
+from ipy_inductor.bridge.replay import graph_call, inputs
+from ipy_inductor.bridge.replay.attempt import ReplayedGraph
 from ipy_inductor.diagnose.evidence import Origin
 
-from . import graph_call, inputs, recipes
-from .attempt import ReplayedGraph
+from . import recipes
 from .printing import Printer, Unprintable
 
 # What the script around the lines defines.

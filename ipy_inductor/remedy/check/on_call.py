@@ -107,7 +107,7 @@ class _Schedule:
         calls: collections.Counter[str],
         is_new: bool,
     ) -> None:
-        from .check_one_call import GraphCheck  # it loads torch
+        from .one_call import GraphCheck  # it loads torch
 
         self._wrapper, self._calls, self.keys = wrapper, calls, captured.keys
         self._function = captured.graphs[0]["id"].partition("/")[0]  # Dynamo's number for the frame

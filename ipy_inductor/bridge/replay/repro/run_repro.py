@@ -13,12 +13,11 @@ from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.patching import P, Patch, R
+from ipy_inductor.bridge.replay import graph_call
+from ipy_inductor.bridge.replay.attempt import keep_out_of_caches, symptom_of
+from ipy_inductor.bridge.replay.compare import Results, Tolerance
+from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.worker import link
-
-from . import graph_call
-from .attempt import keep_out_of_caches, symptom_of
-from .compare import Results, Tolerance
-from .outcome import Outcome
 
 
 @dataclasses.dataclass

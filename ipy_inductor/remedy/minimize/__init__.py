@@ -13,14 +13,15 @@ from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.replay.outcome import Symptom
 from ipy_inductor.options import Options
+from ipy_inductor.remedy import failing_part, search, whole_call
+from ipy_inductor.remedy.failing_part import Bench, Part
+from ipy_inductor.remedy.side_by_side import side_by_side
+from ipy_inductor.remedy.workarounds import Plan
 from ipy_inductor.report.record import Failure, Progress
 from ipy_inductor.worker.outcomes import JobFailed, Stopped, Unavailable
 
-from . import failing_part, search, verify_repro, whole_call
-from .failing_part import Bench, Part
+from . import verify_repro
 from .shrink_graph import Shrinker
-from .side_by_side import side_by_side
-from .workarounds import Plan
 from .write_repro import Draft, Writer
 
 _VERIFY_SECONDS = 30  # of the budget, kept for the fresh process

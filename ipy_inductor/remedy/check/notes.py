@@ -8,7 +8,7 @@ from ipy_inductor.bridge.checking.non_finite import NonFinite
 from ipy_inductor.plain import count
 from ipy_inductor.report.record import Finding, new_finding
 
-from .check import matches
+from .afterwards import matches
 
 _MAX_CALLS_LISTED = 5
 _UNDEFINED = (

@@ -17,12 +17,12 @@ from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.errors import ResultMismatch
 from ipy_inductor.options import Options
+from ipy_inductor.remedy import versus_eager
+from ipy_inductor.remedy.search import Clock
 from ipy_inductor.report.record import Progress, Record
 from ipy_inductor.worker.outcomes import Unavailable
 
-from . import versus_eager
-from .check_mismatch import Mismatch, explain
-from .search import Clock
+from .mismatch import Mismatch, explain
 
 _SECOND_COMPILE = "This was a second compile; --check tests the code that the kernel runs."
 

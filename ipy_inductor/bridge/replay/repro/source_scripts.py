@@ -18,12 +18,12 @@ import torch
 from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments
-from ipy_inductor.bridge.replay.printing import Unprintable
+from ipy_inductor.bridge.replay.call.results import Run
+from ipy_inductor.bridge.replay.packing import PackedCalls
+from ipy_inductor.bridge.replay.repro.printing import Unprintable
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.worker import link
 
-from .packing import PackedCalls
-from .results import Run
 from .spelling import Speller, definition_of
 
 _DEPTHS = (0, 1, 2, 4, 100)  # of the statements that lead up to the one that fails

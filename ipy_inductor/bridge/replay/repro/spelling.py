@@ -17,8 +17,9 @@ from typing import Any
 import torch
 
 from ipy_inductor.bridge.carry import functions
-from ipy_inductor.bridge.replay import recipes
-from ipy_inductor.bridge.replay.printing import Printer, Unprintable
+from ipy_inductor.bridge.replay.repro.printing import Printer, Unprintable
+
+from . import recipes
 
 _MAX_ITEMS = 16
 _HOMES = ("torch", "torch.nn", "torch.nn.functional", "torch.autograd", "torch.nn.utils.rnn")

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ipy_inductor.bridge.replay.listing import Line, Listing
-    from ipy_inductor.bridge.replay.recipes import Recipe
+    from ipy_inductor.bridge.replay.repro.listing import Line, Listing
+    from ipy_inductor.bridge.replay.repro.recipes import Recipe
 
 # Features of a draft that are not statements of their own.
 GRADIENTS, BACKWARD, DYNAMIC = "gradients", "backward", "dynamic"

@@ -24,13 +24,14 @@ from ipy_inductor.bridge.replay.compare import Results
 from ipy_inductor.diagnose.findings.frames import outside
 from ipy_inductor.errors import ResultMismatch
 from ipy_inductor.plain import count
+from ipy_inductor.remedy import versus_eager
+from ipy_inductor.remedy.search import Clock
 from ipy_inductor.report.record import Progress
 from ipy_inductor.worker.outcomes import Interrupted, Stopped
 
-from . import check, versus_eager
-from .check_mismatch import Mismatch, explain
-from .check_notes import Coverage, non_finite_finding
-from .search import Clock
+from . import afterwards as check
+from .mismatch import Mismatch, explain
+from .notes import Coverage, non_finite_finding
 
 _NO_BACKWARD = "There is no backward."
 _SECOND_BACKWARD = "The gradients are those of a second compile, since {}."

@@ -15,6 +15,7 @@ from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import call_time, count
+from ipy_inductor.remedy.search import Clock, OutOfTime, budget_for, size_of
 from ipy_inductor.report.record import (
     NOT_PROFILED,
     Finding,
@@ -29,8 +30,7 @@ from ipy_inductor.report.record import (
 from ipy_inductor.worker.messages import Event
 from ipy_inductor.worker.outcomes import JobFailed, Stopped, Unavailable
 
-from .profile_kernels import kernels_of
-from .search import Clock, OutOfTime, budget_for, size_of
+from .kernels import kernels_of
 
 _FEWEST_ROUNDS = 5  # for any claim
 _SMALLEST_DIFFERENCE = 1.05  # two processes that run the same code differ by about this much

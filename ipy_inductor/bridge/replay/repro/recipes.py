@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from . import inputs
+from ipy_inductor.bridge.replay import inputs
+
 from .printing import Printer, Unprintable
 
 MAX_DATA_ELEMENTS = 1 << 16

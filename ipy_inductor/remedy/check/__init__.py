@@ -1,0 +1,1 @@
+"""`--check` and `Report.check`: compare compiled graphs with eager, and explain a difference."""
