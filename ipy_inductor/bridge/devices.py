@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from ipy_inductor.worker.exceptions import text_of
+
 # On a GPU that is fairly full, an idle worker keeps its context only for the next graph of the same step.
 _CROWDED_SECONDS = 15.0
 _CONTEXT_BYTES = 768 << 20
@@ -17,9 +19,12 @@ _DEVICE_ERROR = re.compile(
 )
 _BAD_FORK = re.compile(r"re-initialize CUDA in forked|CUDA (driver |error: )initialization (error|failed)")
 _NO_ROOM = re.compile(
-    r"(CUDA|HIP|XPU)( error:)? out of memory|\[CUDA\]: out of memory|busy or unavailable"
-    r"|(CUBLAS|CUDNN)_STATUS_(ALLOC_FAILED|NOT_INITIALIZED)|No CUDA GPUs are available"
+    r"(CUDA|HIP|XPU|MPS backend)( error:| driver error:)? out of memory|\[CUDA\]: out of memory"
+    r"|(CUBLAS|CUDNN|CUSOLVER|CUSPARSE)_STATUS_(ALLOC_FAILED|NOT_INITIALIZED)|CUFFT_ALLOC_FAILED"
+    r"|CUDNN_STATUS_INTERNAL_ERROR_(DEVICE|HOST)_ALLOCATION_FAILED|CUDA_ERROR_OUT_OF_MEMORY"
 )
+_NO_HOST_MEMORY = re.compile(r"DefaultCPUAllocator: |std::bad_alloc|Cannot allocate memory")
+_NO_GPU = re.compile(r"busy or unavailable|No CUDA GPUs are available")
 
 
 def any_gpu(device_types: Iterable[str]) -> bool:
@@ -35,9 +40,31 @@ def is_bad_fork(message: str) -> bool:
     return _BAD_FORK.search(message) is not None
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether it, or an error that it wraps, says that the GPU or the host had no memory left.
+
+    A worker has only what the kernel leaves, so this says nothing about the code that it ran.
+    """
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not any(link is one for one in seen):
+        seen.append(link)
+        kinds = {kind.__name__ for kind in type(link).__mro__}
+        if kinds & {"MemoryError", "OutOfMemoryError"} or says_out_of_memory(text_of(link)):
+            return True
+        # Dynamo and Inductor wrap an error `from None`. Any other context may be one that was dealt with.
+        wrapped = getattr(link, "inner_exception", None)
+        link = wrapped if isinstance(wrapped, BaseException) else link.__cause__
+    return False
+
+
+def says_out_of_memory(message: str) -> bool:
+    return any(pattern.search(message) for pattern in (_NO_ROOM, _NO_HOST_MEMORY))
+
+
 def is_workers_own(message: str) -> bool:
     """The worker's second context, or its share of memory, failed. The kernel may well not."""
-    return is_bad_fork(message) or _NO_ROOM.search(message) is not None
+    return any(pattern.search(message) for pattern in (_BAD_FORK, _NO_ROOM, _NO_GPU))
 
 
 def memory_is_needed(free_bytes: int, total_bytes: int, idle_seconds: float) -> bool:
