@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from typing import NamedTuple
 
-from ipy_inductor import plain
-from ipy_inductor.report.record import Graph, Kind, Remark, Stage
+from ipy_inductor import plain, user_code
+from ipy_inductor.report.record import Diagnostic, Graph, Kind, Operator, Remark, Stage
 
 from .messages import GraphBreak, parse_graph_break
 
@@ -22,6 +23,9 @@ class Step(NamedTuple):
     line: int
     function: str
     process: str
+
+    def is_in(self, end_of_path: str) -> bool:
+        return self.file.replace("\\", "/").endswith(end_of_path)
 
 
 class Origin(NamedTuple):
@@ -96,7 +100,7 @@ class Raised:
 @dataclasses.dataclass
 class Evidence:
     kind: Kind
-    stage: Stage | None  # the last one that was announced
+    stage: Stage | None  # the last one that was announced, until the diagnosis has settled it
     chain: list[Raised]  # outermost first
     exception: str = ""  # the type that reached the cell, if torch wrapped it further
     process: str = "kernel"
@@ -133,6 +137,14 @@ class Evidence:
     # The backward involves several results of one compiled graph, which autograd sees as a single node.
     shares_backward: bool = False
     eager: EagerRun | None = None
+    # Worked out from the rest, in the copy that the rules read:
+    subject: str | None = None  # the operator or the kernel
+    operator: Operator | None = None
+    errors: list[Diagnostic] = dataclasses.field(default_factory=list)  # of the C++ compiler or of Triton
+    stack: tuple[Place, ...] = ()  # the code that was being traced or compiled, outermost first
+    inner_user_steps: list[Place] = dataclasses.field(
+        default_factory=list
+    )  # the user's, called by the compiler
 
     def bounded(self) -> Evidence:
         """What the rules read. Their regular expressions can take quadratic time, and messages have no limit."""
@@ -174,6 +186,35 @@ class Evidence:
 
     def root(self) -> Raised:
         return self.up_to_root()[-1]
+
+    def first(self) -> Raised:
+        """The exception that began it all."""
+        return self.up_to_first()[-1]
+
+    @functools.cached_property
+    def text(self) -> str:
+        """What patterns are searched in: "Type: message" of the root and its causes, then what was printed."""
+        causes = self.up_to_first()[len(self.up_to_root()) - 1 :]
+        said = [f"{raised.type}: {raised.message}" for raised in causes]
+        return bound("\n".join([*said, self.stderr, *(one["message"] for one in self.errors)]))
+
+    @property
+    def place(self) -> Place | None:
+        """The innermost line that its author could change: the user's or a library's, not torch's."""
+        return next((place for place in reversed(self.stack) if not user_code.is_runtime(place[0])), None)
+
+    def passes_through(self, file: str, function: str | None = None) -> bool:
+        """Whether the stack has a frame in the file that ends so."""
+        steps = [*self.callers, *(step for raised in self.chain for step in raised.steps)]
+        return any(step.is_in(file) and function in (None, step.function) for step in steps)
+
+    @property
+    def is_export(self) -> bool:
+        return self.passes_through("torch/export/__init__.py")
+
+    @property
+    def is_packaging(self) -> bool:
+        return self.passes_through("_inductor/__init__.py", "aoti_compile_and_package")
 
 
 # These add nothing to the exception that they were raised from.

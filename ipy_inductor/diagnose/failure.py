@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from ipy_inductor import user_code
 from ipy_inductor.report.record import Artifact, Failure, Location, Operator, Stage, artifacts_of, new_failure
 
-from . import builds, generated, headlines, hints, locations, rules, stages, tracebacks
+from . import builds, generated, headlines, hints, locations, remarks, rules, stages, tracebacks
 from .evidence import Evidence, Origin, Place, Raised, Suspect
 from .locations import Sources
-from .rules.rule import Cause, Facts
+from .rules.rule import Cause
 from .stacks import parse_remote, parse_traceback
 
 _MAX_ARGUMENT_CHARS = 4000
@@ -23,56 +23,81 @@ _NATIVE_PLACE = re.compile(r"(?<!\S)(\S+\.(?:cpp|py)):(\d{1,9})[,:]")
 
 
 def diagnose(whole: Evidence, sources: Sources) -> Failure:
-    evidence = _with_pool(whole.bounded()).bounded()
-    stage = stages.stage_of(evidence)
-    build = builds.examine(evidence, whole.root().message) if stage == "build" else builds.Build()
-    kernel, running = _running(evidence) if stage == "run" else (None, [])
-    suspects = [*build.suspects, *running, *evidence.suspects, *locations.by_frequency(evidence.samples)]
-    suspects = _ranked(evidence, stage, suspects)
-    facts = Facts(
-        evidence,
-        stage,
-        operator=_operator(evidence),
-        errors=[one for one in build.diagnostics if one["severity"] == "error"],
-        stack=suspects[0].origin.stack if suspects else (),
-        inner_user_steps=_inner_user_steps(evidence),
-    )
-    facts.subject = _subject(facts, kernel or build.kernel, suspects)
-    cause = rules.cause_of(facts)
-    found = _locations(facts, cause or Cause(), suspects, sources)
+    evidence, build, suspects = _examine(whole)
+    cause = rules.cause_of(evidence)
+    found = _locations(evidence, cause or Cause(), suspects, sources)
     # Where the user's line only calls the model, the headline says which part of it failed.
     module = next((one["module"] for one in found[:2] if not sources.is_users(one)), None)
 
-    failure = new_failure(stage, evidence.kind, headlines.headline(facts, cause or Cause(), module))
+    failure = new_failure(
+        evidence.stage or "trace", evidence.kind, headlines.headline(evidence, cause or Cause(), module)
+    )
+    failure["rule"] = cause.rule if cause else None
     failure["exception"] = evidence.exception or evidence.chain[0].type
     failure["message"] = whole.chain[0].message
     failure["signal"], failure["process"] = evidence.signal, evidence.process
     failure["graph"] = evidence.graph["id"] if evidence.graph else None
     failure["node"] = next((suspect.node for suspect in suspects if suspect.node), None)
-    failure["operator"] = facts.operator
+    failure["operator"] = evidence.operator
     failure["diagnostics"], failure["folded_warnings"] = build.diagnostics, build.folded
     failure["frames"] = tracebacks.frames_of(evidence, sources)
     failure["traceback"] = tracebacks.as_text(failure["frames"])
     failure["locations"] = found
-    failure["hints"] = hints.hints_for(facts, cause, failure["headline"])
+    failure["hints"] = hints.hints_for(evidence, cause, failure["headline"])
     return failure
 
 
-def describe_break(message: str, stack: Sequence[Place]) -> tuple[str, list[str]]:
-    """The headline and the hints for a graph break that stopped nothing, from Dynamo's text for it."""
-    raised = Raised("Unsupported", message, [], "raised")
-    facts = Facts(Evidence("exception", "trace", [raised]).bounded(), "trace", stack=stack)
-    cause = dataclasses.replace(rules.cause_of(facts) or Cause(), fixable=False)
-    headline = headlines.headline(facts, cause, None)
-    return headline, hints.hints_for(facts, cause, headline)
+def recognise(evidence: Evidence) -> Cause | None:
+    """The cause of a failure, if a rule knows it."""
+    return rules.cause_of(_examine(evidence)[0])
 
 
-def _subject(facts: Facts, kernel: Artifact | None, suspects: list[Suspect]) -> str | None:
+def recognise_break(text: str) -> Cause | None:
+    """The cause of a graph break, from the text that Dynamo traces for it."""
+    return _cause_of_break(_break_evidence(remarks.break_message(text), remarks.break_stack(text)))
+
+
+def describe_break(message: str, stack: Sequence[Place]) -> tuple[str, str, list[str]]:
+    """The rule's id, the headline and the hints for a graph break that stopped nothing."""
+    evidence = _break_evidence(message, stack)
+    cause = dataclasses.replace(_cause_of_break(evidence), fixable=False)
+    headline = headlines.headline(evidence, cause, None)
+    return cause.rule, headline, hints.hints_for(evidence, cause, headline)
+
+
+def _break_evidence(message: str, stack: Sequence[Place]) -> Evidence:
+    return Evidence(
+        "exception", "trace", [Raised("Unsupported", message, [], "raised")], stack=tuple(stack)
+    ).bounded()
+
+
+def _cause_of_break(evidence: Evidence) -> Cause:
+    """Some breaks are not in torch's registry, and do not have the form of those that are."""
+    return rules.cause_of(evidence) or Cause(rule="graph_break")
+
+
+def _examine(whole: Evidence) -> tuple[Evidence, builds.Build, list[Suspect]]:
+    """A bounded copy with all that follows from it, what the build said, and the suspects, likeliest first."""
+    evidence = _with_pool(whole.bounded()).bounded()
+    evidence.stage = stage = stages.stage_of(evidence)
+    build = builds.examine(evidence, whole.root().message) if stage == "build" else builds.Build()
+    kernel, running = _running(evidence) if stage == "run" else (None, [])
+    suspects = [*build.suspects, *running, *evidence.suspects, *locations.by_frequency(evidence.samples)]
+    suspects = _ranked(evidence, stage, suspects)
+    evidence.operator = _operator(evidence)
+    evidence.errors = [one for one in build.diagnostics if one["severity"] == "error"]
+    evidence.stack = suspects[0].origin.stack if suspects else ()
+    evidence.inner_user_steps = _inner_user_steps(evidence)
+    evidence.subject = _subject(evidence, kernel or build.kernel, suspects)
+    return evidence, build, suspects
+
+
+def _subject(evidence: Evidence, kernel: Artifact | None, suspects: list[Suspect]) -> str | None:
     if kernel and kernel["name"].startswith("cpp_wrapper_"):  # a whole file, not a kernel
         kernel = None
-    subject = facts.operator["target"] if facts.operator else kernel["name"] if kernel else None
-    is_known = suspects and not (suspects[0].guess and facts.evidence.kind == "exception")
-    if subject is None and is_known and not facts.inner_user_steps:
+    subject = evidence.operator["target"] if evidence.operator else kernel["name"] if kernel else None
+    is_known = suspects and not (suspects[0].guess and evidence.kind == "exception")
+    if subject is None and is_known and not evidence.inner_user_steps:
         subject = suspects[0].origin.target
     return subject.removesuffix(".default") if subject else None
 
@@ -156,13 +181,12 @@ def _ranked(evidence: Evidence, stage: Stage, suspects: list[Suspect]) -> list[S
     return [Suspect(None, first, guess=False), *suspects] if first and first.stack else suspects
 
 
-def _locations(facts: Facts, cause: Cause, suspects: list[Suspect], sources: Sources) -> list[Location]:
-    evidence = facts.evidence
+def _locations(evidence: Evidence, cause: Cause, suspects: list[Suspect], sources: Sources) -> list[Location]:
     found = _of_origins(cause.origins, sources)
-    traced = evidence.traced if facts.stage == "trace" else []
-    inner = [place for place in facts.inner_user_steps if place not in traced][:2]
+    traced = evidence.traced if evidence.stage == "trace" else []
+    inner = [place for place in evidence.inner_user_steps if place not in traced][:2]
     found += [sources.locate(place, guess=evidence.stack_is_sampled) for place in inner]
-    if facts.stage == "trace" and re.search(r"(?i)recompil", facts.text[:300]):
+    if evidence.stage == "trace" and re.search(r"(?i)recompil", evidence.text[:300]):
         found += [remark["location"] for remark in evidence.recompiles[::-1] if remark["location"]][:1]
     found += locations.from_suspects([one for one in suspects if not (one.guess and cause.origins)], sources)
     found[2:2] = _of_origins(cause.also, sources)

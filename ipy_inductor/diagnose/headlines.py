@@ -9,8 +9,8 @@ from ipy_inductor import plain
 from ipy_inductor.report.record import Stage
 
 from . import messages, sentences, syntax
-from .evidence import Raised, bound
-from .rules.rule import Cause, Facts
+from .evidence import Evidence, Raised, bound
+from .rules.rule import Cause
 
 MAX_LENGTH = 200
 _FAILED: dict[Stage, str] = {
@@ -37,11 +37,10 @@ _ABORT_MESSAGE = re.compile(
 _MAX_SUBJECT = 70
 
 
-def headline(facts: Facts, cause: Cause, module: str | None) -> str:
+def headline(evidence: Evidence, cause: Cause, module: str | None) -> str:
     """The best wording that fits whole or, failing that, without its last clauses."""
-    evidence = facts.evidence
     wordings = [evidence.headline] if evidence.headline else cause.headlines
-    plain_wordings = list(_by_stage(facts, cause.detail))
+    plain_wordings = list(_by_stage(evidence, cause.detail))
     if evidence.kind != "exception" and not evidence.headline:
         wordings = []
     text = _fitting(wordings) or _fitting(plain_wordings[:1]) or _fitting(plain_wordings)
@@ -58,9 +57,9 @@ def _fitting(wordings: Sequence[str]) -> str:
     return next(filter(None, (*whole, *cut)), "")
 
 
-def _by_stage(facts: Facts, detail: str) -> Iterator[str]:
-    evidence, stage = facts.evidence, facts.stage
-    subject = facts.subject if len(facts.subject or "") <= _MAX_SUBJECT else None
+def _by_stage(evidence: Evidence, detail: str) -> Iterator[str]:
+    stage = evidence.stage or "trace"
+    subject = evidence.subject if len(evidence.subject or "") <= _MAX_SUBJECT else None
     about = f" for {subject}" if subject else ""
     said = abort_message(evidence.stderr)
     if evidence.kind == "interrupt":
@@ -79,10 +78,14 @@ def _by_stage(facts: Facts, detail: str) -> Iterator[str]:
         yield from [f"{start}: {said}"] if said else []
     else:
         root = evidence.root()
-        cause = plain.straight_quotes(facts.errors[0]["message"]) if facts.errors else cause_of(root)
+        cause = plain.straight_quotes(evidence.errors[0]["message"]) if evidence.errors else cause_of(root)
         cause = f"{said} ({cause})" if said and stage == "run" else cause
-        failed = "Export failed" if stage == "trace" and facts.is_export else _FAILED[stage]
-        if stage == "aot" and facts.is_packaging and not facts.passes_through("_functorch/aot_autograd.py"):
+        failed = "Export failed" if stage == "trace" and evidence.is_export else _FAILED[stage]
+        if (
+            stage == "aot"
+            and evidence.is_packaging
+            and not evidence.passes_through("_functorch/aot_autograd.py")
+        ):
             failed = "AOTInductor failed"
         start = root.type if root.type == "IsolationError" else f"{failed}{about}: {root.type}"
         yield f"{start}: {cause}" if cause else start

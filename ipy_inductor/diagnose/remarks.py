@@ -12,8 +12,14 @@ from .findings import guards
 from .locations import Sources
 from .stacks import parse_traceback
 
-_TITLE = re.compile(r"^(?:[\w.]+: |Graph Break Reason: )?(.+)\n\s+Explanation: (.*)", re.MULTILINE)
+_TITLE = re.compile(
+    r"^(?:[\w.]+: |Graph Break Reason: )?(.+)\n(?:  Higher Order Operator: .*\n)?\s+Explanation: (.*)",
+    re.MULTILINE,
+)
 _BREAK_PLACE = re.compile(r"Graph break in user code at (.*):(\d{1,9})")
+_PREFACE = re.compile(
+    r"\AGraph break in user code at .*\nGraph Break Reason: (?:Encountered graph break .*\n+(?=.))?"
+)
 _GUARD_PLACE = re.compile(r"  # (\S+):(\d{1,9}) in (\S+)")
 _MAX_REASON = 200
 
@@ -30,13 +36,14 @@ def break_detail(text: str) -> str:
 
 def break_title(text: str) -> str:
     title = _TITLE.search(text)
-    return title[1].strip() if title else break_detail(text).partition("\n")[0]
+    return title[1].strip() if title else break_message(text).partition("\n")[0]
 
 
 def break_message(text: str) -> str:
     """As the exception would have it: from the title on, without the stack."""
     title = _TITLE.search(text)
-    return break_detail(text[title.start(1) if title else 0 :]).partition("\nUser code traceback:")[0]
+    message = text[title.start(1) :] if title else _PREFACE.sub("", text)
+    return break_detail(message).partition("\nUser code traceback:")[0]
 
 
 def break_reason(text: str) -> str:

@@ -17,8 +17,8 @@ _Function = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 def statement(place: Place) -> str:
     """A simple statement whole, and a compound one up to its colon."""
-    node = _statement(place)
-    return _quote(node).rstrip(":") if node else ""
+    nodes = _on_line(place)
+    return _quote(nodes[0]).rstrip(":") if len(nodes) == 1 else ""
 
 
 def callee(place: Place, end_column: int | None) -> str:
@@ -31,11 +31,29 @@ def callee(place: Place, end_column: int | None) -> str:
 
 
 def condition(place: Place) -> str:
-    *outer, node = [None, *statements(place)]
-    nodes = filter(None, [*(one for one in outer if one and one.lineno == place[1]), node])  # as in `if a: b`
-    branches = (ast.If, ast.While, ast.Assert, ast.IfExp)
-    tests = [one.test for holder in nodes for one in _own_nodes(holder) if isinstance(one, branches)]
+    tests = _tests(place)
     return _quote(tests[0]) if len(tests) == 1 else ""
+
+
+def has_condition(place: Place) -> bool:
+    return bool(_tests(place))
+
+
+def is_while(place: Place) -> bool:
+    return any(isinstance(node, ast.While) for node in _on_line(place))
+
+
+def _tests(place: Place) -> list[ast.expr]:
+    branches = (ast.If, ast.While, ast.Assert, ast.IfExp)
+    return [one.test for holder in _on_line(place) for one in _own_nodes(holder) if isinstance(one, branches)]
+
+
+def _on_line(place: Place) -> list[ast.stmt]:
+    """More than one statement only in a line such as `if a: b`."""
+    found = statements(place)
+    return [one for one in found[:-1] if one.lineno == place[1] and not isinstance(one, _Function)] + found[
+        -1:
+    ]
 
 
 def failed_check(place: Place) -> str:

@@ -54,7 +54,7 @@ def test_a_break_is_known_by_its_id_whatever_its_words():
     reworded = re.sub(r"(?i)data-dependent|branching", "other words", message)
     found = Evidence("exception", "trace", [Raised("Unsupported", reworded, [], "raised")]).graph_break()
     assert (found.id, found.type) == ("GB0170", "other words other words")
-    headline, hints = describe_break(reworded, [])
+    _, headline, hints = describe_break(reworded, [])
     assert "data-dependent branch" in headline
     assert not any("%inductor_fix" in hint for hint in hints)
 
@@ -116,11 +116,11 @@ def long_texts():
 def test_no_rule_reads_more_than_the_bound(monkeypatch):
     read = []
 
-    def spy(facts):
-        read.extend([facts.text, facts.evidence.stderr, *(raised.message for raised in facts.evidence.chain)])
+    def spy(evidence):
+        read.extend([evidence.text, evidence.stderr, *(raised.message for raised in evidence.chain)])
         for rule in every:  # all of them, not only as far as the first that applies
-            rule(facts)
-            re.search(getattr(rule, "pattern", ""), facts.text, re.MULTILINE)
+            rule(evidence)
+            re.search(getattr(rule, "pattern", ""), evidence.text, re.MULTILINE)
 
     every = rules.RULES
     texts = long_texts()

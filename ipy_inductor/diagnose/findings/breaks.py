@@ -89,7 +89,7 @@ def _is_ddps_own(one: _Break) -> bool:
 
 def _finding(group: Sequence[_Break], sources: Sources) -> Finding:
     first = group[0]
-    reason, hints = describe_break(remarks.break_message(first.text), first.paths[0])
+    rule, reason, hints = describe_break(remarks.break_message(first.text), first.paths[0])
     reason = reason.removeprefix("Tracing failed: Unsupported: ")
     if "graph_break()" in first.title and not user_code.is_user(
         first.stack[-1][0]
@@ -101,6 +101,7 @@ def _finding(group: Sequence[_Break], sources: Sources) -> Finding:
     finding = new_finding(
         "skipped_function" if first.skipped else "graph_break", f"{start}{places}: {reason}"
     )
+    finding["rule"] = rule
     finding["count"] = sum(one.count() for one in group)
     finding["detail"], finding["hints"] = first.text, _briefly(hints)
     if len(group) == 1:

@@ -36,6 +36,7 @@ def findings(logs: Iterable[Log], sources: Sources) -> list[Finding]:
     found = []
     for (reason, stack), same in messages.items():
         finding = new_finding("cudagraphs_skipped", f"CUDA graphs were skipped: {reason}")
+        finding["rule"] = "cudagraphs_skipped"
         finding["count"], finding["detail"] = len(same), same[0]
         finding["locations"] = [sources.locate(place) for place in stack]
         finding["hints"] = [hint for pattern, hint in _HINTS if re.search(pattern, reason)][:1]
@@ -48,6 +49,7 @@ def without_gpu(call_sites: Sequence[Origin], sources: Sources) -> list[Finding]
     if not call_sites:
         return []
     finding = new_finding("cudagraphs_skipped", "CUDA graphs were skipped: the tensors are on the CPU")
+    finding["rule"] = "cudagraphs_on_cpu"
     finding["count"] = len(call_sites)
     finding["locations"] = locations.distinct(
         filter(None, (sources.best(outside(one)) for one in call_sites))

@@ -106,6 +106,7 @@ def _finding(cause: _Cause, sources: Sources) -> Finding:
         times = len(cause.frames)
         headline = f"`{frame.name}` was compiled again{f' {times} times, last' if times > 1 else ''} because {change}"
     finding = new_finding("recompile_limit" if cause.limit else "recompile", headline)
+    finding["rule"] = finding["kind"]
     finding["count"] = len(cause.frames)
     finding["locations"] = _locations(frame, sources)
     finding["detail"] = "\n".join(filter(None, [*frame.guards, cause.limit.gave_up if cause.limit else None]))

@@ -8,18 +8,18 @@ from ipy_inductor import user_code
 from ipy_inductor.diagnose import syntax
 from ipy_inductor.diagnose.evidence import Evidence, Origin
 
-from .rule import Cause, Explain, Facts, Rule, at
+from .rule import Cause, Rule, at
 
 _OVERWRITTEN = re.compile(r"modified by an inplace operation: \[\S+ (\[[^][]*\])\]")
 _ONE_NODE = "To autograd, a compiled graph is one operation."
 
 
-def overwritten(facts: Facts) -> Cause | None:
-    match = _OVERWRITTEN.search(facts.text)
+def overwritten(evidence: Evidence) -> Cause | None:
+    match = _OVERWRITTEN.search(evidence.text)
     if match is None:
         return None
-    shape, evidence = match[1], facts.evidence
-    if facts.stage == "run":
+    shape = match[1]
+    if evidence.stage == "run":
         callers = [step[:3] for step in evidence.chain[0].steps if user_code.is_user(step.file)]
         writes = [place for caller in callers[::-1] for place in syntax.writes_before(caller)]
         return Cause(
@@ -83,10 +83,10 @@ def _writer(origin: Origin) -> str:
     return f"The {origin.target} in `{origin.module}`" if origin.module else f"The call of {origin.target}"
 
 
-def aliased_inputs(facts: Facts) -> Cause | None:
-    if not re.search(r"does not yet handle .*input mutations|aliased inputs that are mutated", facts.text):
+def aliased_inputs(evidence: Evidence) -> Cause | None:
+    if not re.search(r"does not yet handle .*input mutations|aliased inputs that are mutated", evidence.text):
         return None
-    writes = [node.origin._replace(guess=True) for node in facts.evidence.nodes if node.overwrites]
+    writes = [node.origin._replace(guess=True) for node in evidence.nodes if node.overwrites]
     return Cause(
         ["AOTAutograd cannot compile a write to an input that shares its memory with another input"],
         [
@@ -97,10 +97,11 @@ def aliased_inputs(facts: Facts) -> Cause | None:
     )
 
 
-RULES: tuple[Explain, ...] = (
-    overwritten,
-    aliased_inputs,
+RULES = (
+    Rule("written_before_backward", explain=overwritten),
+    Rule("aliased_inputs", explain=aliased_inputs),
     Rule(
+        "donated_buffer",
         "This backward was compiled at its first use to overwrite the tensors that the forward saved. Set "
         "`torch._functorch.config.donated_buffer = False` before compiling; it costs some memory.",
         r"non-empty donated buffers",
@@ -110,12 +111,14 @@ RULES: tuple[Explain, ...] = (
         fixable=True,
     ),
     Rule(
+        "double_backward",
         "Call the uncompiled model for the term that is differentiated twice, such as a gradient penalty. Or take the "
         "first derivative inside the compiled function, with `torch.func.grad` or `torch.func.vjp`.",
         r"does not currently support double backward",
         headlines=["A gradient of compiled code cannot be differentiated again: there is no double backward"],
     ),
     Rule(
+        "backward_twice",
         f"{_ONE_NODE} The first `backward()` frees what all its results saved. Add the losses and call `backward()` "
         "once, compile their parts apart, or pass `retain_graph=True` with "
         "`torch._functorch.config.donated_buffer = False`.",
@@ -125,21 +128,24 @@ RULES: tuple[Explain, ...] = (
         ],
     ),
     Rule(
+        "gradient_of_intermediate",
         f"{_ONE_NODE} It sees no path from one of its results to another. Take the gradient with respect to an "
         "input, or end the compiled function at that tensor and compile the rest apart.",
         r"appears to not have been used in the graph",
-        lambda facts: facts.evidence.shares_backward,
+        lambda evidence: evidence.shares_backward,
         headlines=[
             "Autograd cannot differentiate with respect to a tensor from the middle of a compiled graph"
         ],
     ),
     Rule(
+        "forward_mode",
         "Use `torch.func.jvp` inside the compiled function, or call the uncompiled one with dual tensors.",
         r"implement the jvp function for custom autograd\.Function",
-        lambda facts: facts.stage == "run",
+        lambda evidence: evidence.stage == "run",
         headlines=["Compiled code does not support forward-mode differentiation of its inputs"],
     ),
     Rule(
+        "checkpoint_mismatch",
         "The recomputation ran another graph than the forward did, or ran uncompiled: a guard failed in between, or "
         "a size became dynamic. Put `checkpoint` inside the compiled function, or compile with a fixed `dynamic=`; "
         "the recompiles name the guard.",
@@ -147,12 +153,14 @@ RULES: tuple[Explain, ...] = (
         headlines=["Checkpointing recomputed other tensors than the compiled forward had saved"],
     ),
     Rule(
+        "no_derivative",
         "The compiler traces the backward at once, even if you never call it. `detach()` this operation's inputs, "
         "or call the model under `torch.no_grad()` if you need no gradients.",
         r"derivative for '?(?P<name>[\w:.]+?)'? is not implemented",
         headlines=["The operator $name has no derivative, and its inputs require a gradient"],
     ),
     Rule(
+        "wrong_gradient_shape",
         "A `backward` returns one gradient for each input of `forward`, in that input's shape.",
         r"returned an invalid gradient at index (?P<index>\d+) - (?P<what>.*)",
         headlines=[
@@ -161,6 +169,7 @@ RULES: tuple[Explain, ...] = (
         ],
     ),
     Rule(
+        "gradient_subclass",
         "The backward was compiled for gradients of the same tensor subclass and layout as the forward's results. "
         "Convert the result to a plain tensor inside the compiled function, or compile the code that consumes it too.",
         r"we encountered a tensor subclass where we guessed its\s+metadata incorrectly",

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 
 from ipy_inductor.diagnose import generated, syntax
+from ipy_inductor.diagnose.evidence import Evidence
 from ipy_inductor.report.record import artifacts_of
 
-from .rule import Cause, Explain, Facts, Rule, at
+from .rule import Cause, Rule, at
 
 # How the checks in generated code name the operator whose result they reject.
 CHECKED_OPERATOR = re.compile(r"(?:Error in op|for op): torch\.ops\.(\w+)\.(\w+)")
@@ -21,18 +22,18 @@ _NO_FAKE = (
 _TORCHS_OWN = ("aten", "prims", "inductor", "mkl", "mkldnn", "onednn", "quantized", "_c10d_functional")
 
 
-def wrong_fake(facts: Facts) -> Cause | None:
+def wrong_fake(evidence: Evidence) -> Cause | None:
     """Generated code checks each result against what the fake function promised."""
-    operator = CHECKED_OPERATOR.search(facts.text)
-    if not operator or facts.stage != "run":
+    operator = CHECKED_OPERATOR.search(evidence.text)
+    if not operator or evidence.stage != "run":
         return None
     space, name = operator.groups()
-    wrong = _MISMATCH.findall(facts.text)
+    wrong = _MISMATCH.findall(evidence.text)
     sizes = [f"size {fake} in dimension {dim}, but the real result has size {real}"
              for real, fake, _, _, dim in wrong if real != fake]  # fmt: skip
     strides = [f"stride {fake} in dimension {dim}, but the real result has stride {real}"
                for _, _, real, fake, dim in wrong]  # fmt: skip
-    if "wrong number of dimensions" in facts.text:
+    if "wrong number of dimensions" in evidence.text:
         sizes = ["another number of dimensions than the real result has"]
     promise = [*sizes, *strides, "a result that the real operator did not return"][0]
     headline = f"The fake function of {space}::{name} promised {promise}"
@@ -46,15 +47,17 @@ def wrong_fake(facts: Facts) -> Cause | None:
         "depends on the data, use `torch.library.get_ctx().new_dynamic_size()`."
     )
     check = f"`torch.library.opcheck(torch.ops.{space}.{name}, args)` compares them without compiling."
-    fake = facts.evidence.fake_function
+    fake = evidence.fake_function
     return Cause([headline], [f"{cure} {check}"], [at(syntax.result_of(fake))] if fake else [])
 
 
-def unusable_fake(facts: Facts) -> Cause | None:
+def unusable_fake(evidence: Evidence) -> Cause | None:
     """It returned, but torch could not take its result for the operator's."""
-    called, fake = CALLED_OPERATOR.search(facts.text), facts.evidence.fake_function
+    called, fake = CALLED_OPERATOR.search(evidence.text), evidence.fake_function
     if not (
-        called and fake and re.search(r"is not an instance of|Unable to cast|Expected .* return", facts.text)
+        called
+        and fake
+        and re.search(r"is not an instance of|Unable to cast|Expected .* return", evidence.text)
     ):
         return None
     name = "::".join(called.groups())
@@ -65,12 +68,12 @@ def unusable_fake(facts: Facts) -> Cause | None:
     )
 
 
-def suspect_fake(facts: Facts) -> Cause | None:
+def suspect_fake(evidence: Evidence) -> Cause | None:
     """Generated code checks the sizes and strides of a custom operator's result, but not its dtype or device."""
-    wrapper = artifacts_of(facts.evidence.graph).get("wrapper")
-    if not wrapper or facts.stage != "run" or facts.inner_user_steps:
+    wrapper = artifacts_of(evidence.graph).get("wrapper")
+    if not wrapper or evidence.stage != "run" or evidence.inner_user_steps:
         return None
-    if facts.evidence.kind != "crash" and not re.search(r"dtype|scalar type|device", facts.text):
+    if evidence.kind != "crash" and not re.search(r"dtype|scalar type|device", evidence.text):
         return None
     names = (name.partition(".")[0] for name in generated.operators_in(wrapper["text"]))
     custom = [f"`{name}`" for name in dict.fromkeys(names) if name.partition("::")[0] not in _TORCHS_OWN]
@@ -81,23 +84,32 @@ def suspect_fake(facts: Facts) -> Cause | None:
     return Cause(hints=[hint]) if custom else None
 
 
-def _in_fake_function(facts: Facts) -> bool:
-    return facts.passes_through("torch/_library/custom_ops.py", "fake_impl") or any(
-        step.file.endswith("fake_impl.py") for step in facts.first.steps
+def _in_fake_function(evidence: Evidence) -> bool:
+    return evidence.passes_through("torch/_library/custom_ops.py", "fake_impl") or any(
+        step.file.endswith("fake_impl.py") for step in evidence.first().steps
     )
 
 
-RULES: tuple[Explain, ...] = (
+RULES = (
     Rule(
+        "onednn_lstm",
         "On the CPU, an LSTM compiles only with `torch.backends.mkldnn.enabled = False`.",
         r"mkldnn_rnn_layer",
         headlines=["The LSTM's oneDNN kernel (mkldnn_rnn_layer) does not work in compiled code"],
         fixable=True,
     ),
-    wrong_fake,
-    unusable_fake,
+    Rule(  # https://github.com/pytorch/pytorch/issues/158007
+        "onednn_lstm",
+        "One known cause is an LSTM on the CPU, whose oneDNN kernel saves a None for the backward. If the model has "
+        "one, set `torch.backends.mkldnn.enabled = False`.",
+        r"'NoneType' object has no attribute '_is_view'",
+        fixable=True,
+    ),
+    Rule("wrong_fake_result", explain=wrong_fake),
+    Rule("unusable_fake_result", explain=unusable_fake),
     *(
         Rule(
+            "no_fake_function",
             _NO_FAKE,
             pattern,
             headlines=["The custom operator $space::$name has no fake function to trace with"],
@@ -109,15 +121,17 @@ RULES: tuple[Explain, ...] = (
         )
     ),
     Rule(
+        "fake_function_raised",
         "A fake function gets tensors with no values: it may read only their shapes, dtypes and strides. For a size "
         "that depends on the data, use `torch.library.get_ctx().new_dynamic_size()`.",
-        when=lambda facts: bool(facts.inner_user_steps) and _in_fake_function(facts),
+        when=lambda evidence: bool(evidence.inner_user_steps) and _in_fake_function(evidence),
         headlines=[
             "The fake function of `$call` raised $error: $said",
             "A fake function raised $error: $said",
         ],
     ),
     Rule(
+        "custom_op_without_backward",
         "The compiler traces the backward at once, even if you never call it. Add one with "
         '`torch.library.register_autograd("$space::$name", backward)`. If you need no gradient through it, '
         "`detach()` its inputs or call the model under `torch.no_grad()`.",
@@ -125,11 +139,13 @@ RULES: tuple[Explain, ...] = (
         headlines=["The custom operator $space::$name has no backward, and its inputs require a gradient"],
     ),
     Rule(
+        "custom_op_aliases",
         "Return a `clone()`. An operator that writes its input names it in `mutates_args`, and does not return it.",
         r"(?P<name>[\w:]+) \(with implementation in .*The output of this custom operator",
         headlines=["The custom operator $name returned one of its inputs, or a view of one"],
     ),
     Rule(
+        "data_pointer",
         "Tracing uses tensors with no memory. Wrap the code that needs the pointer, such as the launch of a C++, "
         "CUDA or DLPack kernel, with `@torch.library.custom_op`, and give that a fake function.",
         r"Cannot access data pointer of Tensor",
@@ -139,34 +155,38 @@ RULES: tuple[Explain, ...] = (
         ],
     ),
     Rule(
+        "real_tensor_in_trace",
         "Code that Dynamo does not look into, such as a function under `allow_in_graph` or a tensor subclass, must "
         "get every tensor as an argument, not from a global, a closure or a cache.",
         r"Please convert all Tensors to FakeTensors first",
-        lambda facts: facts.stage in ("trace", "aot"),
+        lambda evidence: evidence.stage in ("trace", "aot"),
         headlines=[
             "`$call` uses a real tensor that tracing does not know of",
             "The traced code uses a real tensor that tracing does not know of",
         ],
     ),
     Rule(
+        "leaked_fake_tensor",
         "Code that ran while it was traced, under export or `allow_in_graph`, stored a tensor in a cache, a list or "
         "an attribute. Clear that, and store nothing while `torch.compiler.is_compiling()`.",
         r"Please convert all Tensors to FakeTensors first",
-        lambda facts: facts.stage == "run",
+        lambda evidence: evidence.stage == "run",
         headlines=["A fake tensor, which has no values, was left behind by tracing and then used"],
     ),
     Rule(
+        "no_lowering",
         "Inductor has no lowering for this operator, and implicit fallbacks are off. Set "
         "`torch._inductor.config.implicit_fallbacks = True`, or call `torch._inductor.lowering.make_fallback` on it.",
         r"^MissingOperatorWith",
     ),
     Rule(
+        "unsupported_dtype",
         "This operator does not support that dtype when compiled. Convert its inputs first, for example with "
         "`.float()`, and convert the result back.",
         r"(?i)^(?:RuntimeError|NotImplementedError|TypeError): .*(?:Promotion for Float8|unsupported d?type"
         r"|not implemented for '|torch\.b?float\d*`? are supported|dtype \S+ (?:is )?not supported)",
-        lambda facts: not (facts.evidence.eager and facts.evidence.eager.error),
+        lambda evidence: not (evidence.eager and evidence.eager.error),
         fixable=True,
     ),
-    suspect_fake,
+    Rule("unchecked_fake_result", explain=suspect_fake),
 )

@@ -1,14 +1,14 @@
-"""Dimensions that did not stay dynamic, and sizes and values that depend on the data."""
+"""Dimensions that did not stay dynamic."""
 
 from __future__ import annotations
 
 import re
 
 from ipy_inductor.diagnose import messages
-from ipy_inductor.diagnose.evidence import Dimension
+from ipy_inductor.diagnose.evidence import Dimension, Evidence
 from ipy_inductor.diagnose.stacks import parse_traceback
 
-from .rule import Cause, Explain, Facts, Rule, at
+from .rule import Cause, Rule, at
 
 _SIZE = re.compile(r"(\S+)\.size\(\)\[(\d+)\]")
 _FIXED = re.compile(r"^  - You marked (\S+) as dynamic .* a constant \((\d+)\)", re.MULTILINE)
@@ -20,26 +20,17 @@ _RELATED = re.compile(
     re.MULTILINE,
 )
 _GUARD = re.compile(r"^  - Not all values of (\S+) .* satisfy the generated guard (.+?)\.?$", re.MULTILINE)
-_DATA_DEPENDENT = (
-    "A size or a number here depends on a tensor's values (a boolean mask, `nonzero`, `unique`, `item`), so it is "
-    "unknown while compiling. Keep the shape fixed with `torch.where`, state what you know with `torch._check`, "
-    "or branch with `torch.cond`."
-)
-_UNKNOWN = "which are unknown while tracing"
-_GUARD_ON_DATA = r"GuardOnDataDependentSymNode|data-dependent expression"
 
 
-def violated_constraint(facts: Facts) -> Cause | None:
-    if "Constraints violated" not in facts.text:
-        return None
-    leave = "use `torch.export.Dim.AUTO`" if facts.is_export else "use `torch._dynamo.maybe_mark_dynamic`"
+def violated_constraint(evidence: Evidence) -> Cause | None:
+    leave = "use `torch.export.Dim.AUTO`" if evidence.is_export else "use `torch._dynamo.maybe_mark_dynamic`"
     fixed, equal, related, guard = (
-        pattern.search(facts.text) for pattern in (_FIXED, _EQUAL, _RELATED, _GUARD)
+        pattern.search(evidence.text) for pattern in (_FIXED, _EQUAL, _RELATED, _GUARD)
     )
     match = fixed or equal or related or guard
     if match is None:
-        return None
-    dimension = _dimension(facts, match[1])
+        return Cause()
+    dimension = _dimension(evidence, match[1])
     named = _describe(dimension)
     origins = dimension.constrained_at
     if fixed and int(fixed[2]) < 2:
@@ -56,11 +47,11 @@ def violated_constraint(facts: Facts) -> Cause | None:
         )
         origins = origins[:1]
     elif equal:
-        headline = f"The code needs {named} to equal {_describe(_dimension(facts, equal[2]))}"
+        headline = f"The code needs {named} to equal {_describe(_dimension(evidence, equal[2]))}"
         hint = "Give both dimensions the same `Dim`."
         origins = origins[:1]
     elif related:
-        headline = f"The code ties {named} to {_describe(_dimension(facts, related[2]))} by `{related[3]}`"
+        headline = f"The code ties {named} to {_describe(_dimension(evidence, related[2]))} by `{related[3]}`"
         hint = "Derive one `Dim` from the other, as in `{0: length + 1}`."
         origins = origins[:1]
     else:
@@ -71,17 +62,17 @@ def violated_constraint(facts: Facts) -> Cause | None:
         hint = f"Declare a range or a multiple that meets this, rewrite the line for any size, or {leave}."
         is_guess = len({origin.stack for origin in origins}) > 1
         origins = [origin._replace(guess=is_guess) for origin in origins[:3]]
-    quoted = parse_traceback(facts.text.partition("User stack:")[2].partition("\n  - ")[0])
+    quoted = parse_traceback(evidence.text.partition("User stack:")[2].partition("\n  - ")[0])
     return Cause(
         [headline, f"The code constrains {named} more than its declaration allows"],
         [hint],
         origins or ([at(*quoted)] if quoted else []),
-        fixable=not facts.is_export,
+        fixable=not evidence.is_export,
     )
 
 
-def _dimension(facts: Facts, name: str) -> Dimension:
-    known = (one for one in facts.evidence.dimensions if name in (one.name, one.source))
+def _dimension(evidence: Evidence, name: str) -> Dimension:
+    known = (one for one in evidence.dimensions if name in (one.name, one.source))
     return next(known, Dimension(name, name, []))
 
 
@@ -96,35 +87,16 @@ def _describe(dimension: Dimension) -> str:
     return f"dimension {size[2]}{alias} of {tensor}"
 
 
-RULES: tuple[Explain, ...] = (
-    violated_constraint,
+RULES = (
     Rule(
-        _DATA_DEPENDENT,
-        _GUARD_ON_DATA,
-        lambda facts: facts.stage == "trace",
-        headlines=[
-            f"The data-dependent condition `$condition` needs a tensor's values, {_UNKNOWN}",
-            f"`$statement` needs a data-dependent size or number: it comes from a tensor's values, {_UNKNOWN}",
-            f"The code needs a data-dependent size or number: it comes from a tensor's values, {_UNKNOWN}",
-        ],
-        fixable=True,
+        "export_constraints",
+        pattern="Constraints violated",
+        when=lambda evidence: evidence.is_export,
+        explain=violated_constraint,
     ),
-    Rule(_DATA_DEPENDENT, _GUARD_ON_DATA, fixable=True),
-    Rule(_DATA_DEPENDENT, breaks=["GB0033", "GB0036", "GB0037", "GB0038", "GB0124"], fixable=True),
+    Rule("marked_dimension_fixed", pattern="Constraints violated", explain=violated_constraint),
     Rule(
-        _DATA_DEPENDENT,
-        r"Cannot convert symbols to int",
-        lambda facts: re.search(r"\bu\d+\b", str(facts.operator)) is not None,
-        fixable=True,
-    ),
-    Rule(
-        "The compiled code checks what `torch._check`, or an operator, assumed about a size or a number that "
-        "depends on the data. This input breaks that assumption.",
-        r"\ARuntimeError: (?:Runtime assertion failed for expression )?(?P<check>[^\n:]*\bu\d+\b.*?)(?: on node .*)?$",
-        lambda facts: facts.stage == "run",
-        headlines=["A data-dependent size or number failed the check `$check` at run time"],
-    ),
-    Rule(
+        "symbolic_size",
         "A dynamic size reached code that needs a plain int. Compile with `dynamic=False`, or fix that dimension "
         "with `torch._dynamo.mark_static`.",
         r"unhashable type: (?:non-nested )?'?SymInt|on tensor with symbolic sizes/strides|expected to contain only "
