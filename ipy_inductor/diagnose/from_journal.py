@@ -114,12 +114,18 @@ def _failure(journalled: Journalled, entered: Stage | None) -> Failure:
         for one in reversed(failure["frames"])
         if not one["library"]
     ]
+    # The code that Dynamo puts in a function's place has no lines: the line of the call says more.
+    failure["locations"].sort(key=_is_rewritten)
     failure["hints"] = [_killed_hint(journalled.sample)] if not dump and signal in (None, "SIGKILL") else []
     # What cuts a dump short, or leaves none, is several threads that abort at once, as generated code's do.
     may_have_run = signal and not is_whole and any(kind == "graph" for kind, _ in journalled.entries)
     if signal != "SIGKILL":
         failure["hints"] += _hints(stage or ("run" if may_have_run else None), header["options"])
     return failure
+
+
+def _is_rewritten(location: Location) -> bool:
+    return location["source"].startswith(("def ", "async def ", "@"))
 
 
 def _up_to_the_users(stack: list[Place]) -> list[Place]:

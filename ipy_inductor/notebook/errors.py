@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ipy_inductor.session.capture import SUMMARY
+from ipy_inductor.session.capture import SUMMARY, explain_displaced
 from ipy_inductor.session.escape import RENDERER, is_shortened
 
 from .cells import Cells
@@ -17,13 +17,16 @@ class ShortErrors:
         self._replaced = vars(self._shell).get("showtraceback")
         self._original = self._shell.showtraceback
         self._shortened: list[BaseException] = []
+        self._last_error = getattr(sys, "last_value", None)
 
     def attach(self) -> None:
         vars(self._shell)["showtraceback"] = self
         self._shell.events.register("post_execute", self._restore)
+        self._shell.events.register("post_execute", self._follow_last_error)
 
     def detach(self) -> None:
         self._shell.events.unregister("post_execute", self._restore)
+        self._shell.events.unregister("post_execute", self._follow_last_error)
         if vars(self._shell).get("showtraceback") is self:
             del vars(self._shell)["showtraceback"]
             if self._replaced:
@@ -54,6 +57,11 @@ class ShortErrors:
         if is_shortened(error) or not hasattr(error, RENDERER):
             vars(error)[RENDERER] = lines.copy
             self._shortened.append(error)
+
+    def _follow_last_error(self) -> None:
+        older, self._last_error = self._last_error, getattr(sys, "last_value", None)
+        if older is not None and self._last_error is not None and older is not self._last_error:
+            explain_displaced(older, self._last_error)
 
     def _restore(self) -> None:
         while self._shortened:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -36,8 +35,6 @@ def load(shell: InteractiveShell) -> None:
         part.attach()
         undo.callback(part.detach)
     journal.clean_up()
-    atexit.register(cells.journals.forget)
-    undo.callback(atexit.unregister, cells.journals.forget)
     if magics.isolation != "off":
         capture.warm()
 

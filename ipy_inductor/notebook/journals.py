@@ -50,11 +50,11 @@ class Journals:
         cells[path] = user_code.Source(f"In[{number}]", lines, user_code.leading_blanks(lines))
         return Header(cells=cells, cell=cells[path].name, options=vars(options))
 
-    def take(self) -> Record | None:
-        return journal.take(*self._keys)
+    def latest(self) -> Record | None:
+        return journal.latest(*self._keys)
 
     def forget(self) -> None:
-        """An earlier kernel's death is no longer the latest news, once this one has a report or has ended well."""
+        """An earlier kernel's death is no longer the latest news, once it was shown or this kernel has a report."""
         if not self._forgotten:
             self._forgotten = True
             journal.forget(*self._keys)

@@ -157,19 +157,25 @@ class InductorMagics(Magics, _OptionTraits):  # type: ignore[valid-type,misc]
             )
             if arguments.save is not None:
                 print(f"Saved {report.save(os.path.expanduser(arguments.save), arguments.force)}")
-                return
-        except (OSError, ValueError) as error:
+        except OSError as error:
+            raise UsageError(
+                f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            ) from None
+        except ValueError as error:
             raise UsageError(str(error)) from None
-        session.last = report
-        view = self._cells.views.open(report)
-        self._cells.views.keep(view, self._cells.key)
-        view.show(report._record)
+        if arguments.save is None:
+            session.last = report
+            view = self._cells.views.open(report)
+            self._cells.views.keep(view, self._cells.key)
+            view.show(report._record)
+        if arguments.load is None:
+            self._cells.journals.forget()
 
     def _latest(self) -> Report:
         capture.explain_last_exception()
         if session.last:
             return session.last
-        if record := self._cells.journals.take():
+        if record := self._cells.journals.latest():
             session.last = Report(record)
             return session.last
         raise UsageError("there is no report yet; run a cell with %%inductor_compile")

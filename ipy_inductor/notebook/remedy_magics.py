@@ -7,7 +7,7 @@ from collections.abc import Callable
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
 
-from ipy_inductor.remedy.search import BUDGET, check_budget
+from ipy_inductor.remedy.search import BUDGET, CURABLE, check_budget
 from ipy_inductor.session import capture
 from ipy_inductor.session.report import Report, Search
 from ipy_inductor.session.state import session
@@ -67,14 +67,28 @@ class RemedyMagics(Magics):
     def _search(self, name: Search, budget: float | None, search: Callable[[Report], None]) -> None:
         capture.explain_last_exception()
         report = session.last
-        if report is None:
-            missing = "call" if name == "profile" else "failure"
-            raise UsageError(f"there is no {missing} yet; run a cell with %%inductor_compile")
         try:
             check_budget(budget)
+            if name in ("fix", "minimize") and _is_clean(report, name):
+                # No error, so that Run All goes on in a notebook whose workaround is in place.
+                print(f"Nothing to {name}: {_why_clean(report, name)}.")
+                return
+            if report is None:
+                raise ValueError("there is no call yet; run a cell with %%inductor_compile")
             report._require(name)
         except ValueError as error:
             raise UsageError(str(error)) from None
         views = self._cells.views
-        views.keep(views.open(report), self._cells.key)
+        views.keep(views.open(report, name), self._cells.key)
         search(report)
+
+
+def _is_clean(report: Report | None, name: Search) -> bool:
+    if report is None:
+        return True
+    has_finding = name == "fix" and any(finding["kind"] in CURABLE for finding in report.findings)
+    return not (report.failures or has_finding) and report._why_not(name) is not None
+
+
+def _why_clean(report: Report | None, name: Search) -> str | None:
+    return report._why_not(name) if report else "there is no failure yet; run a cell with %%inductor_compile"

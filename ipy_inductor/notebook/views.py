@@ -67,7 +67,7 @@ class Views:
         self._live: collections.OrderedDict[str, list[ReportView]] = collections.OrderedDict()
         self._code: collections.OrderedDict[str, bytes] = collections.OrderedDict()
 
-    def open(self, report: Report) -> ReportView:
+    def open(self, report: Report, search: str | None = None) -> ReportView:
         """A view that follows `report`, and shows nothing yet."""
         view = ReportView(report, self.widgets)
         report._on_progress, report._on_change = view.progress, functools.partial(self._update, view)

@@ -6,8 +6,6 @@ from typing import Literal, TypedDict
 
 from ipy_inductor.plain import clean, count, cut_middle, first, more, one_line, shorten
 from ipy_inductor.report.record import (
-    EARLIER,
-    NOT_PROFILED,
     SERIOUS,
     STAGES,
     Failure,
@@ -73,11 +71,11 @@ def overview(record: Record) -> str:
     """The one line for a report with no failure."""
     graphs = record["graphs"]
     sound = [graph for graph in graphs if graph["status"] == "ok"]
-    built = [graph for graph in sound if not graph["id"].startswith(EARLIER)]
+    built = [graph for graph in sound if not graph["earlier"]]
     if built:
         parts = [f"Compiled {count(len(built), 'graph')} in {duration(record['seconds'])}"]
     elif sound:
-        parts = [f"Ran {count(len(sound), 'graph')} {EARLIER}"]
+        parts = [f"Ran {count(len(sound), 'graph')} compiled earlier"]
     elif record["notices"]:
         parts = [one_line(record["notices"][0], 400)]
     else:
@@ -132,8 +130,8 @@ def checks(record: Record) -> list[str]:
 
 def answers(record: Record) -> list[str]:
     """What the user has asked for, and so must not be folded away: checks, and why there is no profile."""
-    refusals = [one_line(notice, 400) for notice in record["notices"] if notice.startswith(NOT_PROFILED)]
-    return checks(record) + refusals[:1]
+    refusal = record["not_profiled"]
+    return checks(record) + ([one_line(refusal, 400)] if refusal else [])
 
 
 def progress_line(progress: Progress) -> str:

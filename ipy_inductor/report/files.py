@@ -56,7 +56,8 @@ def write_atomic(path: str | os.PathLike[str], text: str, force: bool = False) -
         raise FileExistsError(f"{target} exists; use --force (force=True) to overwrite it") from None
     except OSError as error:
         # The temporary file's name would mean nothing to the user.
-        raise OSError(error.errno, error.strerror, str(target)) from None
+        reason = error.strerror if target.parent.exists() else "Its folder does not exist"
+        raise OSError(error.errno, reason, str(target)) from None
     finally:
         if os.path.lexists(temporary):
             temporary.unlink()
@@ -139,13 +140,26 @@ def _checked(data: Any) -> Record:
             "upgrade ipy_inductor"
         )
     # Once VERSION is raised, records of older versions are brought up to date here, before they are checked.
+    has_only_words = "not_profiled" not in data
     try:
         validate(data)
     except ShapeError as error:
         raise ReportFileError(f"is damaged: {error}") from None
     if _too_deep(data):
         raise ReportFileError(_TOO_DEEP)
-    return cast(Record, data)
+    record = cast(Record, data)
+    if has_only_words:
+        _fill_in_from_words(record)
+    return record
+
+
+def _fill_in_from_words(record: Record) -> None:
+    """Earlier releases had no keys for these facts. Their words can no longer change."""
+    record["not_profiled"] = next(
+        (one for one in record["notices"] if one.startswith("Not profiled: ")), None
+    )
+    for graph in record["graphs"]:
+        graph["earlier"] = graph["id"].startswith("compiled earlier")
 
 
 def _too_deep(data: dict[str, Any]) -> bool:

@@ -28,8 +28,6 @@ FindingKind = Literal[
     "cudagraphs_skipped",
 ]
 SERIOUS: tuple[FindingKind, ...] = get_args(FindingKind)[:4]  # a cell with one of these gets no plain tick
-EARLIER = "compiled earlier"  # begins the id of a graph that the capture only ran
-NOT_PROFILED = "Not profiled: "  # begins a notice
 _MAX_HEADLINE = 200
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
@@ -138,6 +136,10 @@ class Failure(TypedDict):
     repro_note: str | None  # how `repro` was verified, or why there is none
     attempts: list[Attempt]
     fix_note: str | None  # how the search for workarounds ended
+    repro_verified: Annotated[bool | None, Added("null")]  # in a fresh process; None with no `repro`
+    # Values of the user's tensors: `repro` holds some, or the search found no script without them
+    repro_data: Annotated[Literal["held", "needed"] | None, Added("null")]
+    repro_retry: Annotated[str | None, Added("null")]  # how a later search ended that did not better `repro`
     rule: Annotated[str | None, Added("null")]  # the id of the rule that recognised it
 
 
@@ -238,6 +240,7 @@ class Graph(TypedDict):
     check: str | None  # what --check found
     # The compiled function's name as Dynamo has it, such as "torch_dynamo_resume_in_forward_at_7"; "" if unknown
     function: Annotated[str, Added('""')]
+    earlier: Annotated[bool, Added("false")]  # compiled before the capture, which only ran it
 
 
 class Log(TypedDict):
@@ -314,6 +317,7 @@ class Record(TypedDict):
     needed_sources: Annotated[dict[str, str], Added("{}")]
     findings: Annotated[list[Finding], Added("[]")]  # worst first
     profile: Annotated[Profile | None, Added("null")]
+    not_profiled: Annotated[str | None, Added("null")]  # the notice that says why a profile failed
 
 
 class Progress(TypedDict):
@@ -351,6 +355,7 @@ def new_record() -> Record:
         needed_sources={},
         findings=[],
         profile=None,
+        not_profiled=None,
     )
 
 
@@ -370,6 +375,7 @@ def new_graph(graph_id: str) -> Graph:
         trial_note=None,
         check=None,
         function="",
+        earlier=False,
     )
 
 
@@ -414,6 +420,9 @@ def new_failure(stage: Stage, kind: Kind, headline: str) -> Failure:
         repro_note=None,
         attempts=[],
         fix_note=None,
+        repro_verified=None,
+        repro_data=None,
+        repro_retry=None,
         rule=None,
     )
 

@@ -192,14 +192,32 @@ def ambient(options: Options, *, only_failures: bool = False) -> Iterator[Record
 def explain_last_exception() -> bool:
     """Publish a report for the exception that `%debug` would pick up, if it is new and about compiling."""
     error = getattr(sys, "last_value", None)
-    if not isinstance(error, BaseException) or vars(error).keys() & {SUMMARY, _STALE}:
+    return isinstance(error, BaseException) and _explain(
+        error, use_worker=session.defaults.isolation != "off"
+    )
+
+
+def explain_displaced(error: BaseException, newer: BaseException) -> None:
+    """Keep a report of a compile failure that an unrelated exception has displaced, as a typo's does.
+
+    Keeping the exception would keep its frames' tensors. Nobody has asked yet, so no worker is waited for.
+    """
+    was, is_now = (
+        stages.is_about_compiling(incidents.evidence_of(one, live=False)) for one in (error, newer)
+    )
+    if was and not is_now:
+        _explain(error, use_worker=False)
+
+
+def _explain(error: BaseException, *, use_worker: bool) -> bool:
+    if vars(error).keys() & {SUMMARY, _STALE}:
         return False
     explanation = Capture(session.defaults.given(isolation="off", check=False))
     if "torch._dynamo" in sys.modules:
         with explanation.recorder.shield("Finding the call and the graph in the traceback"):
             from ipy_inductor.bridge.isolation import uncaptured
 
-            uncaptured.recover(explanation.recorder, error, use_worker=session.defaults.isolation != "off")
+            uncaptured.recover(explanation.recorder, error, use_worker=use_worker)
     explanation.finish(error)
     if explanation.is_empty:
         return False

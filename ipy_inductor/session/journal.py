@@ -137,9 +137,14 @@ class Journal:
             line = line[self._files[_ENTRIES].write(line) :]
 
 
+def latest(*keys: str, signal: str | None = None) -> Record | None:
+    """The report of the latest capture in which a kernel with one of these keys died."""
+    return next(filter(None, (_recover(path, signal) for path in _left_by(keys))), None)
+
+
 def take(*keys: str, signal: str | None = None) -> Record | None:
-    """The report of the latest capture in which a kernel with one of these keys died. It is given once."""
-    record = next(filter(None, (_recover(path, signal) for path in _left_by(keys))), None)
+    """As `latest`, but it is given once."""
+    record = latest(*keys, signal=signal)
     forget(*keys)
     return record
 

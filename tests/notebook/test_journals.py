@@ -106,6 +106,33 @@ def test_a_death_in_code_that_was_compiled_earlier(start, how):
     assert list(record["needed_sources"]) == ["In[2]"]
 
 
+def test_a_report_that_was_never_shown_outlasts_a_second_restart(start):
+    with start() as kernel:
+        die(kernel)
+        kernel.restart()
+        load(kernel)
+        assert not kernel.run("%inductor_report --save trace.log").ok
+        kernel.client.stop_channels()
+        kernel.manager.shutdown_kernel(restart=True)
+    with start() as kernel:
+        assert "SIGABRT" in kernel.run("%inductor_report").check().shown[0]
+
+
+@pytest.mark.slow
+def test_a_crash_in_a_later_call_points_at_the_call(start):
+    cell = """%%inductor_compile
+import torch
+def pick(table, index):
+    return table[index] * 2
+fast, table = torch.compile(pick), torch.ones(8, 8)
+with torch._inductor.config.patch(assert_indirect_indexing=False):
+    fast(table, torch.tensor([1]))
+fast(table, torch.tensor([1 << 44]))"""
+    with start() as kernel:
+        die(kernel, cell)
+        assert place(recovered(kernel))[:2] == ("In[2]", 8)
+
+
 def test_a_renamed_notebook_finds_its_journal_and_another_does_not(start, tmp_path):
     with start() as kernel:
         kernel.run("import os\ndef stop():\n    os.abort()").check()
@@ -127,7 +154,7 @@ def test_a_renamed_notebook_finds_its_journal_and_another_does_not(start, tmp_pa
         assert kernel.evaluate("__import__('os').environ['JPY_SESSION_NAME']") == "elsewhere.ipynb"
 
 
-@pytest.mark.parametrize("since", ["a clean end", "a newer report", "a week"])
+@pytest.mark.parametrize("since", ["a newer report", "a week"])
 def test_an_old_journal_is_not_shown(start, journals, since):
     with start() as kernel:
         die(kernel)
@@ -136,8 +163,6 @@ def test_an_old_journal_is_not_shown(start, journals, since):
                 os.utime(path, (0, 0))
         kernel.restart()
         load(kernel)
-        if since == "a clean end":
-            kernel.manager.shutdown_kernel(restart=True)
-        elif since == "a newer report":
+        if since == "a newer report":
             kernel.run("%%inductor_compile\n1").check()
         assert list(journals.iterdir()) == []

@@ -26,7 +26,7 @@ def buttons(result):
 @pytest.mark.parametrize(
     ("line", "says"),
     [
-        ("%inductor_fix", "no failure"),
+        ("%inductor_fix --budget 0", "above 0"),
         ("%inductor_minimize --budget soon", "invalid float"),
         ("%inductor_fix --with-data", "unrecognized"),
     ],

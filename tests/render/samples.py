@@ -101,8 +101,17 @@ def edit(file: str, start: int, end: int, text: str) -> Edit:
     return Edit(file=file, start=start, end=end, text=text)
 
 
-def workaround(title: str, code: str, *edits: Edit) -> Workaround:
-    return Workaround(title=title, code=code, cost="Costs nothing.", edits=list(edits), proof="call")
+def workaround(title: str, code: str, *edits: Edit, **others) -> Workaround:
+    """By default, as a release wrote it that had no cells."""
+    fields = {
+        "cost": "Costs nothing.",
+        "proof": "call",
+        "cells": [],
+        "replayed": None,
+        "differs": [],
+        **others,
+    }
+    return Workaround(title=title, code=code, edits=list(edits), **fields)
 
 
 def success() -> Record:
@@ -195,9 +204,7 @@ def fixed() -> Record:
     record = build_failure()
     failure = record["failures"][0]
     code = "import torch\nif True:\n    ran_workaround = (1,)\n"
-    failure["workarounds"] = [
-        Workaround(title="Narrower vectors", code=code, cost="Slower loops.", edits=[], proof="part")
-    ]
+    failure["workarounds"] = [workaround("Narrower vectors", code, cost="Slower loops.", proof="part")]
     failure["attempts"] = [{"title": "No fusion", "outcome": "same error"}]
     failure["fix_note"] = "Found 1 in 2 tries."
     failure["repro"] = "import torch\nsmallest_case()\n"
@@ -289,6 +296,15 @@ def huge() -> Record:
     record["graphs"] += [{**success()["graphs"][0], "id": f"{index}/0 forward"} for index in range(1, 50)]
     record["logs"] = [log(f"record {index}: {hash((index, 2))}") for index in range(20_000)]
     return record
+
+
+def holds(new, old) -> bool:
+    """Whether `new` is `old`, but for added keys."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
 
 
 def arbitrary(seed: int) -> Record:

@@ -61,6 +61,7 @@ def test_a_difference_within_the_noise_is_not_claimed():
 def test_a_check_and_the_reason_for_no_profile_are_not_folded_away():
     record = samples.success()
     record["graphs"][0]["check"], record["notices"] = "Matches eager.", ["Not profiled: no time.", "Other."]
+    record["not_profiled"] = record["notices"][0]
     text = first_screen(record)
     assert "Matches eager." in text and "no time" in text and "Other." not in text
 

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
+from render import samples
 
 import ipy_inductor
 from ipy_inductor.cli import arguments, command, pytest_hooks
 from ipy_inductor.render.brief import brief
-from ipy_inductor.report.record import Attempt, Workaround, new_failure, new_record
+from ipy_inductor.report.record import Attempt, new_failure, new_record
 from ipy_inductor.session import escape
 
 FRONT_ENDS = (command.TERMS, pytest_hooks.TERMS, escape.TERMS)
@@ -63,9 +64,7 @@ def test_a_long_report_keeps_its_cause_and_its_first_workaround():
     record, failure = new_record(), new_failure("lowering", "exception", "The cause")
     failure["hints"] = [f"Hint {number}: try `%inductor_fix`. " * 9 for number in range(5)]
     failure["attempts"] = [Attempt(title="one", outcome="fails")] * 30
-    failure["workarounds"] = [
-        Workaround(title=name, code=f"{name}()\n" * 14, cost="", edits=[], proof="call") for name in "abc"
-    ]
+    failure["workarounds"] = [samples.workaround(name, f"{name}()\n" * 14, cost="") for name in "abc"]
     record["failures"], record["notices"] = [failure] * 9, ["A notice"] * 9
     before = copy.deepcopy(record)
     lines = brief(record, command.TERMS, 30)

@@ -138,7 +138,6 @@ def failing(code):
 def test_a_version_1_file_from_a_real_failure_opens_whole():
     record = load(samples.VERSION_1)
     saved = json.loads(samples.VERSION_1.read_text())
-    added = [{**graph, "function": ""} for graph in saved["graphs"]]
-    assert {key: record[key] for key in saved} == {**saved, "graphs": added}
+    assert samples.holds(record, saved)
     assert record["own_faults"] == []
     assert record["failures"][0]["stage"] == "lowering"

@@ -47,7 +47,7 @@ def recover(recorder: Recorder, error: BaseException, *, use_worker: bool) -> No
     if captured is None:
         return
     captured.call = recorder.calls[-1] if recorder.calls else None
-    graph = recorder.graphs.add("the failed one", "inference")
+    graph = recorder.graphs.add(_compile_id(error), "inference")
     graph.captured, graph.entry["reason"] = captured, "the cell was not captured"
     graph.add_artifact(
         "Dynamo graph", "python", "dynamo", captured.original.print_readable(print_output=False)
@@ -65,10 +65,20 @@ def _generate_again(graph: RecordedGraph, captured: CapturedGraph, timeout: floa
         lowered.fill(graph)
 
 
-def _graph_in(error: BaseException) -> CapturedGraph | None:
+def _compile_id(error: BaseException) -> str:
+    """Such as "0/0", by which torch's logs know the graph."""
+    ids = (frame.f_locals.get("compile_id") for frame in _compilers_frames(error))
+    return str(next(filter(None, ids), 1))
+
+
+def _compilers_frames(error: BaseException) -> list[FrameType]:
     """Torch cuts its own frames from the traceback, but the first that it keeps still leads back to them."""
     innermost = vars(error).get("first_useful_frame")
-    frames = [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
+    return [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
+
+
+def _graph_in(error: BaseException) -> CapturedGraph | None:
+    frames = _compilers_frames(error)
     for frame in frames:
         if frame.f_code.co_name == "compile_fx" and "model_" in frame.f_locals:
             module, values = frame.f_locals["model_"], frame.f_locals["example_inputs_"]

@@ -13,7 +13,7 @@ from ipy_inductor.diagnose import generated, locations
 from ipy_inductor.diagnose.evidence import LineMap, Origin
 from ipy_inductor.errors import IsolationError
 from ipy_inductor.options import Options
-from ipy_inductor.report.record import EARLIER, Artifact, Graph, Link, Node, new_graph
+from ipy_inductor.report.record import Artifact, Graph, Link, Node, new_graph
 
 from . import history
 from .events import FusionListed, KernelMapped, LineMapEvent, NodesListed
@@ -116,7 +116,8 @@ class RecordedGraph:
 
 
 def compiled_earlier(key: str, code: str) -> RecordedGraph:
-    graph = RecordedGraph(new_graph(EARLIER), "inference", key=key)
+    graph = RecordedGraph(new_graph("compiled earlier"), "inference", key=key)
+    graph.entry["earlier"] = True
     graph.entry["reason"] = "it was compiled before this capture"
     graph.lines = history.line_maps.get(key, graph.lines)
     graph.add_code(code)

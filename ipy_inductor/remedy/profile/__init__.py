@@ -17,7 +17,6 @@ from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import call_time, count
 from ipy_inductor.remedy.search import Clock, OutOfTime, budget_for, size_of
 from ipy_inductor.report.record import (
-    NOT_PROFILED,
     Finding,
     Graph,
     Profile,
@@ -74,11 +73,13 @@ def profile(
             Clock("profile", budget, on_progress),
         )
     finally:  # an interrupt keeps what was measured
-        record["notices"] = [notice for notice in record["notices"] if not notice.startswith(NOT_PROFILED)]
+        record["notices"] = [notice for notice in record["notices"] if notice != record["not_profiled"]]
+        record["not_profiled"] = None
         if measured.rounds:
             _fill_in(record, measured, calls[-1], graphs, backward)
         elif measured.problem:
-            record["notices"].append(f"{NOT_PROFILED}{measured.problem}.")
+            record["not_profiled"] = notice = f"Not profiled: {measured.problem}."
+            record["notices"].append(notice)
 
 
 def _compile_seconds(graphs: Sequence[Graph]) -> float:
