@@ -47,6 +47,9 @@ class Options:
     )
     rtol: float | None = _option(None, Option(float, "relative tolerance for --check"))
     atol: float | None = _option(None, Option(float, "absolute tolerance for --check"))
+    allow_effects: bool = _option(
+        False, Option(bool, "let replays write files, use the network and start processes")
+    )
     max_trial_bytes: int = _option(
         1 << 30, Option(int, "a graph with larger inputs runs without a trial", has_flag=False)
     )

@@ -22,19 +22,21 @@ _SAMPLE_SECONDS = 0.25
 class _State:
     channel: Channel
     folder: str
+    kernel_pid: int
     pid: int
     job_thread: int
     reusable: bool = True
     inspect: Callable[[list[FrameType]], Event] | None = None
     should_leave: Callable[[float], bool] | None = None
+    sampler: tuple[threading.Thread, threading.Event] | None = None  # and what stops it
 
 
 _state: _State
 
 
-def attach(channel: Channel, folder: str) -> None:
+def attach(channel: Channel, folder: str, kernel_pid: int) -> None:
     global _state
-    _state = _State(channel, folder, os.getpid(), threading.get_ident())
+    _state = _State(channel, folder, kernel_pid, os.getpid(), threading.get_ident())
 
 
 def attached() -> bool:
@@ -49,6 +51,10 @@ def folder() -> str:
 def scratch() -> str:
     """The supervisor's folder, which has those of its workers."""
     return os.path.dirname(_state.folder)
+
+
+def kernel_pid() -> int:
+    return _state.kernel_pid
 
 
 def emit(event: Event) -> None:
@@ -105,6 +111,25 @@ def sample() -> None:
 
 @contextlib.contextmanager
 def sampling() -> Iterator[None]:
+    _start_sampler()
+    try:
+        yield
+    finally:
+        _stop_sampler()
+        _state.inspect = None
+
+
+@contextlib.contextmanager
+def not_sampling() -> Iterator[None]:
+    """For what Linux lets only a process with one thread do."""
+    _stop_sampler()
+    try:
+        yield
+    finally:
+        _start_sampler()
+
+
+def _start_sampler() -> None:
     finished = threading.Event()
 
     def loop() -> None:
@@ -113,9 +138,11 @@ def sampling() -> Iterator[None]:
 
     thread = threading.Thread(target=loop, daemon=True)
     thread.start()
-    try:
-        yield
-    finally:
+    _state.sampler = (thread, finished)
+
+
+def _stop_sampler() -> None:
+    if _state.sampler:
+        thread, finished = _state.sampler
         finished.set()
         thread.join()
-        _state.inspect = None

@@ -37,10 +37,10 @@ def keep_temporary_files_in(folder: str) -> None:
     os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder))
 
 
-def serve(address: str, folder: str) -> None:
+def serve(address: str, folder: str, kernel_pid: int) -> None:
     keep_temporary_files_in(folder)
     channel = Channel.connect(address)
-    link.attach(channel, folder)
+    link.attach(channel, folder, kernel_pid)
     streams.forward()
     # A compiler keeps most of what it makes, so collecting is best left until the job is over.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

@@ -72,7 +72,7 @@ def _child(settings: Settings) -> NoReturn:
             serve.keep_temporary_files_in(settings.folder)
             pkgutil.resolve_name(settings.task)()
         else:
-            serve.serve(settings.address, settings.folder)
+            serve.serve(settings.address, settings.folder, settings.kernel_pid)
     except BaseException:
         traceback.print_exc()
         os._exit(1)

@@ -16,6 +16,9 @@ import psutil
 # macOS has fork, but its system libraries are not safe to use after one.
 CAN_FORK = sys.platform == "linux"
 _PR_SET_PDEATHSIG = 1
+_RLIMIT_LOCKS = 10
+_PID_BITS = 22
+_KILL_ROUNDS = 10
 
 
 def launch(role: str, settings: str, **options: Any) -> subprocess.Popen[bytes]:
@@ -46,6 +49,47 @@ def kill_tree(pid: int) -> None:
     for process in doomed:
         with contextlib.suppress(psutil.Error):
             process.kill()
+    # One of them may fork before it is killed.
+    for _ in range(_KILL_ROUNDS):
+        if not _kill_marked(pid):
+            break
+
+
+def mark_descendants() -> None:
+    """Let `kill_tree` find even those that leave the session and lose their parent, on Linux.
+
+    The mark is the limit on file locks, which every process inherits and which Linux no longer applies.
+    """
+    if sys.platform == "linux":
+        import resource
+
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(_RLIMIT_LOCKS, (_mark_of(os.getpid()),) * 2)
+
+
+def is_marked(pid: int, leader: int) -> bool:
+    if sys.platform == "linux":
+        import resource
+
+        with contextlib.suppress(OSError):
+            return resource.prlimit(pid, _RLIMIT_LOCKS)[1] == _mark_of(leader)
+    return False
+
+
+def _mark_of(leader: int) -> int:
+    """A process in a container may have the same pid."""
+    return os.stat("/proc/self/ns/pid").st_ino << _PID_BITS | leader
+
+
+def _kill_marked(leader: int) -> bool:
+    """Whether any was still running."""
+    found = False
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            if pid != leader and is_marked(pid, leader) and is_alive(process := psutil.Process(pid)):
+                process.kill()
+                found = True
+    return found
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import glob
 import math
 import mmap
 import os
@@ -26,6 +27,9 @@ _ALIGNMENT = 64
 _LARGE_BYTES = 1 << 20
 # Python has the name only from 3.13. Without it, Linux refuses a private map that is larger than the memory.
 _MAP_NORESERVE = 0x4000
+_FILE_NAME = "ipy_inductor tensors"
+
+_opened_ahead: dict[str, int] = {}
 
 
 def storage_bytes(values: Iterable[object]) -> int:
@@ -196,7 +200,7 @@ class _File:
     def __init__(self) -> None:
         if sys.platform == "linux":
             # Unlike /dev/shm, which is 64 MB in Docker, this has no limit and goes when the kernel does.
-            self._descriptor = os.memfd_create("ipy_inductor tensors")
+            self._descriptor = os.memfd_create(_FILE_NAME)
             path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
             weakref.finalize(self, os.close, self._descriptor)
         else:
@@ -231,8 +235,16 @@ def _remove(descriptor: int, path: str) -> None:
         os.remove(path)
 
 
+def open_ahead(kernel_pid: int) -> None:
+    """In a worker that is about to be confined, after which Linux hides the kernel's descriptors from it."""
+    for path in glob.glob(f"/proc/{kernel_pid}/fd/*"):
+        with contextlib.suppress(OSError):
+            if os.readlink(path).startswith(f"/memfd:{_FILE_NAME}"):
+                _opened_ahead[path] = os.open(path, os.O_RDONLY)
+
+
 def _map(path: str, writable: bool) -> mmap.mmap:
-    with open(path, "rb") as file:
+    with open(os.dup(_opened_ahead[path]) if path in _opened_ahead else path, "rb") as file:
         if writable and sys.platform == "linux":
             return mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY if writable else mmap.ACCESS_READ)

@@ -1,0 +1,10 @@
+"""Keep a replay from doing harm: what it writes is diverted, and what cannot be diverted is refused.
+
+docs/effects.md says what holds where. Importing this does not import torch, whose threads would rule out
+a user namespace.
+"""
+
+from .confinement import confine, refused, start_over
+from .refusal import Refused
+
+__all__ = ["Refused", "confine", "refused", "start_over"]
