@@ -50,7 +50,8 @@ test-spawn: $(VENV)/.test-$(TORCH)
 
 test-gpu: $(VENV)/.test-$(TORCH)
 	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else f"torch {torch.__version__} sees no GPU")'
-	$(BIN)/python -m pytest -n $(JOBS) -m cuda $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) -m 'cuda and not whole_gpu' $(ARGS)
+	$(BIN)/python -m pytest -m whole_gpu $(ARGS)
 	$(BIN)/python -m benchmarks --only gpu --rounds 1
 
 bench: $(VENV)/.test-$(TORCH) browser

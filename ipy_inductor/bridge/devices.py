@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ipy_inductor.worker.exceptions import text_of
 
@@ -12,6 +12,8 @@ _CROWDED_SECONDS = 15.0
 _CONTEXT_BYTES = 768 << 20
 # Room for the copies of the inputs, and for the outputs and temporaries beside them.
 _HEADROOM = 3
+
+OUT_OF_MEMORY = "the worker ran out of memory, of which it has only what the kernel leaves"
 
 _DEVICE_ERROR = re.compile(
     r"device-side assert|illegal memory access|illegal instruction|misaligned address"
@@ -67,14 +69,34 @@ def is_workers_own(message: str) -> bool:
     return any(pattern.search(message) for pattern in (_BAD_FORK, _NO_ROOM, _NO_GPU))
 
 
+def device_for_worker(current: int, with_context: Sequence[int]) -> int:
+    """The kernel's current GPU, unless it has worked only on others: then nothing of the user's relies on it."""
+    return current if current in with_context or not with_context else with_context[0]
+
+
 def memory_is_needed(free_bytes: int, total_bytes: int, idle_seconds: float) -> bool:
     """Whether an idle worker should end, to give its context's memory back."""
     is_crowded = free_bytes < total_bytes // 4
     return free_bytes < _CONTEXT_BYTES or (is_crowded and idle_seconds > _CROWDED_SECONDS)
 
 
+def needed_to_run(input_bytes: int) -> int:
+    """About the GPU memory that a worker takes to run a graph on copies of its inputs."""
+    return _CONTEXT_BYTES + _HEADROOM * input_bytes
+
+
+def why_no_copies(input_bytes: int, free_bytes: int) -> str | None:
+    needed = _CONTEXT_BYTES + input_bytes
+    if needed <= free_bytes:
+        return None
+    return (
+        f"a worker's copies of the tensors would need at least {needed >> 20} MiB of GPU memory, "
+        f"and {free_bytes >> 20} MiB is free"
+    )
+
+
 def why_no_room(input_bytes: int, free_bytes: int) -> str | None:
-    needed = _CONTEXT_BYTES + _HEADROOM * input_bytes
+    needed = needed_to_run(input_bytes)
     if needed <= free_bytes:
         return None
     return f"a trial would need about {needed >> 20} MiB of GPU memory, and {free_bytes >> 20} MiB is free"

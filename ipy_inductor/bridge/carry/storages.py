@@ -1,4 +1,4 @@
-"""The memory behind real tensors: a small storage goes inside the message, a large one through a file."""
+"""The memory behind real tensors: a small storage goes inside the message, a large one by reference."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from typing import NamedTuple
 import psutil
 import torch
 
+from ipy_inductor.bridge import devices
+
 from . import Uncarried, addresses, device_copies
 from .reducing import Reduced, made_by
 
@@ -30,6 +32,8 @@ _MAP_NORESERVE = 0x4000
 _FILE_NAME = "ipy_inductor tensors"
 
 _opened_ahead: dict[str, int] = {}
+_alive: weakref.WeakSet[SharedCopies] = weakref.WeakSet()
+_alive_lock = threading.Lock()
 
 
 def storage_bytes(values: Iterable[object]) -> int:
@@ -75,7 +79,12 @@ def _copy_on_device(
 
 
 def _allocate(size: int, device: torch.device, misalignment: int) -> torch.UntypedStorage:
-    storage = torch.UntypedStorage(size + misalignment, device=device)
+    try:
+        storage = torch.UntypedStorage(size + misalignment, device=device)
+    except RuntimeError as error:
+        if devices.is_out_of_memory(error):
+            raise Uncarried(f"there is no memory left on {device} for a worker's copies") from error
+        raise
     return storage[misalignment:] if misalignment else storage
 
 
@@ -129,10 +138,10 @@ def _byte_layout(tensor: torch.Tensor) -> tuple[list[int], list[int]]:
 
 
 class SharedCopies:
-    """Copies of large CPU storages, in one file that workers map copy-on-write.
+    """Large storages, for every job that is sent with this object, from any thread.
 
-    A storage is copied when it is first sent. That copy then serves every job that is sent with this object,
-    from any thread, and is freed with it.
+    One on the CPU is copied when it is first sent, into a file that workers map copy-on-write. One on a GPU is
+    only kept alive: a worker copies it at each load, so the kernel must leave it alone until the jobs are done.
     """
 
     def __init__(self) -> None:
@@ -142,13 +151,15 @@ class SharedCopies:
         self._copies: dict[int, tuple[torch.UntypedStorage, Reduced]] = {}
         self._sparse: dict[int, _Views] = {}
         self._read_only: set[int] = set()
-        self._caller_waits = False  # so a worker may read the originals
+        self._on_gpus: dict[int, torch.UntypedStorage] = {}
+        self._cuda_bytes: dict[int, int] = {}  # by the device's index
+        with _alive_lock:
+            _alive.add(self)
 
     @classmethod
     def for_call(cls, values: Iterable[object]) -> SharedCopies:
         """For code that sees only these tensors. What they do not reach is zeros, and read-only stays so."""
         copies, storages = cls(), _by_storage(values)
-        copies._caller_waits = True
         copies._sparse = {key: views for key, views in storages.items() if views.is_sparse}
         resident = sum(views.resident for views in copies._sparse.values())
         if resident and resident > psutil.virtual_memory().available // 2:
@@ -159,8 +170,9 @@ class SharedCopies:
 
     def reduce(self, storage: torch.UntypedStorage) -> Reduced:
         key = storage._cdata
-        on_device = self._caller_waits and storage.nbytes() >= _LARGE_BYTES
-        if on_device and (shared := device_copies.share(storage)):
+        if device_copies.is_on_gpu(storage) and storage.nbytes() >= _LARGE_BYTES:
+            self._keep_on_gpu(storage)
+            shared = device_copies.share(storage)
             return made_by(_copy_on_device, shared, storage.device, storage.data_ptr() % _ALIGNMENT)
         if storage.device.type != "cpu" or (storage.nbytes() < _LARGE_BYTES and key not in self._read_only):
             return reduce_storage(storage)
@@ -171,6 +183,27 @@ class SharedCopies:
                 mapping = self._file.read_only if key in self._read_only else self._file.copy_on_write
                 self._copies[key] = (storage, Reduced(_part_of, (mapping, start, storage.nbytes())))
             return self._copies[key][1]
+
+    @staticmethod
+    def most_bytes_on(index: int) -> int:
+        """The most that any job which may still be sent copies on this GPU."""
+        with _alive_lock:
+            return max((copies._cuda_bytes.get(index, 0) for copies in _alive), default=0)
+
+    def _keep_on_gpu(self, storage: torch.UntypedStorage) -> None:
+        if not storage.data_ptr():
+            raise Uncarried("a tensor has no memory behind it")
+        with self._lock:
+            if storage._cdata in self._on_gpus:
+                return
+            if storage.device.type == "cuda":
+                index = storage.device.index
+                size = self._cuda_bytes.get(index, 0) + storage.nbytes()
+                free = device_copies.free_bytes(index, devices.needed_to_run(size))
+                if reason := devices.why_no_copies(size, free):
+                    raise Uncarried(reason)
+                self._cuda_bytes[index] = size
+            self._on_gpus[storage._cdata] = storage
 
 
 def read_only(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:

@@ -82,10 +82,7 @@ def _about_graph(incident: Incident, stage: Stage, max_bytes: int) -> EagerRun |
 
 
 def _run(request: remote.Request[EagerError | None]) -> EagerError | None:
-    error = remote.run(request, lambda event: None)[0]
-    if error and "out of memory" in error.text:
-        raise Uncarried("the worker has only its share of the memory")
-    return error
+    return remote.run(request, lambda event: None)[0]
 
 
 def _is_torchs(target: torch.fx.node.Target) -> bool:

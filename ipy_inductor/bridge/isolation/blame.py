@@ -44,7 +44,9 @@ def needs_confirming(evidence: Evidence) -> bool:
     if evidence.stage == "build" or any(map(user_code.is_foreign, files)):
         return False
     # The kernel must not run out of memory, or lose its device, to prove a point.
-    is_harmful = {"MemoryError", "OutOfMemoryError"} & set(root.bases) or "allocate memory" in root.message
+    is_harmful = {"MemoryError", "OutOfMemoryError"} & set(root.bases) or devices.says_out_of_memory(
+        root.message
+    )
     return not is_harmful and "Exception" in root.bases and not devices.is_device_error(root.message)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -12,11 +13,11 @@ from typing import Generic
 import torch
 
 from ipy_inductor.bridge import devices
-from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.carry import Uncarried, device_copies
 from ipy_inductor.bridge.carry.pickling import Packer, Pickled, Serializer
 from ipy_inductor.bridge.carry.state import Baseline, State
 from ipy_inductor.bridge.carry.storages import SharedCopies
-from ipy_inductor.bridge.jobs import triton_pool
+from ipy_inductor.bridge.jobs import gpu, triton_pool
 from ipy_inductor.bridge.jobs.base import AskBaseline, FakeCall, PickledJob, TorchJob
 from ipy_inductor.bridge.raising import passing_through_torch
 from ipy_inductor.bridge.recording import incidents, logs, trace
@@ -36,7 +37,7 @@ from ipy_inductor.worker.messages import (
 )
 from ipy_inductor.worker.outcomes import Died, Interrupted, JobFailed, Stopped, TimedOut, Unavailable
 
-from . import deadline
+from . import deadline, gpu_turns
 
 _baseline: Baseline | None = None
 
@@ -91,7 +92,7 @@ def _send(
     packer = Packer(baseline.operators, runnable=job.runs_operators, copies=request.copies)
     request.state.pack(packer, baseline)
     uses_cuda = request.uses_gpu and torch.cuda.is_initialized()
-    packer.add(torch.cuda.current_device() if uses_cuda else None, "the device")
+    packer.add(gpu.for_worker() if uses_cuda else None, "the device")
     job.prepare(packer, baseline)
     packer.add(job, job.contents)
     serializer = Serializer(list(packer.originals.values()))
@@ -100,16 +101,14 @@ def _send(
     def listen(event: Event) -> None:
         if isinstance(event, FakeCall):
             event.answer = _call_on_fakes(serializer, event.call)
+        elif isinstance(event, device_copies.Piece):
+            event.answer = event.read()
         else:
             on_event(event)
 
-    result = pool.run(
-        PickledJob(packer.pickled(), request.uses_gpu, triton_pool.wanted_size() if uses_cuda else 0),
-        listen,
-        timeout=request.timeout,
-        key=key,
-        apart=request.uses_gpu,
-    )
+    pickled = PickledJob(packer.pickled(), request.uses_gpu, triton_pool.wanted_size() if uses_cuda else 0)
+    with gpu_turns.turn(lambda: listen(Waiting())) if uses_cuda else contextlib.nullcontext():
+        result = pool.run(pickled, listen, timeout=request.timeout, key=key, apart=request.uses_gpu)
     if isinstance(result, Uncarried):
         raise result
     return serializer.unpack(result), serializer

@@ -88,11 +88,7 @@ class Trial:
             _, request = self._request(recorder.options, inputs)
             recorder.timeline.enter_stage("run", "worker")
             listener = remote.listener(recorder, echo=False)
-            try:
-                raised, serializer = remote.run(request, listener)
-            except device_copies.NotOpened:
-                device_copies.give_up()
-                raised, serializer = remote.run(request, listener)
+            raised, serializer = remote.run(request, listener)
         if raised is None:
             self._graph.entry["trial"] = self._graph.entry["trial"] or "passed"
             return None
@@ -165,6 +161,7 @@ def _why_not(compiled: CompiledFxGraph, values: list[InputType], gpus: list[int]
         except RuntimeError as error:
             return f"earlier work on the GPU had failed ({str(error).partition(chr(10))[0]})"
         inputs = storage_bytes(tensor for tensor in _on_gpu(values) if tensor.device.index == index)
-        if reason := devices.why_no_room(inputs, torch.cuda.mem_get_info(index)[0]):
+        free = device_copies.free_bytes(index, devices.needed_to_run(inputs))
+        if reason := devices.why_no_room(inputs, free):
             return reason
     return None

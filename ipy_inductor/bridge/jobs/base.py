@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic
 import torch
 from torch._inductor.codecache import PyCodeCache
 
-from ipy_inductor.bridge import patch_points
+from ipy_inductor.bridge import devices, patch_points
 from ipy_inductor.bridge.carry import Uncarried, operators, state
 from ipy_inductor.bridge.carry.pickling import Packer, Pickled, Serializer, Unpacker
 from ipy_inductor.bridge.patching import Patch
@@ -65,6 +65,11 @@ class PickledJob(Job[Pickled | Uncarried]):
         except Uncarried as reason:
             link.retire()
             return reason
+        except Exception as error:
+            if not devices.is_out_of_memory(error):
+                raise
+            link.retire()
+            return Uncarried(devices.OUT_OF_MEMORY)
 
     def _load(self, stack: contextlib.ExitStack) -> tuple[TorchJob[Any], Serializer]:
         if self.uses_gpu:
@@ -76,15 +81,12 @@ class PickledJob(Job[Pickled | Uncarried]):
         try:
             stack.enter_context(state.applied(unpacker))
             if (device := unpacker.load()) is not None:
-                torch.cuda.set_device(device)
-                gpu.use([device])
+                gpu.make_current(device)
             while not isinstance(job := unpacker.load(), TorchJob):
                 pass  # a value that was sent ahead, to which the job refers
             serializer = Serializer(unpacker.load())
         except Uncarried:
             raise
-        except torch.OutOfMemoryError as error:
-            raise Uncarried("the GPU has no room for a worker's copies") from error
         except Exception as error:  # unpickling runs the user's code, and imports their modules
             raise Uncarried(f"it did not load in a worker: {type(error).__name__}: {error}") from error
         stack.enter_context(operators.asking_kernel(functools.partial(_call_in_kernel, serializer)))

@@ -72,18 +72,13 @@ class TrialRun(TorchJob[TrialError | None]):
             codecache.write_atomic(path, self.source, make_dirs=True)
         torch.set_rng_state(self.rng_state)
         torch.set_num_threads(self.threads)
-        gpu.use(self.gpus)
-        if unusable := gpu.ruin():
-            raise Uncarried(f"a worker cannot use the GPU ({str(unusable).partition(chr(10))[0]})")
+        gpu.start(self.gpus)
         try:
             self._call(path)
         except Exception as error:
             link.retire()
-            # After a bad index, the first error is often that of a later call of cuBLAS or cuDNN.
-            if ruin := gpu.ruin():
-                ruin.__suppress_context__ = True
-                error = ruin.with_traceback(error.__traceback__)
-            return TrialError(exceptions.pack(error, serializer.pack), ruin is not None)
+            cause = gpu.cause_of(error)
+            return TrialError(exceptions.pack(cause, serializer.pack), cause is not error)
         finally:
             serializer.originals = []
             self.inputs, self.constants = [], {}  # so that their memory on a GPU can be given back

@@ -6,8 +6,9 @@ import dataclasses
 import os
 
 import torch
-from torch.utils._pytree import PyTree, tree_leaves
+from torch.utils._pytree import PyTree
 
+from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.worker import exceptions, link
 
@@ -33,13 +34,13 @@ class RunPackage(TorchJob[str | None]):
         if self.check_inputs:
             os.environ["AOTI_RUNTIME_CHECK_INPUTS"] = "1"
         torch.set_num_threads(self.threads)
-        inputs = tree_leaves((self.args, self.kwargs))
-        gpu.use(one.device.index for one in inputs if isinstance(one, torch.Tensor) and one.is_cuda)
         try:
             from torch._inductor.package import load_package
 
             load_package(self.path, self.name)(*self.args, **self.kwargs)
             gpu.synchronize()
         except Exception as error:
-            return exceptions.text_of(gpu.ruin() or error)
+            if devices.is_out_of_memory(error):
+                raise
+            return exceptions.text_of(gpu.cause_of(error))
         return None

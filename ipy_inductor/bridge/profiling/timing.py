@@ -15,6 +15,7 @@ from torch.utils.benchmark import Timer
 
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.carry.pickling import Serializer
+from ipy_inductor.bridge.jobs import gpu
 from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.patching import R
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments, Target
@@ -127,7 +128,7 @@ def _warm_up(steps: list[_Step]) -> None:
 def _interleave(eager: _Step, compiled: _Step, end: float) -> float:
     """Returns the time of one compiled call."""
     timers = [
-        Timer("step()", globals={"step": step}, num_threads=torch.get_num_threads())
+        Timer("step()", timer=gpu.clock, globals={"step": step}, num_threads=torch.get_num_threads())
         for step in (eager, compiled)
     ]
     numbers = [max(1, round(_BLOCK_SECONDS / timer.timeit(1).median)) for timer in timers]

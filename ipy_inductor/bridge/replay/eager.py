@@ -9,7 +9,10 @@ import torch
 from torch._inductor.utils import InputType
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ipy_inductor.bridge import devices
+from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.carry.pickling import Serializer
+from ipy_inductor.bridge.jobs import gpu
 from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.recording.frame_locals import Operation, TensorLike
 from ipy_inductor.worker import exceptions, link
@@ -34,6 +37,7 @@ class RunOperation(TorchJob[EagerError | None]):
             getattr(args[0], function)(*args[1:], **kwargs) if isinstance(function, str) else function(
                 *args, **kwargs
             )
+            gpu.synchronize()
         except Exception as error:
             return EagerError(_text(error))
         return None
@@ -61,6 +65,7 @@ class RunGraph(TorchJob[EagerError | None]):
             if outputs and self.with_backward:
                 with torch._C._DisableAutocast():
                     torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+                gpu.synchronize()
         except Exception as error:
             return EagerError(_text(error), in_backward=True)
         return None
@@ -74,7 +79,9 @@ class _Interpreter(torch.fx.Interpreter):
 
     def run_node(self, node: torch.fx.Node) -> Any:
         self.running = node.name
-        return super().run_node(node)
+        result = super().run_node(node)
+        gpu.synchronize()  # or a later node would get the blame
+        return result
 
 
 def _real(like: TensorLike) -> torch.Tensor:
@@ -89,4 +96,7 @@ def _real(like: TensorLike) -> torch.Tensor:
 
 
 def _text(error: Exception) -> str:
+    if devices.is_out_of_memory(error):
+        raise Uncarried(devices.OUT_OF_MEMORY) from error
+    error = gpu.cause_of(error)
     return f"{type(error).__name__}: {exceptions.text_of(error)}"

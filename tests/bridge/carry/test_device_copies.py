@@ -6,15 +6,16 @@ import importlib.util
 import pickle
 import subprocess
 import sys
-import threading
+import types
 from pathlib import Path
 
 import pytest
 import torch
 from support.cases import DATA
 
-from ipy_inductor.bridge.carry import device_copies
+from ipy_inductor.bridge.carry import Uncarried, device_copies
 from ipy_inductor.bridge.carry.storages import SharedCopies
+from ipy_inductor.worker import link
 
 TRITON = importlib.util.find_spec("triton")
 pytestmark = pytest.mark.skipif(
@@ -30,7 +31,7 @@ def driver(tmp_path, monkeypatch):
         ["cc", "-shared", "-fPIC", "-I", headers, DATA / "pretend_gpu/driver.c", "-o", library], check=True
     )
     monkeypatch.setattr(device_copies, "LIBRARY", library)
-    monkeypatch.setattr(device_copies, "_given_up", threading.Event())
+    monkeypatch.setattr(device_copies, "is_on_gpu", lambda storage: True)
     monkeypatch.setattr(device_copies, "is_on_cuda", lambda storage: True)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
@@ -58,20 +59,44 @@ def test_a_large_input_goes_as_a_handle_and_is_closed_again(driver):
     assert copy.data_ptr() % 64 == tensor.data_ptr() % 64 == 12
 
 
-@pytest.mark.parametrize("why", ["small", "no handle", "no driver", "given up", "sent again later"])
-def test_what_goes_through_the_host(driver, monkeypatch, why):
-    tensor = torch.randn(8 if why == "small" else 1 << 19)
+@pytest.mark.parametrize("why", ["no handle", "no driver", "the handle does not open"])
+def test_what_comes_through_the_host_comes_in_pieces(driver, monkeypatch, why):
+    tensor, asked = torch.randn((1 << 19) + 5), []
     driver("refuses_handles").value = why == "no handle"
+    driver("refuses_opening").value = why == "the handle does not open"
     if why == "no driver":
         monkeypatch.setattr(device_copies, "LIBRARY", "nowhere.so")
-    if why == "given up":
-        device_copies.give_up()
-    copies = SharedCopies() if why == "sent again later" else SharedCopies.for_call([tensor])
-    as_handle, receive = send(tensor, copies)
-    assert (as_handle, torch.equal(receive(), tensor)) == (False, True)
+    monkeypatch.setattr(device_copies, "PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr(link, "ask", lambda piece: asked.append(piece.stop - piece.start) or piece.read())
+    is_reference, receive = send(tensor)
+    assert (is_reference, torch.equal(receive(), tensor), asked) == (True, True, [1 << 20, 1 << 20, 20])
 
 
-def test_a_handle_that_does_not_open(driver):
-    driver("refuses_opening").value = True
-    with pytest.raises(device_copies.NotOpened, match="error 801"):
-        send(torch.randn(1 << 19))[1]()
+def test_a_small_input_goes_in_the_message(driver):
+    tensor = torch.randn(8)
+    is_reference, receive = send(tensor)
+    assert (is_reference, torch.equal(receive(), tensor)) == (False, True)
+
+
+def test_each_load_of_a_search_gets_a_copy_of_its_own(driver):
+    copies = SharedCopies()
+    is_reference, receive = send(torch.ones(1 << 19), copies)  # only `copies` keeps it alive
+    receive().zero_()
+    assert (is_reference, bool(receive().all())) == (True, True)
+
+
+def test_copies_are_refused_where_they_have_no_room(monkeypatch):
+    def on_gpu(key):
+        device = torch.device("cuda", 1)
+        return types.SimpleNamespace(_cdata=key, device=device, nbytes=lambda: 1 << 30, data_ptr=lambda: 64)
+
+    free = [1 << 30]
+    monkeypatch.setattr(device_copies, "share", lambda storage: None)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index: (free[-1], 40 << 30))
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: free.append(8 << 30))
+    copies = SharedCopies()
+    copies.reduce(on_gpu(0))
+    for key in range(7):
+        copies.reduce(on_gpu(key))
+    with pytest.raises(Uncarried, match="at least 8960 MiB of GPU memory, and 8192 MiB is free"):
+        copies.reduce(on_gpu(7))

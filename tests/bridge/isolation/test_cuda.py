@@ -99,6 +99,7 @@ def test_out_of_memory_in_the_worker_falls_back_to_the_kernel():
     assert "out of memory" in report.to_dict()["graphs"][0]["reason"]
 
 
+@pytest.mark.whole_gpu
 def test_the_worker_stays_until_its_memory_is_needed():
     def compile_on(device):
         with ipy_inductor.capture(fresh=True, isolation="require"):
@@ -126,7 +127,7 @@ def test_large_inputs_are_copied_on_the_device():
     with ipy_inductor.capture(fresh=True) as report:
         lookup(table, index)
     assert report.to_dict()["graphs"][0]["trial"] == "passed"
-    assert device_copies.share(index.untyped_storage()) is not None
+    assert device_copies.share(index.untyped_storage()).place is not None
 
 
 def test_an_interrupt_stops_a_backward():
@@ -153,3 +154,20 @@ def test_a_broken_kernel_from_a_cell():
     case = cases.load("broken_kernel")
     record, _ = cases.captured(case.source.replace("torch.randn(64)", "torch.randn(64, device='cuda')"))
     assert record["failures"][0]["locations"][0]["line"] == case.marked[0]
+
+
+@pytest.mark.parametrize("allocator", ["expandable_segments:False", "expandable_segments:True"])
+def test_weights_do_not_pile_up_in_the_kernels_host_memory(allocator):
+    cell = """%%inductor_compile --check
+with torch.no_grad():
+    torch.compile(layer)(torch.ones(4, 8192, device="cuda"))"""
+    with Kernel(env={"PYTORCH_CUDA_ALLOC_CONF": allocator}) as kernel:
+        kernel.run("%load_ext ipy_inductor\nimport resource, torch").check()
+        peak = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10"
+        kernel.run("layer = torch.nn.Linear(8192, 8, device='cuda')").check()
+        kernel.run(cell).check()
+        before = kernel.evaluate(peak)
+        kernel.run("torch._dynamo.reset(); layer = torch.nn.Linear(8192, 24576, device='cuda')").check()
+        kernel.run(cell).check()
+        assert kernel.report()["graphs"][0]["check"].startswith("Matches eager")
+        assert kernel.evaluate(peak) - before < 8192 * 24576 * 4 // 2

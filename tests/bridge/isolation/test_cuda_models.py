@@ -116,3 +116,17 @@ def test_warming_and_a_cpu_graph_leave_the_gpu_alone():
         assert not any(map(uses_gpu, owner.children(recursive=True)))
         kernel.run("%%inductor_compile\ntorch.compile(torch.sin)(torch.ones(8).cuda())").check()
         assert any(map(uses_gpu, owner.children(recursive=True)))
+
+
+@pytest.mark.whole_gpu
+def test_a_model_that_fills_most_of_the_gpu_runs_and_says_what_was_left_out():
+    size = int(torch.cuda.mem_get_info()[0] * 0.6) // 4
+    table = torch.ones(size // 1024, 1024, device="cuda")
+    with ipy_inductor.capture(check=True, fresh=True, max_trial_bytes=1 << 40) as report:
+        result = torch.compile(lambda table: table[:4].sum())(table)
+    (graph,) = report.to_dict()["graphs"]
+    assert (result.item(), graph["isolated"], graph["trial"]) == (4096, True, "skipped")
+    assert "MiB is free" in graph["trial_note"]
+    assert "memory" in graph["check"]
+    del table
+    torch.cuda.empty_cache()

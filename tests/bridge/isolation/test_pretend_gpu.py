@@ -38,12 +38,12 @@ def compile_for_gpu(function, *shapes):
     with torch._guards.tracing(torch._guards.TracingContext(mode)):
         compile_fx.compile_fx(module, inputs)
 
-def try_on_gpus(body, *inputs, source=None):
-    "A trial of code that says it runs on both devices."
+def try_on_gpus(body, *inputs, source=None, gpus={0, 1}):
+    "A trial of code that says it runs on these devices."
     source = source or f"import torch\\ndef call(inputs):\\n    {body}\\n"
     compiled = types.SimpleNamespace(
         cache_key=codecache.code_hash(source), source_code=source, inputs_to_check=(), mutated_input_idxs=(),
-        device_types={"cuda"}, device_idxs={0, 1},
+        device_types={"cuda"}, device_idxs=gpus,
     )
     current = recorder.current()
     recorded = graph.compiled_earlier(compiled.cache_key, source)
@@ -152,11 +152,17 @@ def test_an_error_that_leaves_the_context_working_is_the_kernels_to_raise(kernel
     assert "in the worker it raised RuntimeError" in kernel.report()["notices"][0]
 
 
-def test_inputs_go_through_the_host_once_a_handle_did_not_open(kernel):
-    kernel.run(
-        "device_copies.share = lambda storage: "
-        "None if device_copies._given_up.is_set() else device_copies.Shared(bytes(64), 0, storage.nbytes())"
-    ).check()
-    trial(kernel, "assert inputs[0].all()", "torch.ones(1 << 19)").check()
-    assert kernel.evaluate("device_copies._given_up.is_set()")
+@pytest.mark.parametrize("place", ["None", "device_copies._Place(bytes(64), 0)"])
+def test_inputs_come_in_pieces_without_a_handle_that_opens(kernel, place):
+    cell = f"""%%inductor_compile
+from unittest import mock
+with mock.patch.multiple(device_copies, is_on_gpu=lambda _: True, _place_of=lambda _: {place}):
+    try_on_gpus("assert torch.equal(inputs[0], torch.arange(5_000_000))", torch.arange(5_000_000))"""
+    kernel.run(cell).check()
     assert not [notice for notice in kernel.report()["notices"] if "without a trial" in notice]
+
+
+def test_a_worker_stays_off_the_gpu_that_the_graph_does_not_use(kernel, gpu):
+    kernel.run("pool._release_workers(); torch.cuda.synchronize(0)").check()
+    kernel.run("%%inductor_compile\ntry_on_gpus('pass', gpus={1})").check()
+    assert [index for pid, index in logged(gpu, "uses") if pid == worker(kernel)] == ["1"]

@@ -27,13 +27,25 @@ def note(*words):
 
 def patch_torch(torch):
     cuda, started, ruined = torch.cuda, set(), set()
+    contexts, current = set(), [0]
 
     def start(*_):
         if os.getpid() not in started:
             started.add(os.getpid())
             note("context")
 
+    def touch(index):
+        start()
+        if index not in contexts:
+            contexts.add(index)
+            note("uses", index)
+
+    def set_device(index):
+        current[0] = index
+        touch(index)
+
     def synchronize(index=0):
+        touch(index)
         note("synchronize", index)
         if index in ruined:
             raise RuntimeError("CUDA error: device-side assert triggered")
@@ -45,13 +57,14 @@ def patch_torch(torch):
     torch._C._ensureCUDADeviceGuardSet()
     vars(cuda).update(
         ruin=ruined.add, synchronize=synchronize, mem_get_info=mem_get_info, _lazy_init=start,
-        set_device=lambda _: start(),
+        set_device=set_device,
         is_available=lambda: True, device_count=lambda: 2, is_initialized=lambda: os.getpid() in started,
-        current_device=lambda: start() or 0, get_device_properties=lambda device=None: start() or PROPERTIES,
+        current_device=lambda: start() or current[0], get_device_properties=lambda device=None: start() or PROPERTIES,
         get_rng_state=lambda *_: torch.zeros(16, dtype=torch.uint8), set_rng_state=lambda *_: None,
         _exchange_device=lambda _: 0, _maybe_exchange_device=lambda _: 0, empty_cache=lambda: None,
         is_current_stream_capturing=lambda: False,
     )
+    torch._C._cuda_hasPrimaryContext = contexts.__contains__
     torch._C._cuda_getCurrentRawStream = lambda _: 0
     torch._C._StaticCudaLauncher = types.SimpleNamespace(
         _load_kernel=lambda path, name, shared, device: note("load", name) or (1, 1, 16, 0),
