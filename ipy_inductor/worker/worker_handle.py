@@ -107,6 +107,8 @@ class Worker:
                 case Accepted():
                     self.accepted = True
                     started = time.monotonic()
+                    # A listener with a budget gets its say even if the job is done at once.
+                    on_event(Waiting())
                 case Question():
                     self._send(event.answer)
                 case HelperDied():
