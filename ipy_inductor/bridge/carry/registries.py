@@ -12,6 +12,7 @@ from torch._inductor import decomposition, lowering
 from torch._inductor.codegen import common
 from torch._inductor.fx_passes import post_grad
 from torch._inductor.pattern_matcher import PatternEntry, PatternMatcherPass
+from torch._ops import OpOverload, OpOverloadPacket
 
 from ipy_inductor.worker import link
 
@@ -100,6 +101,9 @@ class Differences:
     assigned: list[tuple[_Name, Hashable, object]]
     removed: list[tuple[_Name, str]]
     patterns: list[tuple[_Place, Hashable, int, PatternEntry]]
+
+    def operators(self) -> list[Hashable]:
+        return [key for _, key, _ in self.assigned if isinstance(key, (OpOverload, OpOverloadPacket))]
 
     def apply(self) -> None:
         if not (self.assigned or self.removed or self.patterns):

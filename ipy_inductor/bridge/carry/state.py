@@ -81,6 +81,9 @@ class State:
         for key, value in self.config.items():
             if key not in plain:
                 packer.add({key: value}, ".".join(key), watch=True)
+        # Compiling a custom operator in the kernel leaves its fallback in the tables for good. Sent ahead and
+        # unwatched, its fake function does not count as a pass of every later graph.
+        packer.add(differences.operators() if differences else [], "a custom operator")
         packer.add(differences, "a lowering, decomposition or pattern", watch=True)
         packer.add(self.choices, "V.choices", watch=True)
         packer.add(packer.has_user_code, "a flag")
@@ -94,6 +97,7 @@ def applied(unpacker: Unpacker) -> Iterator[None]:
     with process.applied():
         for _ in range(unpacker.load()):
             settings.update(unpacker.load())
+        unpacker.load()  # the operators that the differences name
         if differences := unpacker.load():
             differences.apply()
         choices = unpacker.load()

@@ -1,5 +1,6 @@
 """What a notebook can change reaches the worker, or the graph compiles in the kernel with the reason."""
 
+import dataclasses
 import logging
 import os
 import subprocess
@@ -21,6 +22,10 @@ from torch._inductor.utils import run_and_get_code
 from torch._inductor.virtualized import V
 
 import ipy_inductor
+from ipy_inductor.bridge.carry.pickling import Packer
+from ipy_inductor.bridge.carry.sameness.conditions import Conditions
+from ipy_inductor.bridge.carry.state import State
+from ipy_inductor.bridge.jobs.base import AskBaseline
 from ipy_inductor.bridge.shared_pool import pool
 
 aten = torch.ops.aten
@@ -204,6 +209,25 @@ def test_custom_operators_of_a_library(route):
         value, record = compiled(lambda x: torch.ops.carried.widen(x), trial_custom_ops=True)
     torch.testing.assert_close(value, X.repeat(2))
     assert "can only run in the kernel" in record["graphs"][0]["trial_note"]
+
+
+def test_a_custom_operator_that_the_kernel_once_lowered_is_no_pass():
+    @torch.library.custom_op("once::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    def has_foreign_code():
+        baseline, now = pool.run(AskBaseline(), lambda event: None), State.take()
+        packer = Packer(baseline.operators)
+        dataclasses.replace(now, config={}).pack(packer, baseline)
+        return Conditions.take(packer, baseline).reach.has_foreign_code
+
+    twice.register_fake(lambda x: torch.empty_like(x))
+    operator = torch.ops.once.twice.default
+    lowering.make_fallback(operator, warn=False)
+    assert not has_foreign_code()
+    with mock.patch.dict(lowering.lowerings, {operator: lambda x: x}):
+        assert has_foreign_code()
 
 
 def test_redefining_a_custom_operator_takes_effect():
