@@ -150,6 +150,8 @@ class Capture(Observer):
         if failed:
             failed.pin(self.recorder.options.max_trial_bytes)
         calls.let_go_of_models()
+        for graph in filter(None, (*graphs.values(), failed)):
+            graph.let_go_of_parameters()
 
 
 @contextlib.contextmanager

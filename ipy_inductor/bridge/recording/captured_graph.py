@@ -18,6 +18,7 @@ from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.report.record import Graph
 
 from . import provenance
+from .calls import weak_tensors
 from .calls.kept_call import KeptCall
 
 
@@ -33,13 +34,16 @@ class CapturedGraph:
     call: KeptCall | None = None  # during which it was captured
     name: str = ""  # of the global that Dynamo keeps the compiled code in
     keys: list[str] = dataclasses.field(default_factory=list)  # of the generated modules that came of it
+    _watched: list[weakref.ref[torch.Tensor]] = dataclasses.field(default_factory=list)
 
     @classmethod
     def take(cls, module: torch.fx.GraphModule, inputs: Sequence[InputType]) -> CapturedGraph:
         tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
         uses_gpu = devices.any_gpu(tensor.device.type for tensor in tensors)
         name = module.meta.get("backend_id", "")
-        return cls(module, copy_of(module), State.take(), uses_gpu, _refer_to(inputs), tensors, name=name)
+        captured = cls(module, copy_of(module), State.take(), uses_gpu, _refer_to(inputs), [], name=name)
+        captured._keep([one for one in tensors if not isinstance(one, torch.nn.Parameter)])
+        return captured
 
     @classmethod
     def standing_alone(
@@ -50,7 +54,7 @@ class CapturedGraph:
 
     def without_data(self) -> CapturedGraph:
         """A copy that keeps none of the user's tensors alive."""
-        return dataclasses.replace(self, module=self.original, _pinned=[], call=None)
+        return dataclasses.replace(self, module=self.original, _pinned=[], _watched=[], call=None)
 
     def use(self, inputs: Sequence[InputType]) -> None:
         """Stand for a call with these inputs from now on."""
@@ -71,10 +75,24 @@ class CapturedGraph:
     def pin(self, max_bytes: int) -> None:
         """Keep the inputs alive, if they fit. Parameters are the call's to keep, or the user's to delete."""
         inputs = [one for one in self.inputs() if not (self.call and isinstance(one, torch.nn.Parameter))]
-        self._pinned = inputs if storage_bytes(inputs) <= max_bytes else []
+        self._keep(inputs if storage_bytes(inputs) <= max_bytes else [])
 
     def unpin(self) -> None:
-        self._pinned = []
+        self._keep([])
+
+    def let_go_of_parameters(self) -> None:
+        """Once the capture has ended. They are the call's to keep, or the user's to delete."""
+        if self.call and weak_tensors.loosen(self.original):
+            self.module = self.original
+
+    def _keep(self, inputs: Sequence[InputType]) -> None:
+        """Until the model goes: among the inputs are its buffers, its gradients and its optimizer's state."""
+        self._pinned.clear()
+        pinned = self._pinned = list(inputs)
+        parameters = (one for one in self.inputs() if isinstance(one, torch.nn.Parameter))
+        self._watched = [weakref.ref(one, lambda _: pinned.clear()) for one in parameters] if pinned else []
+        if self.call and pinned:
+            self.call.holding.when_gone(pinned.clear)
 
     def origins(self) -> dict[str, Origin]:
         return {

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import ast
+import functools
 import inspect
+import linecache
 import sys
 import traceback
+import warnings
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +20,7 @@ if TYPE_CHECKING:
     from .kept_call import KeptCall
 
 _MAX_CALLS = 24  # three times torch's recompile limit
-_MAX_BYTES = 1 << 30  # of the arguments of those before the latest
+_MAX_BYTES = 1 << 30  # of the arguments of those before the latest, and again of their models
 
 
 class CallList(list["KeptCall"]):
@@ -31,6 +35,7 @@ class CallList(list["KeptCall"]):
             self.append(call)
             while len(self) > _MAX_CALLS or sum(one.size for one in self[:-1]) > _MAX_BYTES:
                 del self[0]
+            self._make_way()
         return call
 
     def failed(self, graph: CapturedGraph | None) -> list[KeptCall]:
@@ -45,13 +50,55 @@ class CallList(list["KeptCall"]):
     def leading_to(self, call: KeptCall) -> list[KeptCall]:
         """With the earlier calls of the same compiled function, which a recompile needs."""
         earlier = self[: self.index(call)] if call in self else []
-        return [*(one for one in earlier if one.wrapper_id == call.wrapper_id), call]
+        same = (one for one in earlier if one.wrapper_id == call.wrapper_id and not one.holding.is_gone)
+        return [*same, call]
 
     def let_go_of_models(self) -> None:
-        frames = (frame for frame, _ in traceback.walk_stack(None)) if self else ()
-        live = [_variables_of(frame) for frame in frames if user_code.is_user(frame.f_code.co_filename)]
+        """Hold weakly those that the user's names lead to. A temporary has only us."""
+        if not self:
+            return
+        from . import reachable
+
+        live = [_variables_of(frame) for frame in _users_frames()]
         for call in self:
-            call.let_go_of_models(live)
+            names = (pair for variables in (call.namespace, *live) for pair in list(variables.items()))
+            call.holding.loosen(reachable.values_in(names))
+
+    def _make_way(self) -> None:
+        """While the code still runs. It may delete a model, or go through many that are too large to keep.
+
+        Other models stay held, since a function's are otherwise gone by the time that the user asks.
+        """
+        from ipy_inductor.bridge.carry.storages import storage_bytes
+
+        to_delete = []
+        for frame in _users_frames():
+            if names := _deleted_names("".join(linecache.getlines(frame.f_code.co_filename))):
+                variables = {**frame.f_globals, **_variables_of(frame)}
+                to_delete += [variables[name] for name in names if name in variables]
+        if to_delete:
+            self[-1].holding.loosen(to_delete)
+        if storage_bytes(one for call in self[:-1] for one in call.holding.own_parameters()) > _MAX_BYTES:
+            for call in self[:-1]:
+                call.holding.loosen(call.holding.models())
+
+
+def _users_frames() -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(None) if user_code.is_user(frame.f_code.co_filename)]
+
+
+@functools.lru_cache(maxsize=16)
+def _deleted_names(source: str) -> frozenset[str]:
+    """Those in its `del` statements."""
+    if "del" not in source:
+        return frozenset()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            statements = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Delete)]
+    except (SyntaxError, ValueError):  # the file has changed since it was loaded
+        return frozenset()
+    return frozenset(node.id for one in statements for node in ast.walk(one) if isinstance(node, ast.Name))
 
 
 def _variables_of(frame: FrameType) -> dict[str, Any]:

@@ -9,18 +9,19 @@ import copy
 import dataclasses
 import inspect
 import types
-import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ipy_inductor import user_code
-from ipy_inductor.bridge.carry import Uncarried, config
+from ipy_inductor.bridge.carry import config
 from ipy_inductor.bridge.carry.process import TorchModes
 from ipy_inductor.bridge.carry.storages import storage_bytes
 from ipy_inductor.diagnose.evidence import Place
+
+from .holding import Holding
 
 Target = Callable[..., Any]  # a function or a module, as it was given to `torch.compile`
 
@@ -66,10 +67,6 @@ class CompileArguments:
         return compiled
 
 
-class _Named(weakref.ref[torch.nn.Module]):
-    """A model that the user has a name for, and so can delete."""
-
-
 @dataclasses.dataclass(eq=False)
 class KeptCall:
     compile_arguments: CompileArguments
@@ -77,9 +74,9 @@ class KeptCall:
     settings: config.Config
     site: tuple[Place, ...]  # the user's frames that made it, outermost first
     wrapper_id: int  # the same for the calls of one compiled function
-    _values: list[Any]  # the target, then the positional arguments
-    _kwargs: dict[str, Any]
-    _namespace: dict[str, Any]  # the caller's globals, which keep a named model alive until it is deleted
+    holding: Holding[tuple[Target, tuple[Any, ...], dict[str, Any]]]
+    namespace: dict[str, Any]  # the caller's globals, which keep a named model alive until it is deleted
+    size: int  # of the tensors among its arguments, in bytes
     raised: bool = False  # an exception left Dynamo during it
 
     @classmethod
@@ -87,47 +84,27 @@ class KeptCall:
         """`callers` are the frames around the wrapper's, outermost first, with their lines."""
         local = wrapper.f_locals
         users = [(frame, line) for frame, line in callers if user_code.is_user(frame.f_code.co_filename)]
-        args, kwargs = _kept(Arguments(local["args"], local["kwargs"]))
+        arguments = _kept(Arguments(local["args"], local["kwargs"]))
         return cls(
             CompileArguments.of(local["self"]),
             TorchModes.take(),
             config.take(),
             tuple((frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in users),
             id(local["self"]),
-            [as_given(local["fn"]), *args],
-            dict(kwargs),
+            Holding((as_given(local["fn"]), *arguments)),
             users[-1][0].f_globals if users else {},
+            storage_bytes(tree_leaves(arguments, _is_opaque)),
         )
-
-    @property
-    def size(self) -> int:
-        """Of the tensors among its arguments, in bytes."""
-        return storage_bytes(tree_leaves((self._values, self._kwargs), _is_opaque))
 
     @property
     def module_count(self) -> int:
-        values = (
-            value() if type(value) is _Named else getattr(value, "__self__", value) for value in self._values
-        )
-        return sum(len(list(one.modules())) for one in values if isinstance(one, torch.nn.Module))
+        models = (one for one in self.holding.models() if isinstance(one, torch.nn.Module))
+        return sum(len(list(one.modules())) for one in models)
 
     def parts(self) -> tuple[Target, Arguments]:
         """Raises Uncarried if the model is gone."""
-        values: list[Any] = [value() if type(value) is _Named else value for value in self._values]
-        if any(now is None and before is not None for now, before in zip(values, self._values, strict=True)):
-            raise Uncarried("its model has been deleted")
-        return values[0], Arguments(tuple(values[1:]), self._kwargs)
-
-    def let_go_of_models(self, live: Iterable[Mapping[str, Any]]) -> None:
-        """Hold weakly those that have a name, here or in the `live` namespaces. A temporary has only us."""
-        values = [value for names in (self._namespace, *live) for value in list(names.values())]
-        models = [value for value in values if issubclass(type(value), torch.nn.Module)]
-        wrapped = [one._orig_mod for one in models if isinstance(one, torch._dynamo.OptimizedModule)]
-        named = set(map(id, models + wrapped))
-        self._values = [
-            _Named(value) if isinstance(value, torch.nn.Module) and id(value) in named else value
-            for value in self._values
-        ]
+        target, args, kwargs = self.holding.get()
+        return target, Arguments(args, kwargs)
 
 
 def is_wrapper(frame: types.FrameType) -> bool:
