@@ -8,7 +8,6 @@ import gc
 import json
 import os
 import pkgutil
-import shutil
 import subprocess
 import threading
 import traceback
@@ -164,5 +163,5 @@ class _Supervisor:
     def _shut_down(self) -> NoReturn:
         for pid in list(self._children):
             self._end(pid)
-        shutil.rmtree(self._settings.scratch, ignore_errors=True)
+        system.remove_folder(self._settings.scratch)
         os._exit(0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -84,7 +83,7 @@ class Supervisor:
                 self.process.wait(1)
         self.process.kill()
         self.process.wait()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        system.remove_folder(self.scratch)
 
     def disconnect(self) -> None:
         self._server.close()

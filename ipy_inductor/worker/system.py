@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -97,6 +98,16 @@ def is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def remove_folder(folder: str) -> None:
+    """Also the folders in it that their owner may not enter, as a replay's overlays leave."""
+    for parent, inner, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in inner):
+            if not os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def become_expendable() -> None:

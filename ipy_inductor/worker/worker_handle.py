@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
-import shutil
 import signal
 import sys
 import time
@@ -85,7 +84,7 @@ class Worker:
 
     def end(self) -> None:
         self._kill()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        system.remove_folder(self._folder)
 
     def disconnect(self) -> None:
         self._server.close()

@@ -32,7 +32,8 @@ class Ran:
 
 
 def run(layer, folder, source, times=1, **names):
-    ran = pool.run(_Confined(layer, str(folder), textwrap.dedent(source), times, names), lambda event: None)
+    job = _Confined(layer, str(folder), textwrap.dedent(source), times, names)
+    ran = pool.run(job, lambda event: None, key=__name__)
     pool.settle()
     if ran is None:
         pytest.skip(f"this system has no {layer}")

@@ -65,7 +65,7 @@ def run(request: Request[Result], on_event: Listener) -> tuple[Result, Serialize
 
 
 def _run(request: Request[Result], on_event: Listener) -> tuple[Result, Serializer]:
-    key = (request.state.process.key(), request.uses_gpu)
+    key = (request.state.process.key(), request.uses_gpu, request.job.first_step() is None)
     with deadline.paused():
         baseline = _workers_baseline(key, on_event)
         is_outdated = functools.cache(lambda: request.job.is_outdated(baseline))
@@ -106,7 +106,8 @@ def _send(
         else:
             on_event(event)
 
-    pickled = PickledJob(packer.pickled(), request.uses_gpu, triton_pool.wanted_size() if uses_cuda else 0)
+    triton_processes = triton_pool.wanted_size() if uses_cuda else 0
+    pickled = PickledJob(packer.pickled(), request.uses_gpu, triton_processes, job.first_step())
     with gpu_turns.turn(lambda: listen(Waiting())) if uses_cuda else contextlib.nullcontext():
         result = pool.run(pickled, listen, timeout=request.timeout, key=key, apart=request.uses_gpu)
     if isinstance(result, Uncarried):

@@ -6,6 +6,7 @@ import abc
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, Generic
 
 import torch
@@ -29,6 +30,10 @@ class TorchJob(abc.ABC, Generic[Result]):
 
     def prepare(self, packer: Packer, baseline: state.Baseline) -> None:
         """Called in the kernel once `packer` has the state. May send values ahead of the job, or raise Uncarried."""
+
+    def first_step(self) -> Callable[[], None] | None:
+        """Called in the kernel. A new worker calls the result before it loads anything, and before CUDA starts."""
+        return None
 
     def is_outdated(self, baseline: state.Baseline) -> bool:
         """Called in the kernel once, while the worker is busy. If true, the job is prepared and sent again."""
@@ -56,8 +61,11 @@ class PickledJob(Job[Pickled | Uncarried]):
     pickled: Pickled  # the state, the CUDA device, a TorchJob, and the originals
     uses_gpu: bool
     triton_processes: int
+    first_step: Callable[[], None] | None = None
 
     def run(self) -> Pickled | Uncarried:
+        if self.first_step:
+            self.first_step()
         try:
             with contextlib.ExitStack() as stack:
                 job, serializer = self._load(stack)

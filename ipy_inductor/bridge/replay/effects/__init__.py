@@ -4,7 +4,7 @@ docs/effects.md says what holds where. Importing this does not import torch, who
 a user namespace.
 """
 
-from .confinement import confine, refused, start_over
+from .confinement import as_first_step, confine, refused, start_over
 from .refusal import Refused
 
-__all__ = ["Refused", "confine", "refused", "start_over"]
+__all__ = ["Refused", "as_first_step", "confine", "refused", "start_over"]

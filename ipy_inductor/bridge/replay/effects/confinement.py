@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import gc
 import os
 import sys
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+from ipy_inductor import user_code
 from ipy_inductor.bridge.patch_points import PatchPoint
 from ipy_inductor.bridge.patching import Patch, Patches
 from ipy_inductor.worker import link, system
@@ -27,6 +28,12 @@ _PREPARE_SPAWN = PatchPoint(
     "get_preparation_data",
     "Confining a DataLoader's workers",
     "A process that is spawned inherits no hook, and unpickles this before anything of the user's.",
+)
+_TEMPORARY_FOLDER = PatchPoint(
+    "tempfile",
+    "gettempdir",
+    "Replaying code that names a file in the temporary folder",
+    "A worker has a folder of its own, without the user's files and with those of the run before.",
 )
 
 
@@ -78,32 +85,40 @@ class _Confinement:
 
 _confinement: _Confinement | None = None
 _overlays: Overlays | None = None
-_shared: list[str] = []
 _system_denies = False
 
 
-def confine(folder: str | None = None) -> None:
-    """For the rest of this process's life. Outside a worker, it needs a folder that the caller removes afterwards."""
-    global _confinement, _overlays, _shared, _system_denies
-    if _confinement:
-        return
-    in_worker = folder is None
-    if folder is None:
-        from ipy_inductor.bridge.carry import storages
+def confine() -> None:
+    """This worker, for the rest of its life."""
+    _confine_worker(os.getcwd(), [])
 
+
+def as_first_step() -> Callable[[], None]:
+    """In the kernel: `confine`, for a worker that has not taken on the kernel's folders yet."""
+    return functools.partial(_confine_worker, os.getcwd(), folders.caches())
+
+
+def _confine_worker(directory: str, caches: list[str]) -> None:
+    from ipy_inductor.bridge.carry import storages
+
+    if not _confinement:
         link.retire()
+        os.chdir(directory)
         storages.open_ahead(link.kernel_pid())
-        folder = link.folder()
-    folder = os.path.realpath(folder)
-    _shared = [os.path.realpath(link.scratch()) if in_worker else folder, *folders.caches()]
-    own = tempfile.mkdtemp(dir=folder)
+        with link.not_sampling():
+            confine_process(link.folder(), link.scratch(), [*caches, *folders.caches()])
+
+
+def confine_process(folder: str, scratch: str, caches: list[str]) -> None:
+    """`folder` is this process's own. It lies in `scratch`, which someone else removes afterwards."""
+    global _confinement, _overlays, _system_denies
+    folder, shared = os.path.realpath(folder), sorted({os.path.realpath(scratch), *caches})
     system.mark_descendants()
-    with link.not_sampling() if in_worker else contextlib.nullcontext():
-        _overlays = namespaces.enter(own, _shared)
-    if _overlays:
+    if _overlays := namespaces.enter(tempfile.mkdtemp(dir=folder), shared):
         landlock.keep_signals_inside()
-    _system_denies = bool(_overlays) or landlock.allow_only([*_shared, "/dev", "/proc"])
-    _confinement = _Confinement(folder, _shared, os.getpid(), diverts=not _overlays)
+    _system_denies = bool(_overlays) or landlock.allow_only([*shared, "/dev", "/proc"])
+    _confinement = _Confinement(folder, shared, os.getpid(), diverts=not _overlays)
+    Patch(_TEMPORARY_FOLDER, functools.partial(_temporary_folder, os.path.dirname(scratch))).apply()
 
 
 def start_over() -> None:
@@ -111,7 +126,7 @@ def start_over() -> None:
     if _confinement:
         gc.collect()  # or a `__del__` from the last run would clear up after the next
         if _overlays:
-            _overlays.start_over(_shared)
+            _overlays.start_over()
         elif _confinement.diversion:
             _confinement.diversion.start_over()
 
@@ -127,6 +142,11 @@ def refused(error: BaseException | None = None) -> Refused | None:
     if error and (found := refusal.behind(error, system_denies=_system_denies)):
         refusals.note(found)
     return refusals.first()
+
+
+def _temporary_folder(kernels: str, original: Callable[[], str]) -> str:
+    caller = sys._getframe(2)  # past the patch's wrapper
+    return kernels if user_code.is_user(caller.f_code.co_filename) else original()
 
 
 def _take_hub_offline() -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import inspect
 import io
 import os
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -25,6 +27,7 @@ _WRITERS = {
     "chmod": True, "chown": True, "chflags": True, "utime": True, "truncate": True, "setxattr": True,
     "removexattr": True, "mkdir": False, "mkfifo": False, "mknod": False, "lchmod": False, "lchown": False,
 }  # fmt: skip
+_TESTS = {"exists": True, "isdir": True, "isfile": True, "lexists": False, "islink": False}
 
 
 class _Thread(threading.local):
@@ -35,6 +38,7 @@ class Diversion:
     def __init__(self, folder: str, shared: Sequence[str]) -> None:
         self._shadow = Shadow(folder, shared)
         self._thread = _Thread()
+        self._directory = os.getcwd()
         self._opened: dict[int, str] = {}  # the path of each descriptor
 
     def install(self) -> None:
@@ -53,19 +57,21 @@ class Diversion:
         }
         found = {getattr(os, name): hook for name, hook in hooks.items() if hasattr(os, name)}
         found[io.open] = self._open
+        if sys.platform == "win32":  # from Python 3.12, these go round `os.stat` and `open`
+            vars(sys.modules["_winapi"]).pop("CopyFile2", None)
+            for name, follow in _TESTS.items():
+                if inspect.isbuiltin(test := getattr(os.path, name)):
+                    found[test] = functools.partial(self._with_path, False, follow)
         wrap_everywhere({original: functools.partial(self._call, hook) for original, hook in found.items()})
 
     def start_over(self) -> None:
-        directory = os.getcwd()
         with self._diverting():
+            os.chdir(self._directory)
             self._shadow.forget()
-            while not os.path.isdir(directory):
-                directory = os.path.dirname(directory)
-            os.chdir(directory)
 
     def place_of(self, path: Any, *, write: bool) -> Any:
         """The path to give to native code. Anything but a path stays as it is."""
-        if not isinstance(path, (str, os.PathLike)):
+        if not isinstance(path, (str, bytes, os.PathLike)) or "://" in os.fsdecode(path):
             return path
         with self._diverting():
             resolved = self._resolve(path)
@@ -77,9 +83,17 @@ class Diversion:
             return True
         with self._diverting():
             if isinstance(path, int):
-                return path not in self._opened or self._shadow.is_real(self._opened[path])
-            named = os.path.join(self._opened.get(-1 if folder is None else folder, ""), os.fsdecode(path))
-            return self._shadow.is_real(os.path.realpath(named))
+                place = self._path_of(path)
+                return place is None or self._shadow.is_real(place)
+            start = "" if folder in (None, -1) else self._path_of(folder) or os.readlink(f"/dev/fd/{folder}")
+            return self._shadow.is_real(os.path.realpath(os.path.join(start, os.fsdecode(path))))
+
+    def _path_of(self, descriptor: Any) -> str | None:
+        """If we opened it. Its number may have been given to something else since."""
+        with contextlib.suppress(KeyError, OSError):
+            if os.path.samestat(os.fstat(descriptor), os.stat(place := self._opened[descriptor])):
+                return place
+        return None
 
     @contextlib.contextmanager
     def _diverting(self, value: bool = True) -> Iterator[None]:
@@ -107,7 +121,7 @@ class Diversion:
 
     def _resolve(self, path: Any, folder: int | None = None, follow: bool = True) -> str:
         if isinstance(path, int):
-            return self._shadow.as_named(self._opened.get(path) or os.readlink(f"/dev/fd/{path}"))
+            return self._shadow.as_named(self._path_of(path) or os.readlink(f"/dev/fd/{path}"))
         if not (named := os.fsdecode(path)):
             os.stat(named)  # raises
         start = "" if folder is None else self._resolve(folder)
@@ -116,7 +130,7 @@ class Diversion:
     def _with_path(
         self, write: bool, follow: bool, original: Function, path: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        is_ready = path not in self._opened or not write if isinstance(path, int) else False
+        is_ready = isinstance(path, int) and not (write and self._path_of(path))
         if is_ready or (not write and self._shadow.is_empty()):
             return original(path, *args, **kwargs)
         resolved = self._resolve(path, kwargs.pop("dir_fd", None), kwargs.get("follow_symlinks", follow))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
+import tempfile
 from collections.abc import Iterable
-from pathlib import PurePath
+from pathlib import Path
 
 # Each one's variable, and where it is without that.
 _CACHES = {
@@ -20,6 +22,7 @@ _CACHES = {
 
 def caches() -> list[str]:
     folders = [os.environ.get(variable, default) for variable, default in _CACHES.items()]
+    folders += map(str, default_caches())
     if codecache := sys.modules.get("torch._inductor.codecache"):
         folders.append(codecache.cache_dir())
         # Precompiled headers stay in the default folder, wherever the cache is.
@@ -29,22 +32,23 @@ def caches() -> list[str]:
             folders.append(headers)
     real = {os.path.realpath(os.path.expanduser(folder)) for folder in folders if folder}
     # A cache that was put at `.` or `/tmp` must not open the user's files to writes.
-    theirs = (working_directory(), os.path.realpath(os.path.expanduser("~")), os.path.realpath("/tmp"))
+    theirs = (os.getcwd(), os.path.realpath(os.path.expanduser("~")), os.path.realpath("/tmp"))
     return sorted(
         one for one in real if os.path.isdir(one) and not any(is_inside(own, [one]) for own in theirs)
     )
 
 
+def default_caches() -> list[Path]:
+    """Inductor's, which it names after the user. For a process that has not imported torch yet."""
+    found = Path(tempfile.gettempdir()).glob("torchinductor_*")
+    return [one for one in found if sys.platform == "win32" or one.lstat().st_uid == os.geteuid()]
+
+
 def is_inside(path: str, folders: Iterable[str]) -> bool:
     """Or one of them. Both are absolute, with links resolved."""
-    prefixes = tuple(os.path.normcase(os.path.join(folder, "")) for folder in folders)
-    return os.path.normcase(os.path.join(path, "")).startswith(prefixes)
+    return f"{os.path.normcase(path)}{os.sep}".startswith(_prefixes(*folders))
 
 
-def working_directory(root: str = "") -> str:
-    """Or the nearest folder above it that exists under `root`, since a replay may have made or removed it."""
-    try:
-        current = PurePath(os.getcwd())
-    except FileNotFoundError:
-        return os.path.abspath(os.sep)
-    return next(str(one) for one in (current, *current.parents) if os.path.isdir(f"{root}{one}"))
+@functools.lru_cache
+def _prefixes(*folders: str) -> tuple[str, ...]:
+    return tuple(os.path.normcase(os.path.join(folder, "")) for folder in folders)

@@ -26,6 +26,8 @@ def enter(folder: str, shared: Sequence[str]) -> Overlays | None:
     if sys.platform != "linux":
         return None
     with contextlib.suppress(OSError):
+        # An overlay keeps its notes in attributes. Without them it mounts, and fails later.
+        os.setxattr(folder, "user.probe", b"")
         try:
             libc.call("unshare", _NEW_MOUNTS | _NEW_NETWORK)
         except PermissionError:

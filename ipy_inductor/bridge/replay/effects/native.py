@@ -23,6 +23,7 @@ _WRITERS = (
     ("safetensors.torch", "serialize_file", 1, "filename"),
     ("safetensors.numpy", "serialize_file", 1, "filename"),
     ("tokenizers", "Tokenizer.save", 1, "path"),
+    ("pyarrow.parquet", "ParquetWriter.__init__", 1, "where"),
     ("cv2", "imwrite", 0, "filename"),
 )
 _READERS = (
@@ -32,6 +33,7 @@ _READERS = (
     ("safetensors", "safe_open", 0, "filename"),
     ("safetensors.torch", "safe_open", 0, "filename"),
     ("safetensors.numpy", "safe_open", 0, "filename"),
+    ("pyarrow.parquet", "read_table", 0, "source"),
     ("cv2", "imread", 0, "filename"),
 )
 
@@ -45,6 +47,7 @@ def divert(diversion: Diversion) -> None:
     }
     for module in ("sqlite3", "sqlite3.dbapi2"):
         hooks[module, "connect"] = functools.partial(_connect, diversion)
+    hooks["h5py", "File.__init__"] = functools.partial(_open_hdf5, diversion)
     hooks["torch", "from_file"] = functools.partial(_map_file, diversion)
     if torch := sys.modules.get("torch"):  # it is inherited from a native class, and a patch needs an own one
         torch.UntypedStorage.from_file = staticmethod(torch.UntypedStorage.from_file)
@@ -74,6 +77,12 @@ def _map_file(
     diversion: Diversion, original: Function, filename: Any, shared: bool = False, *args: Any, **kwargs: Any
 ) -> Any:
     return original(diversion.place_of(filename, write=bool(shared)), shared, *args, **kwargs)
+
+
+def _open_hdf5(
+    diversion: Diversion, original: Function, file: Any, name: Any, mode: str = "r", *args: Any, **kwargs: Any
+) -> Any:
+    return original(file, diversion.place_of(name, write=mode != "r"), mode, *args, **kwargs)
 
 
 def _connect(diversion: Diversion, original: Function, database: Any, *args: Any, **kwargs: Any) -> Any:

@@ -10,15 +10,14 @@ import shutil
 import stat
 import struct
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from . import libc
-from .folders import is_inside, working_directory
+from .folders import is_inside
 
 _BIND, _RECURSIVE, _UNBINDABLE, _PRIVATE = 1 << 12, 1 << 14, 1 << 17, 1 << 18
 _MOUNT_SETATTR, _AT_CWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
-_DETACH = 2
 _NOT_FILES = ("/proc", "/sys", "/dev")
 
 
@@ -30,37 +29,36 @@ class Overlays:
         self._mounts = _mount_points()
         # The way to the real files once the root has changed. Other threads never get to see them.
         self._real = f"/proc/self/fd/{os.open('/', os.O_RDONLY)}"
-        self._folder = folder
+        self._folder, self._directory, self._shared = folder, os.getcwd(), shared
         self._roots = self._real + tempfile.mkdtemp(dir=folder)
         _mount("tmpfs", self._roots, kind="tmpfs")
         _mount(None, self._roots, _UNBINDABLE)  # or each root would hold a copy of the one before
         self._root = self._changes = ""
-        self._build(shared)
+        self._build()
         if os.access(".", os.W_OK):
-            tempfile.TemporaryFile(dir=self._root + os.getcwd()).close()
+            tempfile.TemporaryFile(dir=self._root + self._directory).close()
         self._enter()
 
-    def start_over(self, shared: Sequence[str]) -> None:
-        root, changes = self._root, self._changes
-        self._build(shared)
+    def start_over(self) -> None:
+        """The old root stays mounted, for the pools of compilers that were forked in it."""
+        changes = self._changes
+        self._build()
         self._enter()
-        libc.call("umount2", root, _DETACH)
         shutil.rmtree(changes, ignore_errors=True)
 
-    def _build(self, shared: Sequence[str]) -> None:
+    def _build(self) -> None:
         self._root = tempfile.mkdtemp(dir=self._roots)
         self._changes = tempfile.mkdtemp(dir=self._real + self._folder)
         self._show("/")
         self._cover("/")
         self._cover(os.path.realpath("/dev/shm"))
         _mount(f"{self._real}/proc", f"{self._root}/proc", _BIND | _RECURSIVE)
-        for folder in shared:
+        for folder in self._shared:
             _mount(self._real + folder, self._root + folder, _BIND | _RECURSIVE)
 
     def _enter(self) -> None:
-        directory = working_directory(self._root)
         os.chroot(self._root)
-        os.chdir(directory)
+        os.chdir(self._directory)
 
     def _show(self, path: str) -> None:
         """Read-only, with the mounts below it."""
@@ -102,32 +100,28 @@ class Overlays:
                 _mount("overlay", self._root + path, kind="overlay", options=options)
         except OSError:
             return False
-        # Linux makes these unreadable, and the supervisor must be able to remove them.
-        for inner in ("work", "work/incompat", "work/incompat/volatile"):
-            with contextlib.suppress(OSError):
-                os.chmod(os.path.join(work, inner), 0o700)
         return True
 
 
-def move_across(original: object, source: str, target: str, **folders: int | None) -> None:
+def move_across(original: Callable[..., None], src: str, dst: str, **folders: int | None) -> None:
     """`os.rename`, though an overlay lets nothing be renamed into it, nor a folder that was there before."""
-    assert callable(original)
     try:
-        original(source, target, **folders)
+        original(src, dst, **folders)
     except OSError as error:
         if error.errno != errno.EXDEV or any(folder is not None for folder in folders.values()):
             raise
-        aside = os.path.join(tempfile.mkdtemp(dir=os.path.dirname(os.path.abspath(target))), "moved")
-        is_folder = stat.S_ISDIR(os.lstat(source).st_mode)
-        try:
+        is_folder = stat.S_ISDIR(os.lstat(src).st_mode)
+        with tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.abspath(os.fsdecode(dst)))) as beside:
+            copy = os.path.join(beside, "copy")
             if is_folder:
-                shutil.copytree(source, aside, symlinks=True)
+                shutil.copytree(src, copy, symlinks=True)
             else:
-                shutil.copy2(source, aside, follow_symlinks=False)
-            original(aside, target)
-        finally:
-            shutil.rmtree(os.path.dirname(aside))
-        (shutil.rmtree if is_folder else os.remove)(source)
+                shutil.copy2(src, copy, follow_symlinks=False)
+            original(copy, dst)
+        if is_folder:
+            shutil.rmtree(src)
+        else:
+            os.remove(src)
 
 
 def _mount(

@@ -18,7 +18,7 @@ _READERS = {
 _QUERIES = {
     "nvidia-smi": ("-L", "-q", "--query", "--format", "--list-gpus"),
     "ldconfig": ("-p",),
-    "git": ("rev-parse", "version", "--version", "HEAD", "--short", "--abbrev-ref", "--show-toplevel"),
+    "git": ("rev-parse", "version", "HEAD", "--short", "--abbrev-ref", "--show-toplevel"),
 }
 
 
@@ -41,7 +41,9 @@ def words_of(command: Any) -> list[str]:
 def only_reads(words: list[str]) -> bool:
     has_more = any(mark in word for word in words for mark in (">", "`", "$", "<("))
     return not has_more and all(
-        name in _READERS or (name in _QUERIES and all(one.startswith(_QUERIES[name]) for one in arguments))
+        name in _READERS
+        or arguments == ["--version"]
+        or (name in _QUERIES and all(one.startswith(_QUERIES[name]) for one in arguments))
         for name, arguments in _commands(words)
     )
 

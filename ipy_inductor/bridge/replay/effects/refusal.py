@@ -17,7 +17,9 @@ from ipy_inductor import user_code
 from ipy_inductor.diagnose.evidence import Place
 
 # Native code often keeps only the text of its errno.
-_DENIALS = tuple(map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS, errno.EOVERFLOW)))
+_DENIED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EOVERFLOW, errno.ENETUNREACH, errno.ECONNREFUSED)
+_DENIALS = (*map(os.strerror, _DENIED), "failure in name resolution")
+_COMPILER = ("torch._dynamo", "torch._inductor")
 _HUB_IS_OFFLINE = ("OfflineModeIsEnabled", "LocalEntryNotFoundError")
 
 
@@ -61,6 +63,8 @@ def current_place() -> Place | None:
 
 def behind(error: BaseException, *, system_denies: bool) -> Refused | None:
     """The refusal that an error stands for, if it is the system's or the offline hub's way to say no."""
+    if type(error).__module__.startswith(_COMPILER):  # it writes only where it may, so the fault is real
+        return None
     for one in _chain(error):
         if any(base.__name__ in _HUB_IS_OFFLINE for base in type(one).__mro__):
             what = "needs the Hugging Face Hub"

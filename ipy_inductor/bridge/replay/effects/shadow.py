@@ -45,20 +45,23 @@ class Shadow:
     def resolve(self, path: str, *, follow: bool = True) -> str:
         """As `realpath` would if the changes were real. Without `follow`, a link at the end stays."""
         current, *rest = PurePath(self.as_named(os.path.join(os.getcwd(), path))).parts
-        links = 0
+        links, is_untouched = 0, False  # nothing at or below `current` has changed
         while rest:
             name = rest.pop(0)
-            current = os.path.dirname(current) if name == os.pardir else os.path.join(current, name)
+            if name == os.pardir:
+                current, is_untouched = os.path.dirname(current), False
+                continue
+            current = os.path.join(current, name)
+            found = current if is_untouched else self.to_read(current)
+            is_untouched = is_untouched or (
+                found == current and not os.access(self._copy_of(current), os.F_OK)
+            )
             # The links in /proc lead to what has no path, such as a pipe.
-            if (
-                (rest or follow)
-                and not is_inside(current, ["/proc"])
-                and os.path.islink(self.to_read(current))
-            ):
+            if (rest or follow) and os.path.islink(found) and not is_inside(current, ["/proc"]):
                 if (links := links + 1) > _MOST_LINKS:
                     raise _error(errno.ELOOP, path)
-                target = PurePath(os.path.dirname(current), os.readlink(self.to_read(current)))
-                current, *rest = (*target.parts, *rest)
+                current, *rest = (*PurePath(os.path.dirname(current), os.readlink(found)).parts, *rest)
+                is_untouched = False
         return current
 
     def as_named(self, path: str) -> str:

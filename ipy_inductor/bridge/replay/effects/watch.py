@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import ipaddress
 import os
@@ -20,7 +19,7 @@ from ipy_inductor.worker import system
 from . import programs
 from .diversion import WRITING, Diversion
 from .folders import is_inside
-from .refusal import Refusals, current_place
+from .refusal import Refusals, Refused, current_place
 
 # Which arguments of each event are paths that it changes, and which give those paths' folders.
 _CHANGES: dict[str, dict[int, int | None]] = {
@@ -42,11 +41,12 @@ class Watch:
         self.last_program: tuple[str, Place | None] | None = None  # that was let run, and where
         self.checks: dict[str, Callable[..., None]] = {
             **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), self._connect),
-            **dict.fromkeys(
-                ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"), self._look_up
-            ),
+            **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname"), self._look_up),
+            "socket.gethostbyaddr": self._ask_resolver,
+            "socket.getnameinfo": lambda address: self._ask_resolver(address[0]),
             **dict.fromkeys(("os.kill", "os.killpg"), self._signal),
-            **dict.fromkeys(("subprocess.Popen", "os.exec", "os.posix_spawn"), self._start),
+            **dict.fromkeys(("subprocess.Popen", "os.posix_spawn"), self._start),
+            "os.exec": self._exec,
             "os.system": lambda command: self._start(None, command),
             "os.spawn": lambda mode, *rest: self._start(*rest),
             "os.startfile": lambda path, *_: self._refuse(f"opens {path}"),
@@ -73,10 +73,13 @@ class Watch:
 
     def _look_up(self, host: str | bytes | None, port: object = None, *_: object) -> None:
         name = os.fsdecode(host or "localhost")
-        with contextlib.suppress(ValueError):
+        try:
             ipaddress.ip_address(name)
-            return
-        if name not in ("localhost", socket.gethostname()):
+        except ValueError:
+            self._ask_resolver(name, port)
+
+    def _ask_resolver(self, name: str, port: object = None) -> None:
+        if name not in ("localhost", "127.0.0.1", "::1", socket.gethostname()):
             self._refuse(f"connects to {name}:{port}" if port else f"looks up {name}")
 
     def _signal(self, pid: int, number: int) -> None:
@@ -101,6 +104,14 @@ class Watch:
         if self._diversion or programs.sends_signals(words):
             self._refuse(what)
         self.last_program = (what, current_place())
+
+    def _exec(self, *arguments: Any) -> None:
+        try:
+            self._start(*arguments)
+        except Refused:
+            if os.getpid() != self._leader:  # a fork, as IPython's `!` makes, must not go on with the job
+                os._exit(1)
+            raise
 
     def _open(self, path: Any, mode: str | None, flags: int) -> None:
         if flags & WRITING and not isinstance(path, int):

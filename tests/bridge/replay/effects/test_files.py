@@ -167,6 +167,42 @@ def test_a_command_that_writes_is_diverted_or_refused(layer, folder):
         assert ran.refused.place[1] == 4
 
 
+@pytest.mark.parametrize("layer", BOTH)
+def test_each_run_starts_in_the_same_folder_with_the_users_temporary_files(layer, folder):
+    source = """
+        import os, tempfile
+        os.chdir("old")
+        result = open(os.path.join(tempfile.gettempdir(), name)).read()
+        os.mkdir(os.path.join(tempfile.gettempdir(), name + ".d"))
+    """
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(b"theirs")
+        assert results(layer, folder, source, times=2, name=os.path.basename(file.name)) == ["theirs"] * 2
+        assert not os.path.exists(f"{file.name}.d")
+
+
+@pytest.mark.parametrize("layer", BOTH)
+def test_dynamo_sees_the_same_graphs(layer, folder):
+    source = """
+        import os, torch
+        def step(x):
+            x = x.sin()
+            os.makedirs(os.curdir, exist_ok=True)
+            x = x.cos() + id(x) * 0
+            open(os.devnull, "w").close()
+            return x.exp()
+        result = []
+        torch.compile(step, backend=lambda graph, _: result.append(len(graph.graph.nodes)) or graph)(torch.ones(2))
+        result = result, torch._dynamo.utils.counters["frames"]["total"]
+    """
+    plain = {}
+    torch._dynamo.utils.counters.clear()
+    exec(textwrap.dedent(source), plain)
+    [(graphs, frames)] = results(layer, folder, source)
+    assert graphs == plain["result"][0]
+    assert frames <= plain["result"][1]
+
+
 def test_what_python_cannot_divert_is_refused(folder):
     refused = run("python", folder, "import io\nio.FileIO('notes.txt', 'w')").refused
     assert (refused.what, refused.place[1]) == ("changes notes.txt", 2)
@@ -225,6 +261,32 @@ def test_inductor_builds_into_its_real_cache(layer, folder):
     [files] = results(layer, folder, source, scale=LAYERS.index(layer) + 2)
     assert files
     assert all(map(os.path.exists, files))
+
+
+@pytest.mark.parametrize("layer", slow_except(OVERLAYS, "overlays"))
+def test_a_pool_that_was_forked_in_one_run_still_writes_the_cache_in_the_next(layer, folder):
+    source = """
+        import concurrent.futures, multiprocessing, os, tempfile
+        from torch._inductor.codecache import cache_dir
+        if not hasattr(os, "pool"):
+            os.pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+        result = os.pool.submit(tempfile.mkdtemp, dir=cache_dir()).result()
+    """
+    assert all(map(os.path.isdir, results(layer, folder, source, times=2)))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("layer", LAYERS)
+def test_cuda_and_triton_work(layer, folder):
+    source = """
+        import torch
+        torch._dynamo.reset()
+        scaled = torch.compile(lambda x: x * scale)(torch.ones(2, device="cuda"))
+        torch.save(scaled, "best.pt")
+        result = torch.load("best.pt").tolist()
+    """
+    scale = LAYERS.index(layer) + 2
+    assert results(layer, folder, source, times=2, scale=scale) == [[scale, scale]] * 2
 
 
 def test_a_script_in_a_new_process(folder, tmp_path_factory):

@@ -1,19 +1,16 @@
 """Connections, signals and processes."""
 
-import contextlib
 import socket
 import subprocess
 import sys
 import tempfile
-import time
 
-import psutil
 import pytest
 from support.confined import LAYERS, OVERLAYS, SYSTEMS, results, run
 from support.marks import slow_except
+from support.processes import gone
 
 from ipy_inductor.bridge.replay.effects import landlock, programs
-from ipy_inductor.worker import system
 
 BOTH = slow_except(LAYERS, "overlays", "python")
 KINDS = {
@@ -92,6 +89,21 @@ def test_a_command_that_connects_is_reported(layer, server, tmp_path):
     assert refused.place[1] == 3
 
 
+@pytest.mark.parametrize("layer", slow_except(LAYERS, "python"))
+def test_ipythons_shell_commands(layer, tmp_path):
+    source = """
+        from IPython.utils.process import system
+        assert system("ls") == 0
+        result = system("mkdir made && ls made")
+    """
+    ran = run(layer, tmp_path, source)
+    if layer in OVERLAYS:
+        assert (ran.results, ran.refused) == ([0], None)
+    else:
+        assert (ran.refused.what, ran.refused.place[1]) == ("runs `mkdir made && ls made`", 4)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_name_is_not_looked_up(tmp_path):
     # With this flag, the resolver would ask nobody even if the call got through.
     source = "import socket; socket.getaddrinfo('tracker.invalid', 443, flags=socket.AI_NUMERICHOST)"
@@ -135,11 +147,7 @@ def test_a_daemon_ends_with_the_replay(layer, tmp_path):
         result = int(os.read(reader, 20))
     """
     [pid] = results(layer, tmp_path, source)
-    deadline = time.monotonic() + 30  # SIGKILL takes a moment
-    with contextlib.suppress(psutil.NoSuchProcess):
-        while system.is_alive(psutil.Process(pid)):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+    assert gone(pid)
 
 
 @pytest.mark.parametrize("layer", BOTH)
