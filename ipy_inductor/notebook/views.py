@@ -8,9 +8,11 @@ import json
 import weakref
 import zlib
 from collections.abc import Callable
+from typing import get_args
 
 from ipy_inductor.render.live.outputs import in_notebook
 from ipy_inductor.render.live.view import View
+from ipy_inductor.render.summary import Search
 from ipy_inductor.report.record import Previous, Record
 from ipy_inductor.session.report import NOTHING_TO_WORK_ON, Report
 
@@ -32,8 +34,8 @@ _ACTIONS: dict[str, Callable[[Report], None]] = {
 class ReportView(View):
     """Holds its report weakly: the widget has a packed copy, which is far smaller."""
 
-    def __init__(self, report: Report, widgets: bool) -> None:
-        super().__init__({}, widgets)
+    def __init__(self, report: Report, widgets: bool, only: Search | None) -> None:
+        super().__init__({}, widgets, only)
         self.report = weakref.ref(report)
 
     def show(self, record: Record, max_lines: int | None = None) -> None:
@@ -49,6 +51,9 @@ class ReportView(View):
         newest, report._on_progress = report._on_progress, self.progress
         try:
             _ACTIONS[name](report)
+        except KeyboardInterrupt:
+            if name not in _SEARCHES:  # whose own note says that they were interrupted
+                raise
         finally:
             report._on_progress = newest
 
@@ -68,8 +73,13 @@ class Views:
         self._code: collections.OrderedDict[str, bytes] = collections.OrderedDict()
 
     def open(self, report: Report, search: str | None = None) -> ReportView:
-        """A view that follows `report`, and shows nothing yet."""
-        view = ReportView(report, self.widgets)
+        """A view that follows `report`, and shows nothing yet.
+
+        One for a `search` shows only what that adds, if the report is on screen already.
+        """
+        is_shown = any(view.report() is report for views in self._live.values() for view in views)
+        only = next((one for one in get_args(Search) if is_shown and one == search), None)
+        view = ReportView(report, self.widgets, only)
         report._on_progress, report._on_change = view.progress, functools.partial(self._update, view)
         return view
 

@@ -8,27 +8,18 @@ from collections.abc import Iterator
 from ipy_inductor.plain import count, first
 from ipy_inductor.report.record import Failure, Finding, Record
 
-from . import summary
 from .terms import Terms
 from .text import render_text
 
 
 def brief(record: Record, terms: Terms | None, limit: int) -> list[str]:
     """Without `terms`, the advice stays in a notebook's."""
-    for shown in _ever_shorter(terms.reworded(record) if terms else record):
-        spaced = _lines(shown, terms)
+    for shown in _ever_shorter(record):
+        spaced = render_text(shown, terms).split("\n")
         for lines in (spaced, list(filter(None, spaced))):
             if len(lines) <= limit:
                 return lines
     return first(lines, limit - 1, "line")
-
-
-def _lines(record: Record, terms: Terms | None) -> list[str]:
-    if terms is None:
-        return render_text(record).split("\n")
-    failure = summary.first_failure(record)
-    where = summary.summarise(record, failure)["context"] if failure else summary.overview(record)
-    return render_text(record).replace(where, terms.say(where), 1).split("\n")
 
 
 def _ever_shorter(record: Record) -> Iterator[Record]:
@@ -37,14 +28,16 @@ def _ever_shorter(record: Record) -> Iterator[Record]:
     record["cell"] = None  # there is none to run again
     failures = record["failures"] = [copy.copy(failure) for failure in record["failures"]]
     findings = record["findings"] = [copy.copy(finding) for finding in record["findings"]]
+    subjects: list[Failure | Finding] = [*failures, *findings]
     for failure in failures:
         failure["repro"] = None  # a script that is cut short is of no use
+    for subject in subjects:
+        subject["workarounds"] = [{**one, "cells": []} for one in subject["workarounds"]]
     yield record
     for failure in failures:
         failure["attempts"] = []
     yield record
     record["notices"] = record["notices"][:2]
-    subjects: list[Failure | Finding] = [*failures, *findings]
     for subject in subjects:
         if others := len(subject["workarounds"][1:]):
             subject["workarounds"] = subject["workarounds"][:1]

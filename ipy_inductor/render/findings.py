@@ -8,10 +8,11 @@ from ipy_inductor.plain import clean, count, cut_middle, first, one_line
 from ipy_inductor.report.record import SERIOUS, Finding, FindingKind, Record
 
 from .excerpts import Excerpt, place, source_excerpt
-from .offers import Offer, offers_for
+from .offers import Offered, of_finding
 
 MAX_SHOWN = 5  # on a first screen
 
+_MAX_ANSWERED = 10
 _MAX_HINTS = 5
 # A recompile's headline has its count.
 _COUNTED: dict[FindingKind, str] = {
@@ -30,7 +31,8 @@ class Brief(TypedDict):
     other_locations: list[str]
     hints: list[str]
     detail: str
-    offers: list[Offer]
+    offered: Offered
+    searched: bool
 
 
 def briefs(record: Record, most: int, limit: int | None = None) -> list[Brief]:
@@ -38,7 +40,17 @@ def briefs(record: Record, most: int, limit: int | None = None) -> list[Brief]:
     return [_brief(record, finding, limit) for finding in record["findings"][:most]]
 
 
-def was_searched(finding: Finding) -> bool:
+def shown(record: Record, most: int, limit: int) -> list[tuple[Finding, Brief]]:
+    """The `most` worst, and a few more that a search has answered."""
+    answered = list(filter(_was_searched, record["findings"][most:]))[: min(_MAX_ANSWERED, 1 + limit // 200)]
+    return [(one, _brief(record, one, limit)) for one in (*record["findings"][:most], *answered)]
+
+
+def named(brief: Brief) -> str:
+    return f"{brief['headline']} ({brief['where']})" if brief["where"] else brief["headline"]
+
+
+def _was_searched(finding: Finding) -> bool:
     return bool(finding["workarounds"] or finding["attempts"] or finding["fix_note"])
 
 
@@ -54,5 +66,6 @@ def _brief(record: Record, finding: Finding, limit: int | None) -> Brief:
         other_locations=first([place(location) for location in locations[1:]], 3, "place"),
         hints=first([cut_middle(clean(hint), room // 2) for hint in finding["hints"]], _MAX_HINTS, "hint"),
         detail=cut_middle(clean(finding["detail"]), room),
-        offers=offers_for(record, finding, limit),
+        offered=of_finding(record, finding, limit),
+        searched=_was_searched(finding),
     )

@@ -8,8 +8,7 @@ from ipy_inductor.plain import clean, count, cut_middle, one_line
 from ipy_inductor.report.record import Failure, Record, cell_number, failed_cell
 from ipy_inductor.report.redact import redact
 
-from . import excerpts, findings, summary
-from .offers import Offer, offers, offers_for
+from . import excerpts, findings, offers, summary
 from .text import excerpt_lines, finding_lines, profile_lines
 
 MAX_CHARACTERS = 65_536  # of an issue's body on GitHub
@@ -68,11 +67,11 @@ def _failure(record: Record, failure: Failure, limit: int) -> list[str]:
     parts = [_block("\n".join(lines), limit // 8)]
     if failure["repro"]:
         parts += ["To reproduce:", _block(failure["repro"], limit, "python")]
-        if failure["repro_note"]:
-            parts.append(_block(failure["repro_note"], limit // 20))
+        if note := summary.repro_note(failure, limit):
+            parts.append(_block(note, 300 + limit // 20))
     parts += _needed(record, limit)
     parts += _cell(record, failed_cell(record, failure), "The notebook cell that failed:", limit)
-    for offer in offers(record, failure, limit // 8):
+    for offer in offers.of_failure(record, failure, limit // 8)["offers"]:
         parts += _workaround(offer, limit // 4)
 
     error = failure["traceback"] or f"{failure['exception']}: {failure['message']}"
@@ -91,15 +90,14 @@ def _disappointments(record: Record, limit: int) -> list[str]:
     parts = []
     for title, lines in (
         ("Eager against compiled:", profile_lines(record)),
-        ("Findings:", finding_lines(record)),
+        ("Findings:", finding_lines(record, with_answers=False)),
     ):
         parts += [title, _block("\n".join(lines), limit // 8)] if lines else []
-    for finding in record["findings"][: findings.MAX_SHOWN]:
-        parts += [
-            part
-            for offer in offers_for(record, finding, limit // 16)
-            for part in _workaround(offer, limit // 8)
-        ]
+    for _, brief in findings.shown(record, findings.MAX_SHOWN, limit // 16):
+        if brief["offered"]["offers"]:
+            parts += ["For this finding:", _block(findings.named(brief), limit // 16)]
+        for offer in brief["offered"]["offers"]:
+            parts += _workaround(offer, limit // 8)
     details = [finding["detail"] for finding in record["findings"][: findings.MAX_SHOWN] if finding["detail"]]
     return parts + _folded("What torch said of the findings", "\n\n".join(details), limit // 8)
 
@@ -145,11 +143,17 @@ def _plain_torch(source: str) -> str:
     return _OUR_LINES.sub("", source)
 
 
-def _workaround(offer: Offer, limit: int) -> list[str]:
-    parts = [f"A workaround. {offer['proof']}", _block(f"{offer['title']}\n{offer['cost']}", limit)]
+def _workaround(offer: offers.Offer, limit: int) -> list[str]:
+    lines = [offer["title"], *(f"Differs: {one}" for one in offer["differs"]), offer["cost"]]
+    parts = [f"A workaround. {offer['proof']}", _block("\n".join(lines), limit)]
     if offer["code"]:
         parts.append(_block(offer["code"], limit, "python"))
-    return parts + [_block(diff["text"], limit, "diff") for diff in offer["diffs"]]
+    parts += [_block(diff["text"], limit, "diff") for diff in offer["diffs"]]
+    cells = [f"# {step['title']}\n{_plain_torch(step['text'])}" for step in offer["steps"]]
+    if cells:
+        blocks = [_block(cell, limit, "python") for cell in cells]
+        parts += ["<details><summary>The cells that apply it</summary>", *blocks, "</details>"]
+    return parts
 
 
 def _folded(title: str, text: str, limit: int) -> list[str]:

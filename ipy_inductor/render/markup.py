@@ -77,8 +77,8 @@ def text(content: str, limit: int) -> str:
     return f'<pre style="{_PRE};white-space:pre-wrap">{shown}</pre>'
 
 
-def code(source: str, language: str, limit: int) -> str:
-    lines = highlight(clean(cut_middle(source.strip("\n"), limit)), language)
+def code(source: str) -> str:
+    lines = highlight(clean(source.strip("\n")), "python")
     return _code_block("\n".join(map(_line, lines)))
 
 

@@ -1,107 +1,155 @@
-"""Workarounds as they are offered: what each costs, what it was proven on, its diffs and its new cells."""
+"""Workarounds as they are offered: what each changes and costs, what its proof ran, and the cells to run."""
 
 from __future__ import annotations
 
-import difflib
-import re
 from typing import TypedDict
 
-from ipy_inductor.plain import cut_middle, one_line
-from ipy_inductor.report.record import Edit, Failure, Finding, Record, Workaround, cell_number, failed_cell
+from ipy_inductor.plain import cut_middle, first, more, one_line
+from ipy_inductor.report.record import (
+    Edit,
+    Failure,
+    Finding,
+    Record,
+    Replayed,
+    Workaround,
+    cell_number,
+    failed_cell,
+)
+
+from .diffs import Diff, diff
 
 MAX_OFFERS = 3
 
-_PROOFS = {"call": "Proven on the whole call.", "part": "Proven on only the failing part."}
-_CELL_MAGICS = re.compile(r"(?:\s*%%.*\n)*")
+_MAX_DIFFERENCES = 5
+_PROOFS: dict[Replayed, str] = {
+    "cell": "Proven by running the cell with it.",
+    "script": "Proven by running the script with it.",
+    "call": "Proven on the whole call, without the code around it.",
+    "graph": "Proven on only the graph that failed.",
+    "part": "Proven on only the failing part.",
+}
+# For a report that does not say what was replayed.
+_OLDER_PROOFS = {"call": "Proven on the whole call.", "part": "Proven on only the failing part."}
 
 
-class Diff(TypedDict):
-    file: str
-    text: str  # in the unified format, with its two lines of file names
-    cell: str | None  # the whole edited cell; None for a file
+class Step(TypedDict):
+    """A cell to run."""
+
+    title: str
+    text: str
 
 
 class Offer(TypedDict):
+    position: int  # among the workarounds of its failure or finding
     title: str
+    differs: list[str]
     cost: str
     proof: str
+    # The lasting change
     code: str
     diffs: list[Diff]
-    cells: list[str]  # the code and the edited cells, in the order to run them
+    # How to have it in the kernel as it is
+    cells: list[str]  # what the button puts into the notebook
+    replaces: str | None  # the text of the cell whose place the last one takes; None if all go before it
+    how: str  # a sentence; empty for a workaround without cells of its own
+    steps: list[Step]  # those of the cells that the reader has yet to see
     cut: bool  # some text above is not whole, so it must not be copied or run
 
 
-def offers(record: Record, failure: Failure, limit: int | None = None) -> list[Offer]:
+class Offered(TypedDict):
+    """What a search has to say of one failure or finding."""
+
+    offers: list[Offer]
+    notes: list[str]
+
+
+def of_failure(record: Record, failure: Failure, limit: int | None = None) -> Offered:
     """`limit` is the room for each text."""
-    return _offers(record, failure["workarounds"], failed_cell(record, failure), limit)
+    workarounds = dict(enumerate(failure["workarounds"]))
+    return _offered(record, workarounds, failure["fix_note"], failed_cell(record, failure), limit)
 
 
-def offers_for(record: Record, finding: Finding, limit: int | None = None) -> list[Offer]:
-    return _offers(record, finding["workarounds"], record["cell"], limit)
+def of_finding(record: Record, finding: Finding, limit: int | None = None) -> Offered:
+    """A workaround that an earlier finding shows is only named."""
+    own, shared = {}, []
+    for position, workaround in enumerate(finding["workarounds"]):
+        if (holder := _first_to_show(record, workaround)) is None or holder is finding:
+            own[position] = workaround
+        else:
+            shared.append(f"The same workaround as above: {one_line(workaround['title'], 300)}.")
+    offered = _offered(record, own, finding["fix_note"], record["cell"], limit)
+    offered["notes"][:0] = shared[:MAX_OFFERS]
+    return offered
 
 
-def _offers(
-    record: Record, workarounds: list[Workaround], cell: str | None, limit: int | None
-) -> list[Offer]:
-    found = [_offer(record, one, cell) for one in workarounds[:MAX_OFFERS]]
-    return found if limit is None else [_within(offer, limit) for offer in found]
+def edits_by_file(workaround: Workaround) -> dict[str, list[Edit]]:
+    """Files first, and then cells in the order in which they ran."""
+    found: dict[str, list[Edit]] = {}
+    for edit in sorted(workaround["edits"], key=lambda edit: cell_number(edit["file"]) or 0):
+        found.setdefault(edit["file"], []).append(edit)
+    return found
 
 
-def diff_title(diff: Diff) -> str:
-    return f"Change {one_line(diff['file'], 300)}"
+def _first_to_show(record: Record, workaround: Workaround) -> Finding | None:
+    def is_same(other: Workaround) -> bool:
+        return all(other[key] == workaround[key] for key in ("code", "edits", "cells"))
+
+    holders = (one for one in record["findings"] if any(map(is_same, one["workarounds"][:MAX_OFFERS])))
+    return next(holders, None)
 
 
-def hunks(diff: Diff) -> str:
-    """The diff without the file names, which its title gives."""
-    return diff["text"].split("\n", 2)[-1]
-
-
-def _offer(record: Record, workaround: Workaround, failed: str | None) -> Offer:
-    by_file: dict[str, list[Edit]] = {}
-    for edit in workaround["edits"]:
-        by_file.setdefault(edit["file"], []).append(edit)
-    order = sorted(by_file, key=lambda file: (file == failed, cell_number(file) or 0))
-    diffs = [_diff(file, record["sources"].get(file), by_file[file]) for file in order]
-    code = workaround["code"] if workaround["code"].strip() else ""
-    return Offer(
-        title=one_line(workaround["title"], 300),
-        cost=one_line(workaround["cost"], 1000),
-        proof=_PROOFS[workaround["proof"]],
-        code=code,
-        diffs=diffs,
-        cells=_cells(code.rstrip(), diffs, failed),
-        cut=False,
+def _offered(
+    record: Record, workarounds: dict[int, Workaround], note: str | None, cell: str | None, limit: int | None
+) -> Offered:
+    offers = [_offer(record, workarounds[at], at, cell) for at in list(workarounds)[:MAX_OFFERS]]
+    hidden = len(workarounds) - len(offers)
+    notes = [more(hidden, "workaround")] if hidden else []
+    return Offered(
+        offers=offers if limit is None else [_within(offer, limit) for offer in offers],
+        notes=[*notes, one_line(note, 1000)] if note else notes,
     )
 
 
-def _diff(file: str, source: str | None, edits: list[Edit]) -> Diff:
-    name = one_line(file, 300)
-    before = (source or "").split("\n")
-    if source is None or not all(1 <= edit["start"] <= edit["end"] <= len(before) for edit in edits):
-        lines = [f"--- {name}", f"+++ {name}"]
-        for edit in edits:
-            lines.append(f"@@ in place of lines {edit['start']} to {edit['end']}, which the report lacks @@")
-            lines += [f"+{line}" for line in edit["text"].split("\n")]
-        return Diff(file=file, text="\n".join(lines), cell=None)
-    after = before.copy()
-    for edit in sorted(edits, key=lambda edit: -edit["start"]):
-        after[edit["start"] - 1 : edit["end"]] = edit["text"].split("\n") if edit["text"] else []
-    text = "\n".join(difflib.unified_diff(before, after, name, name, n=2, lineterm=""))
-    return Diff(file=file, text=text, cell=None if cell_number(file) is None else "\n".join(after).rstrip())
+def _offer(record: Record, workaround: Workaround, position: int, cell: str | None) -> Offer:
+    sources = record["sources"]
+    offer = Offer(
+        position=position,
+        title=one_line(workaround["title"], 300),
+        differs=first([one_line(one, 500) for one in workaround["differs"]], _MAX_DIFFERENCES, "difference"),
+        cost=one_line(workaround["cost"], 1000),
+        proof=_proof(workaround),
+        code=workaround["code"] if workaround["code"].strip() else "",
+        diffs=[diff(file, sources.get(file), edits) for file, edits in edits_by_file(workaround).items()],
+        cells=workaround["cells"],
+        replaces=None,
+        how="",
+        steps=[],
+        cut=False,
+    )
+    if workaround["cells"]:
+        offer["replaces"] = captured = sources.get(cell or "", "")
+        offer["how"], offer["steps"] = _steps(offer, one_line(cell or "your cell", 40), captured)
+    elif offer["code"] and not offer["diffs"]:
+        # Never an edited copy of a cell: nobody has run that, and it may rebuild a model or miss it.
+        offer["cells"] = [offer["code"].rstrip()]
+    return offer
 
 
-def _cells(code: str, diffs: list[Diff], failed: str | None) -> list[str]:
-    """The code runs just before the cell that failed, since it may use what the earlier cells define."""
-    edited = {diff["file"]: diff["cell"] for diff in diffs if diff["cell"] is not None}
-    if not code:
-        return list(edited.values())
-    if not edited:
-        return [code]
-    *earlier, last = edited.values()
-    if failed not in edited:
-        return [*earlier, f"{last}\n\n{code}"]
-    body = _CELL_MAGICS.sub("", last, count=1)
-    return [*earlier, f"{last.removesuffix(body)}{code}\n\n{body}"]
+def _proof(workaround: Workaround) -> str:
+    if workaround["replayed"] == "cell" and workaround["cells"]:
+        return "Proven by running these cells."
+    return _PROOFS[workaround["replayed"]] if workaround["replayed"] else _OLDER_PROOFS[workaround["proof"]]
+
+
+def _steps(offer: Offer, name: str, captured: str) -> tuple[str, list[Step]]:
+    *earlier, last = offer["cells"]
+    steps = [Step(title=f"New cell before {name}", text=text) for text in earlier]
+    if last.strip() != captured.strip():
+        steps.append(Step(title=f"In place of {name}", text=last))
+        return f"To have it now, run {'these cells in order' if earlier else 'this cell'}", steps
+    if [text.strip() for text in earlier] == [offer["code"].strip()]:
+        return f"To have it now, run that code and then {name} again", []
+    return f"To have it now, run {'this and then ' if earlier else ''}{name} again", steps
 
 
 def _within(offer: Offer, limit: int) -> Offer:
@@ -113,11 +161,20 @@ def _within(offer: Offer, limit: int) -> Offer:
         **offer,
         "code": fit(offer["code"]),
         "diffs": [
-            Diff(file=diff["file"], text=fit(diff["text"]), cell=diff["cell"] and fit(diff["cell"]))
-            for diff in offer["diffs"][:most]
+            Diff(file=one["file"], text=fit(one["text"]), cell=one["cell"] and fit(one["cell"]))
+            for one in offer["diffs"][:most]
         ],
         "cells": [fit(cell) for cell in offer["cells"][:most]],
+        "replaces": offer["replaces"] and fit(offer["replaces"]),
+        "steps": [Step(title=step["title"], text=fit(step["text"])) for step in offer["steps"][:most]],
     }
-    if left_out := len(offer["diffs"]) - len(fitted["diffs"]):
-        fitted["proof"] += f" It changes {left_out:,} more cells or files than fit here."
-    return {**fitted, "cut": fitted != offer}
+    fitted["cut"] = fitted != offer
+    if _shown(fitted) != _shown(offer):
+        fitted["proof"] += (
+            " It is too long to show whole here; a report saved as .html or .json has all of it."
+        )
+    return fitted
+
+
+def _shown(offer: Offer) -> list[str]:
+    return [offer["code"], *(one["text"] for one in offer["diffs"]), *(one["text"] for one in offer["steps"])]

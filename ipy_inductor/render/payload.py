@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import gzip
 import json
 from collections.abc import Iterator
@@ -9,14 +10,14 @@ from importlib import resources
 from typing import Any
 
 from ipy_inductor.plain import clean
-from ipy_inductor.report.record import Failure, Record, cell_number, failed_cell
+from ipy_inductor.report.record import Failure, Finding, Record, Workaround, cell_number, failed_cell
+from ipy_inductor.report.redact import redactor
 from ipy_inductor.report.strings import map_strings
 
-from . import findings, profile, summary
+from . import diffs, findings, offers, profile, summary
 from .abridge import abridge, text_limit
 from .highlight import BLOCK_LINES, Line, blocks, highlight
 from .markdown import needed_sources_note
-from .offers import offers
 from .rerun import rerun_source
 
 # A notebook that saves widget state stores this much, and a third more for base64.
@@ -83,7 +84,10 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
         "notices": notices,
         "summaries": briefs,
         "remedies": [_remedies(record, failure, limit) for failure in uncut],
-        "findings": map_strings(found, clean),
+        "findings": [
+            {**map_strings(brief, clean), "offered": _offered(record, finding, brief["offered"], limit)}
+            for finding, brief in zip(record["findings"], found, strict=False)
+        ],
         "profile": timed,
         "cell": cell_number(record["cell"] or ""),
         "opens": bool(timed or summary.answers(record) or summary.tone(record) == "warning"),
@@ -91,6 +95,7 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
         "counts": {key: len(value) for key, value in record.items() if isinstance(value, list)},
         # One that does not fit is fetched when its button is pressed.
         "rerun": rerun if limit is None or len(rerun or "") <= limit else None,
+        "renew": summary.how_to_renew(record),
         "needed": needed_sources_note(record),
         "block_lines": BLOCK_LINES,
         "highlights": _highlights(_first_screen(cleaned, briefs, found), _FIRST_SCREEN_CHARACTERS),
@@ -99,10 +104,37 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
 
 def _remedies(record: Record, failure: Failure, limit: int | None) -> dict[str, Any]:
     return {
-        "offers": map_strings(offers(record, failure, limit), clean),
+        "offered": _offered(record, failure, offers.of_failure(record, failure, limit), limit),
+        "repro_note": summary.repro_note(failure),
         "failed_cell": cell_number(failed_cell(record, failure) or ""),
         "repro_is_cut": limit is not None and len(failure["repro"] or "") > limit,
     }
+
+
+def _offered(
+    record: Record, subject: Failure | Finding, offered: offers.Offered, limit: int | None
+) -> dict[str, Any]:
+    """What is shown is cleaned. What is run or applied stays as it is."""
+    shown = []
+    for offer in offered["offers"]:
+        patches = _patches(record, subject["workarounds"][offer["position"]])
+        too_long = limit is not None and sum(len(one["content"]) for one in patches.values()) > 4 * limit
+        exact = {
+            "cells": offer["cells"],
+            "replaces": offer["replaces"],
+            "patches": {} if too_long else patches,
+        }
+        shown.append({**map_strings(offer, clean), **exact, "cut": offer["cut"] or too_long})
+    return {"offers": shown, "notes": offered["notes"]}
+
+
+def _patches(record: Record, workaround: Workaround) -> dict[str, dict[str, str]]:
+    found = {}
+    for file, edits in offers.edits_by_file(workaround).items():
+        if cell_number(file) is None and (patch := diffs.patch(file, record["sources"].get(file), edits)):
+            folder = clean(redactor()(str(patch.folder)))
+            found[clean(file)] = {"content": base64.b64encode(patch.content).decode(), "folder": folder}
+    return found
 
 
 def _first_screen(
@@ -116,11 +148,14 @@ def _first_screen(
         yield failure["repro"] or "", "python"
     for finding in found:
         yield finding["source"]["text"] if finding["source"] else "", "python"
-        yield from ((offer["code"], "python") for offer in finding["offers"])
+        yield from ((offer["code"], "python") for offer in finding["offered"]["offers"])
 
 
 def _code(record: Record) -> Iterator[tuple[str, str]]:
     yield from ((text, "python") for text in record["sources"].values())
+    subjects: list[Failure | Finding] = [*record["failures"], *record["findings"]]
+    for workaround in (one for subject in subjects for one in subject["workarounds"]):
+        yield from ((cell, "python") for cell in workaround["cells"])
     for failure in record["failures"]:
         yield from (("\n".join(frame["context"]), "python") for frame in failure["frames"])
         if failure["operator"]:

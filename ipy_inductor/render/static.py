@@ -9,21 +9,41 @@ from __future__ import annotations
 import json
 from html import escape
 
-from ipy_inductor.plain import count, more, one_line
+from ipy_inductor.plain import count, cut_middle, more, one_line
 from ipy_inductor.report.record import Failure, Finding, Graph, Record
 
-from . import excerpts, findings, markup, profile, summary
-from .offers import Offer, diff_title, hunks, offers
+from . import diffs, excerpts, findings, markup, offers, profile, summary
 from .text import MARKS
 
 MAX_BYTES = 80_000  # as stored in a notebook
 
 
-def render_html(record: Record) -> str:
+def render_html(record: Record, only: summary.Search | None = None) -> str:
+    """With `only`, what that search has added to the report."""
     room = 16_000
-    while len(json.dumps(html := _report(record, room))) > MAX_BYTES and room:
+    while True:
+        html = _news(record, only, room) if only else _report(record, room)
+        if len(json.dumps(html)) <= MAX_BYTES or not room:
+            return html
         room //= 2
-    return html
+
+
+def _news(record: Record, search: summary.Search, room: int) -> str:
+    failure, parts = summary.first_failure(record), []
+    if search == "profile":
+        parts += [_profile(record, room), *map(markup.hint, summary.not_profiled(record))]
+    elif failure:
+        parts.append(markup.labelled("For", summary.headline(failure)))
+        parts += _repro(failure, room) if search == "minimize" else _search(record, failure, room)
+    else:
+        for finding, brief in findings.shown(record, 0, room // 4 + 100):
+            parts.append(markup.labelled("For", findings.named(brief)))
+            parts += [*_workarounds(brief["offered"]), _tried(finding, room)]
+    return markup.card("".join(parts) + _own_faults(record, room), "idle")
+
+
+def _search(record: Record, failure: Failure, room: int) -> list[str]:
+    return [*_workarounds(offers.of_failure(record, failure, room // 2)), _tried(failure, room)]
 
 
 def _report(record: Record, room: int) -> str:
@@ -41,21 +61,21 @@ def _report(record: Record, room: int) -> str:
 
 def _findings(record: Record, room: int) -> str:
     """The worst is open if it is serious, unless a failure has that place. So is one that has a cure."""
-    shown = findings.briefs(record, min(findings.MAX_SHOWN, 1 + room // 1000), room // 4 + 100)
+    shown = findings.shown(record, min(findings.MAX_SHOWN, 1 + room // 1000), room // 4 + 100)
     parts: list[str] = []
-    for finding, brief in zip(record["findings"], shown, strict=False):
+    for finding, brief in shown:
         mark = markup.toned("!", "warning") if brief["serious"] else markup.toned("•", "idle")
         where = markup.toned(escape(brief["where"]), "idle")
         line = f"{mark} <strong>{markup.prose(brief['headline'])}</strong> &ensp;{where}"
         body = [markup.excerpt(brief["source"], "warning", titled=False) if brief["source"] else ""]
         if brief["other_locations"]:
             body.append(markup.paragraph(escape("See also " + "; ".join(brief["other_locations"]))))
-        body += [*map(markup.hint, brief["hints"]), *_workarounds(finding, brief["offers"], room)]
+        body += [*map(markup.hint, brief["hints"]), *_workarounds(brief["offered"])]
         body += [
             _tried(finding, room),
             markup.folded("What torch said", markup.text(brief["detail"], room // 8)),
         ]
-        if findings.was_searched(finding) or (brief["serious"] and not (parts or record["failures"])):
+        if brief["searched"] or (brief["serious"] and not (parts or record["failures"])):
             parts.append(markup.paragraph(line) + "".join(body))
         else:
             parts.append(f"<details>{markup.summary(line)}{''.join(body)}</details>")
@@ -63,8 +83,8 @@ def _findings(record: Record, room: int) -> str:
     return "".join(parts) + (markup.paragraph(more(hidden, "finding")) if hidden else "")
 
 
-def _tried(finding: Finding, room: int) -> str:
-    attempts = [f"{attempt['title']}: {attempt['outcome']}" for attempt in finding["attempts"]]
+def _tried(subject: Failure | Finding, room: int) -> str:
+    attempts = [f"{attempt['title']}: {attempt['outcome']}" for attempt in subject["attempts"]]
     return markup.folded(f"Tried ({len(attempts)})", markup.text("\n".join(attempts), room // 4))
 
 
@@ -99,31 +119,38 @@ def _failure(record: Record, failure: Failure, room: int) -> str:
     parts += map(markup.hint, brief["hints"])
     if brief["rerun"]:
         parts.append(markup.paragraph(escape(summary.RERUN_ADVICE)))
-    return "".join(parts + _remedies(record, failure, room))
+    return "".join(parts + _search(record, failure, room) + _repro(failure, room))
 
 
-def _workarounds(failure: Failure | Finding, shown: list[Offer], room: int) -> list[str]:
+def _workarounds(offered: offers.Offered) -> list[str]:
+    """The cells are folded, since the code and the diffs are the lasting change."""
     parts = []
-    for offer in shown:
-        parts.append(markup.labelled(f"Workaround: {offer['title']}", f"{offer['cost']} {offer['proof']}"))
+    for offer in offered["offers"]:
+        title = f"<strong>{markup.prose('Workaround: ' + offer['title'])}</strong>"
+        differs = [
+            markup.toned(f"!&nbsp;Differs: {markup.prose(one)}", "warning") for one in offer["differs"]
+        ]
+        parts.append(markup.paragraph(" &ensp;".join([title, *differs])))
+        parts.append(markup.paragraph(markup.prose(f"{offer['cost']} {offer['proof']}")))
         if offer["code"]:
-            parts.append(markup.code(offer["code"], "python", room // 2))
+            parts.append(markup.code(offer["code"]))
         for diff in offer["diffs"]:
-            parts += [markup.paragraph(escape(diff_title(diff))), markup.diff(hunks(diff))]
-    if hidden := len(failure["workarounds"]) - len(shown):
-        parts.append(markup.paragraph(more(hidden, "workaround")))
-    if failure["fix_note"]:
-        parts.append(markup.labelled("Search for a workaround", one_line(failure["fix_note"], 1000)))
-    return parts
+            parts += [markup.paragraph(escape(diffs.title(diff))), markup.diff(diffs.hunks(diff))]
+        steps = [
+            markup.paragraph(escape(step["title"])) + markup.code(step["text"]) for step in offer["steps"]
+        ]
+        if steps:
+            parts.append(markup.folded(offer["how"], "".join(steps)))
+        elif offer["how"]:
+            parts.append(markup.paragraph(escape(f"{offer['how']}.")))
+    return parts + [markup.paragraph(markup.prose(note)) for note in offered["notes"]]
 
 
-def _remedies(record: Record, failure: Failure, room: int) -> list[str]:
-    parts = _workarounds(failure, offers(record, failure, room // 4), room)
-    if failure["repro"] or failure["repro_note"]:
-        parts.append(markup.labelled("Repro", one_line(failure["repro_note"] or "", 1000)))
-    if failure["repro"]:
-        parts.append(markup.code(failure["repro"], "python", room // 2))
-    return parts
+def _repro(failure: Failure, room: int) -> list[str]:
+    if not (failure["repro"] or failure["repro_note"]):
+        return []
+    script = markup.code(cut_middle(failure["repro"], room // 2)) if failure["repro"] else ""
+    return [markup.labelled("Repro", summary.repro_note(failure, room // 2)), script]
 
 
 def _notes(record: Record, room: int) -> str:
@@ -159,9 +186,14 @@ def _sections(record: Record, failure: Failure | None, room: int) -> str:
         ("Environment", [f"{name}: {value}" for name, value in settings.items()], room // 4),
     ):
         sections.append((title, markup.text("\n".join(lines), share)))
-    for fault in record["own_faults"][: 1 + room // 4000]:
-        sections.append((summary.fault_title(fault), markup.text(fault["traceback"], room // 4)))
-    return "".join(markup.folded(title, body) for title, body in sections)
+    return "".join(markup.folded(title, body) for title, body in sections) + _own_faults(record, room)
+
+
+def _own_faults(record: Record, room: int) -> str:
+    return "".join(
+        markup.folded(summary.fault_title(fault), markup.text(fault["traceback"], room // 4))
+        for fault in record["own_faults"][: 1 + room // 4000]
+    )
 
 
 def _evidence(record: Record, failure: Failure, room: int) -> list[tuple[str, str]]:
@@ -172,13 +204,11 @@ def _evidence(record: Record, failure: Failure, room: int) -> list[tuple[str, st
         "\n  ".join([f"{each['severity']}: {each['message']}", *each["notes"]])
         for each in failure["diagnostics"]
     ]
-    attempts = [f"{attempt['title']}: {attempt['outcome']}" for attempt in failure["attempts"]]
     return [
         ("Traceback", markup.text(failure["traceback"] or failure["message"], room)),
         ("Operator and arguments", markup.text("\n".join(call), room // 4)),
         ("Generated code around the error", markup.excerpt(generated) if generated else ""),
         ("Compiler output", markup.text("\n".join(messages), room // 4)),
-        (f"Tried ({len(attempts)})", markup.text("\n".join(attempts), room // 4)),
     ]
 
 

@@ -15,11 +15,13 @@ from ipy_inductor.report.record import (
     Record,
     Remark,
     Stage,
+    failed_cell,
 )
 
 from .excerpts import Excerpt, generated_excerpt, place, source_excerpt
 
 StageState = Literal["passed", "failed", "pending"]
+Search = Literal["fix", "minimize", "profile", "check"]
 
 RERUN_ADVICE = "To debug inside the compiler with %debug, rerun with --isolation off."
 
@@ -130,8 +132,33 @@ def checks(record: Record) -> list[str]:
 
 def answers(record: Record) -> list[str]:
     """What the user has asked for, and so must not be folded away: checks, and why there is no profile."""
-    refusal = record["not_profiled"]
-    return checks(record) + ([one_line(refusal, 400)] if refusal else [])
+    return checks(record) + not_profiled(record)
+
+
+def not_profiled(record: Record) -> list[str]:
+    return [one_line(record["not_profiled"], 400)] if record["not_profiled"] else []
+
+
+def repro_note(failure: Failure, room: int | None = None) -> str:
+    """`room` is the number of characters that the view has for the script."""
+    note = one_line(failure["repro_note"] or "", 1000)
+    if room is not None and len(failure["repro"] or "") > room:
+        note = (
+            "The script is too long to show whole, and this part of it will not run. "
+            "A report saved as .html or .json has all of it."
+        )
+    if failure["repro_retry"]:
+        note += f" A later search left it as it was: {one_line(failure['repro_retry'], 1000)}"
+    return note
+
+
+def how_to_renew(record: Record) -> str:
+    """What gives a report's buttons something to work on again. Code that compiled once is not compiled again."""
+    failure = first_failure(record)
+    cell = (failed_cell(record, failure) if failure else record["cell"]) or "the cell"
+    fails_again = failure is not None and failure["stage"] != "run" and failure["handled"] is None
+    flag = "" if fails_again or record["options"].get("fresh") else " with `%%inductor_compile --fresh`"
+    return f"Run {one_line(cell, 40)} again{flag} to use them."
 
 
 def progress_line(progress: Progress) -> str:

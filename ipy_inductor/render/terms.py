@@ -13,6 +13,7 @@ Part = TypeVar("Part")
 
 # The keys of a record that hold our own prose, and the keys on the way to them.
 _PROSE = {"hints", "notices", "fix_note", "repro_note", "trial_note", "reason", "cost", "check", "note"}
+_PROSE |= {"differs", "repro_retry", "not_profiled"}
 _PARTS = {"failures", "findings", "graphs", "workarounds", "profile"}
 
 _FLAGS = {flag_of(name): name for name in (*OPTIONS, "budget", "with_data", "force")}
@@ -28,6 +29,7 @@ _PHRASE = re.compile(
     | (?<![\w-])(?P<flag>{"|".join(_FLAGS)})(?![\w-])(?:\ (?P<value>(?-x:{_VALUE})))?
     | (?P<debugger>%debug)
     | (?P<restart>restart\ the\ kernel)
+    | (?P<replayed>running\ the\ script)
     | \b(?P<article>[Tt]h(?:e|is)\ )(?P<noun>cell|kernel)\b
     """,
     re.VERBOSE,
@@ -73,6 +75,8 @@ class Terms:
             return "a debugger"
         if match["restart"]:
             return f"run the {self.code} again"
+        if match["replayed"]:
+            return f"running the {self.code}"
         if match["noun"]:
             return match["article"] + (self.code if match["noun"] == "cell" else "main process")
         return match["quoted"]  # the user's own names, or torch's

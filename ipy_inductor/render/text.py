@@ -3,37 +3,41 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from ipy_inductor.plain import clean, cut_middle, first, more, one_line, shorten
 from ipy_inductor.report.record import Failure, Finding, Record
 
-from . import excerpts, findings, profile, summary
-from .offers import Offer, diff_title, hunks, offers, offers_for
+from . import diffs, excerpts, findings, offers, profile, summary
+from .terms import Terms
+
+Say = Callable[[str], str]  # puts our own words into a front end's terms
 
 MARKS = {"failed": "✗", "warning": "!", "ok": "✓", "idle": "○", "passed": "✓", "pending": ""}
 
+ROOM = 4000  # characters for each text of a workaround
+
+_SCRIPT_ROOM = 8000
 _WIDTH = 110
 _MAX_ITEMS = 5
 _MAX_KERNELS = 10
 
 
-def render_text(record: Record) -> str:
+def render_text(record: Record, terms: Terms | None = None) -> str:
+    """Without `terms`, the words are a notebook's."""
+    record = terms.reworded(record) if terms else record
+    say = terms.say if terms else str
     failure = summary.first_failure(record)
-    lines = _failure(record, failure) if failure else [_overview(record)]
+    overview = f"{MARKS[summary.tone(record)]} {say(summary.overview(record))}"
+    lines = _failure(record, failure, say) if failure else [overview]
     others = record["failures"][1:]
     lines += _list("Also failed", "failure", [summary.headline(other) for other in others])
-    lines += [f"  {line}" for line in (*profile_lines(record), *finding_lines(record), *_cures(record))]
-    lines += [f"  {line}" for check in summary.checks(record) for line in _wrap(check)]
+    lines += [f"  {line}" for line in (*profile_lines(record), *finding_lines(record, say))]
+    lines += [f"  {line}" for check in summary.checks(record) for line in wrap(check)]
     lines += _list("Note", "note", summary.notices(record))
-    lines += _own_faults(record)
+    lines += [f"  {line}" for line in own_fault_lines(record)]
     return "\n".join(line.rstrip() for line in lines)
-
-
-def render_remedies(record: Record) -> str:
-    """What searches have found, for a terminal that has already shown the failure."""
-    failure = summary.first_failure(record)
-    lines = _remedies(record, failure) if failure else _cures(record)
-    return "\n".join(f"  {line}".rstrip() for line in lines).strip("\n")
 
 
 def excerpt_lines(excerpt: excerpts.Excerpt) -> list[str]:
@@ -48,20 +52,25 @@ def excerpt_lines(excerpt: excerpts.Excerpt) -> list[str]:
     return lines
 
 
-def finding_lines(record: Record) -> list[str]:
-    """The worst with its source and hints, unless a failure has that place."""
-    shown, lines = findings.briefs(record, findings.MAX_SHOWN, 4000), []
-    for position, brief in enumerate(shown):
-        lines += ["", *_wrap(f"{'!' if brief['serious'] else '•'} {brief['headline']}")][position > 1 :]
+def finding_lines(record: Record, say: Say = str, *, with_answers: bool = True) -> list[str]:
+    """The worst with its source and hints, unless a failure has that place. Under each, what a search found."""
+    shown = findings.shown(record, findings.MAX_SHOWN, ROOM)
+    lines: list[str] = []
+    for position, (finding, brief) in enumerate(shown):
+        if position < 2 or shown[position - 1][1]["searched"]:
+            lines.append("")
+        lines += wrap(f"{'!' if brief['serious'] else '•'} {brief['headline']}")
         body = [brief["where"]] if brief["where"] else []
         if position == 0 and not record["failures"]:
             if brief["source"]:
                 body += excerpt_lines(brief["source"])[1:]
             if brief["other_locations"]:
-                body += _wrap("See also " + "; ".join(brief["other_locations"]))
+                body += wrap("See also " + "; ".join(brief["other_locations"]))
             body += [
-                line for hint in brief["hints"][: None if brief["serious"] else 1] for line in _wrap(hint)
+                line for hint in brief["hints"][: None if brief["serious"] else 1] for line in wrap(hint)
             ]
+        if with_answers:
+            body += chain(*search_blocks(finding, brief["offered"], say))
         lines += [f"  {line}" for line in body]
     hidden = len(record["findings"]) - len(shown)
     return lines + ([more(hidden, "finding")] if hidden else [])
@@ -72,7 +81,7 @@ def profile_lines(record: Record) -> list[str]:
         return []
     brief = profile.brief(record["profile"], _MAX_KERNELS)
     times = ", ".join(f"{name.lower()} {time}" for name, time, _ in brief["sides"])
-    lines = ["", brief["headline"], *_wrap(" ".join([f"One call: {times}.", *brief["facts"]]))]
+    lines = ["", brief["headline"], *wrap(" ".join([f"One call: {times}.", *brief["facts"]]))]
     if rows := profile.table(brief):
         width = max(len(name) for _, _, name, _ in rows)
         lines.append("")
@@ -81,19 +90,10 @@ def profile_lines(record: Record) -> list[str]:
     return lines
 
 
-def _cures(record: Record) -> list[str]:
-    searched = list(filter(findings.was_searched, record["findings"]))[: findings.MAX_SHOWN]
-    return [line for finding in searched for line in _workarounds(finding, offers_for(record, finding, 4000))]
-
-
-def _overview(record: Record) -> str:
-    return f"{MARKS[summary.tone(record)]} {summary.overview(record)}"
-
-
-def _failure(record: Record, failure: Failure) -> list[str]:
+def _failure(record: Record, failure: Failure, say: Say) -> list[str]:
     brief = summary.summarise(record, failure)
     stages = "   ".join(f"{stage} {MARKS[state]}".rstrip() for stage, state in brief["stages"])
-    body = [f"{stages}      {brief['context']}"]
+    body = [f"{stages}      {say(brief['context'])}"]
     if brief["source"]:
         body += ["", *excerpt_lines(brief["source"])]
     if brief["other_locations"]:
@@ -101,44 +101,48 @@ def _failure(record: Record, failure: Failure) -> list[str]:
     if generated := excerpts.generated_excerpt(record, failure, around=0):
         body += ["", *excerpt_lines(generated)]
     if advice := brief["hints"] + ([summary.RERUN_ADVICE] if brief["rerun"] else []):
-        body += ["", *(line for hint in advice for line in _wrap(hint))]
-    return [f"✗ {brief['headline']}", *(f"  {line}" for line in body + _remedies(record, failure))]
+        body += ["", *(line for hint in advice for line in wrap(hint))]
+    body += chain(
+        *search_blocks(failure, offers.of_failure(record, failure, ROOM), say), repro_lines(failure)
+    )
+    return [f"✗ {brief['headline']}", *(f"  {line}" for line in body)]
 
 
-def _workarounds(failure: Failure | Finding, shown: list[Offer]) -> list[str]:
-    lines = []
-    for offer in shown:
-        lines += [
-            "",
-            *_wrap(f"Workaround: {offer['title']}"),
-            *_wrap(f"{offer['cost']} {offer['proof']}".strip()),
-        ]
-        if offer["code"]:
-            lines += _code(offer["code"], 8000)
-        for diff in offer["diffs"]:
-            lines += [f"{diff_title(diff)}:", *_code(hunks(diff), 8000)]
-    if hidden := len(failure["workarounds"]) - len(shown):
-        lines += ["", more(hidden, "workaround")]
-    if failure["fix_note"]:
-        lines += ["", *_wrap(one_line(failure["fix_note"], 1000))]
-    if not failure["workarounds"]:
-        tried = [
-            one_line(f"{attempt['title']}: {attempt['outcome']}", 200) for attempt in failure["attempts"]
-        ]
-        lines += _list("Tried", "attempt", tried, limit=20)
+def search_blocks(subject: Failure | Finding, offered: offers.Offered, say: Say = str) -> Iterator[list[str]]:
+    """Each workaround, and then how the search ended."""
+    for offer in offered["offers"]:
+        yield _workaround(offer, say)
+    for note in offered["notes"]:
+        yield ["", *wrap(note)]
+    if not subject["workarounds"]:
+        tried = [one_line(f"{one['title']}: {one['outcome']}", 200) for one in subject["attempts"]]
+        yield _list("Tried", "attempt", tried, limit=20)
+
+
+def _workaround(offer: offers.Offer, say: Say) -> list[str]:
+    lines = ["", *wrap(f"Workaround: {offer['title']}")]
+    for difference in offer["differs"]:
+        lines += wrap(f"! Differs: {difference}")
+    lines += wrap(f"{offer['cost']} {say(offer['proof'])}".strip())
+    if offer["code"]:
+        lines += _code(offer["code"])
+    for diff in offer["diffs"]:
+        lines += [f"{diffs.title(diff)}:", *_code(diffs.hunks(diff))]
+    if offer["how"]:
+        lines.append(f"{offer['how']}{':' if offer['steps'] else '.'}")
+    for step in offer["steps"]:
+        lines += [f"  {step['title']}:", *_code(step["text"])]
     return lines
 
 
-def _remedies(record: Record, failure: Failure) -> list[str]:
-    lines = _workarounds(failure, offers(record, failure, 4000))
-    if failure["repro"] or failure["repro_note"]:
-        lines += ["", *_wrap(f"Repro: {one_line(failure['repro_note'] or '', 1000)}")]
-    if failure["repro"]:
-        lines += _code(failure["repro"], 8000)
-    return lines
+def repro_lines(failure: Failure) -> list[str]:
+    if not (failure["repro"] or failure["repro_note"]):
+        return []
+    script = _code(cut_middle(failure["repro"], _SCRIPT_ROOM)) if failure["repro"] else []
+    return ["", *wrap(f"Repro: {summary.repro_note(failure, _SCRIPT_ROOM)}"), *script]
 
 
-def _own_faults(record: Record) -> list[str]:
+def own_fault_lines(record: Record) -> list[str]:
     """Text cannot fold a traceback away, so this gives its end and says where the rest is."""
     lines = []
     for fault in record["own_faults"][:_MAX_ITEMS]:
@@ -147,20 +151,20 @@ def _own_faults(record: Record) -> list[str]:
         lines += [summary.fault_title(fault), *(f"    {line}" for line in (*innermost, end[-1]))]
     if lines:
         lines.append("A report saved as .md has the whole traceback.")
-    return [f"  {line}" for line in lines]
+    return lines
 
 
 def _list(label: str, noun: str, items: list[str], limit: int = _MAX_ITEMS) -> list[str]:
     shown = first([f"{label}: {item}" for item in items], limit, noun)
-    return [f"  {line}" for item in shown for line in _wrap(item)]
+    return [f"  {line}" for item in shown for line in wrap(item)]
 
 
-def _wrap(text: str) -> list[str]:
+def wrap(text: str) -> list[str]:
     """Indented lines are code, and stay as they are. Unbroken words keep links usable."""
     wrapper = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
     lines = clean(text).split("\n")
     return [row for line in lines for row in (wrapper.wrap(line) if line[:1].strip() else [line])]
 
 
-def _code(code: str, limit: int) -> list[str]:
-    return [f"    {line}" for line in cut_middle(clean(code).rstrip(), limit).split("\n")]
+def _code(code: str) -> list[str]:
+    return [f"    {line}" for line in clean(code).rstrip().split("\n")]

@@ -7,7 +7,7 @@ import { Icon } from "./ui/icon.jsx";
 import { failedCell, NewCellButton } from "./ui/new-cell.jsx";
 import { Note, Prose } from "./ui/prose.jsx";
 
-const EXPIRED = "Only the latest compile is kept for these buttons. Run this cell again to use them.";
+const EXPIRED = "Only the latest compile is kept for these buttons.";
 const DISCONNECTED = "The kernel that made this report has stopped. Run the cell again to search or to save.";
 
 /** @type {Record<string, string>} */
@@ -27,17 +27,14 @@ export function Actions({ index, activity }) {
   const expired = activity.expired || activity.disconnected;
   const { failures, findings, graphs, id } = payload.record;
   const { rerun, needed } = payload;
+  const formats = host.formats.filter((extension) => extension !== ".log" || payload.counts.trace > 0);
 
   // The kernel's searches work on the first failure.
   const searchable = failures.length > 0 && index === 0;
   const offered = /** @type {const} */ ([
     ["fix", "Find a workaround", searchable || (failures.length === 0 && findings.length > 0)],
     ["minimize", "Minimize", searchable],
-    [
-      "minimize_with_data",
-      "Minimize with my data",
-      searchable && failures[0].repro_note?.includes("--with-data"),
-    ],
+    ["minimize_with_data", "Minimize with my data", searchable && failures[0].repro_data === "needed"],
     ["check", "Check against eager", failures.length === 0 && graphs.length > 0],
     ["profile", "Profile", failures.length === 0],
   ]).filter(([action, , applies]) => applies && host.actions.includes(action));
@@ -108,7 +105,7 @@ export function Actions({ index, activity }) {
       </div>
       {saving && (
         <div class="actions">
-          {host.formats.map((extension) => (
+          {formats.map((extension) => (
             <button
               key={extension}
               type="button"
@@ -126,7 +123,9 @@ export function Actions({ index, activity }) {
         </div>
       )}
       {activity.disconnected && <Note text={DISCONNECTED} />}
-      {!activity.disconnected && expired && offered.length > 0 && <Note text={EXPIRED} />}
+      {!activity.disconnected && expired && offered.length > 0 && (
+        <Note text={`${EXPIRED} ${payload.renew}`} />
+      )}
       {busy && <Running activity={activity} element={element} />}
       {!busy && activity.error && (
         <p class="hint" role="alert">

@@ -1,5 +1,5 @@
 // What did not stop the cell but may disappoint, worst first.
-/** @import { Finding, FindingBrief } from "./types" */
+/** @import { FindingBrief } from "./types" */
 import { useState } from "preact/hooks";
 import { useServices } from "./context.js";
 import { count } from "./format.js";
@@ -15,8 +15,10 @@ const AT_FIRST = 5;
 export function Findings() {
   const { payload, loadWhole } = useServices();
   const [all, setAll] = useState(false);
-  const { findings, failures } = payload.record;
-  const shown = payload.findings.slice(0, all ? undefined : AT_FIRST);
+  const { failures } = payload.record;
+  const shown = [...payload.findings.entries()].filter(
+    ([index, brief]) => all || index < AT_FIRST || brief.searched,
+  );
   const hidden = payload.counts.findings - shown.length;
   if (shown.length === 0) return null;
   const showAll = () => {
@@ -25,11 +27,11 @@ export function Findings() {
   };
   return (
     <ol class="findings" aria-label="Findings">
-      {shown.map((brief, index) => (
+      {shown.map(([index, brief]) => (
         <Item
           key={brief.headline + index}
           brief={brief}
-          finding={findings.at(index)}
+          index={index}
           leads={index === 0 && brief.serious && failures.length === 0 && !payload.profile}
         />
       ))}
@@ -44,11 +46,10 @@ export function Findings() {
   );
 }
 
-/** @param {{ brief: FindingBrief, finding: Finding | undefined, leads: boolean }} props */
-function Item({ brief, finding, leads }) {
-  const { payload } = useServices();
+/** @param {{ brief: FindingBrief, index: number, leads: boolean }} props */
+function Item({ brief, index, leads }) {
   const [chosen, choose] = useState(/** @type {boolean | null} */ (null));
-  const open = chosen ?? (leads || brief.offers.length > 0 || Boolean(finding?.fix_note));
+  const open = chosen ?? (leads || brief.searched);
   return (
     <li class="finding">
       <button type="button" class="finding-line" aria-expanded={open} onClick={() => choose(!open)}>
@@ -72,13 +73,7 @@ function Item({ brief, finding, leads }) {
             </div>
           )}
           <Hints hints={brief.hints} />
-          {finding && (
-            <Workarounds
-              of={finding}
-              offers={brief.offers}
-              position={cellAt(payload, payload.cell, "above")}
-            />
-          )}
+          <FindingWorkarounds index={index} />
           {brief.detail && (
             <details class="attempts">
               <summary>What torch said</summary>
@@ -88,5 +83,17 @@ function Item({ brief, finding, leads }) {
         </div>
       )}
     </li>
+  );
+}
+
+/** @param {{ index: number }} props */
+export function FindingWorkarounds({ index }) {
+  const { payload } = useServices();
+  return (
+    <Workarounds
+      offered={payload.findings[index].offered}
+      attempts={payload.record.findings.at(index)?.attempts ?? []}
+      position={cellAt(payload, payload.cell, "above")}
+    />
   );
 }

@@ -4,9 +4,10 @@ import { Actions } from "./actions.jsx";
 import { Context } from "./context.js";
 import { Explorer } from "./explorer.jsx";
 import { Findings } from "./findings.jsx";
+import { News } from "./news.jsx";
 import { Cause, Notes, OwnFaults } from "./overview.jsx";
 import { Speed } from "./profile.jsx";
-import { Remedies } from "./remedies.jsx";
+import { FailureWorkarounds, Repro } from "./remedies.jsx";
 import { Icon } from "./ui/icon.jsx";
 import { Prose } from "./ui/prose.jsx";
 
@@ -15,6 +16,7 @@ export function Inspector({ given, activity, host, element }) {
   const [place, setPlace] = useState(/** @type {Place} */ ({ section: null, failure: 0 }));
   const [chosen, setExpanded] = useState(/** @type {boolean | null} */ (null));
   const [message, announce] = useMessage();
+  const [only, setOnly] = useState(host.only);
   const [asked, setAsked] = useState(false);
   const { payload, problem } = useWhole(given, host, place.section !== null || chosen === true || asked);
   const expanded = chosen ?? payload.opens;
@@ -27,10 +29,18 @@ export function Inspector({ given, activity, host, element }) {
   const failure = payload.record.failures.at(index);
   const summary = payload.summaries.at(index);
 
+  /** @param {Partial<Place>} next */
+  const openWhole = (next) => {
+    setOnly("");
+    setExpanded(true);
+    setPlace({ ...place, ...next });
+  };
+
   return (
     <Context.Provider value={services}>
-      <div class={`card ${payload.tone}`} onClickCapture={placeToast}>
-        {!failure && (
+      <div class={`card ${only ? "idle" : payload.tone}`} onClickCapture={placeToast}>
+        {only && <News search={only} open={openWhole} />}
+        {!only && !failure && (
           <button
             type="button"
             class="one-line"
@@ -42,8 +52,8 @@ export function Inspector({ given, activity, host, element }) {
             <Icon name="chevron" />
           </button>
         )}
-        {!failure && !expanded && <Findings />}
-        {(failure || expanded) && (
+        {!only && !failure && !expanded && <Findings />}
+        {!only && (failure || expanded) && (
           <>
             <div class="overview">
               {summary && <Cause summary={summary} />}
@@ -56,7 +66,8 @@ export function Inspector({ given, activity, host, element }) {
               {!failure && <Findings />}
               <Notes current={index} select={(failure) => setPlace({ section: null, failure })} />
               <Actions index={index} activity={activity} />
-              {failure && <Remedies failure={failure} index={index} />}
+              {failure && <FailureWorkarounds index={index} />}
+              {failure && <Repro index={index} />}
               {failure && <Findings />}
               <OwnFaults />
             </div>

@@ -1,5 +1,6 @@
 /** @import { Payload } from "./types" */
 import { mount } from "./mount.jsx";
+import { fromBase64 } from "./transfer.js";
 import { unpack } from "./unpack.js";
 
 /**
@@ -19,6 +20,8 @@ export async function openPage(container, preview, standalone) {
     actions: [],
     formats: [".md"],
     live: false,
+    notebook: null,
+    only: "",
     act: async () => {},
     exported: async () => (await whole()).bug_report ?? "",
     highlight: async (text, language) => (await whole()).highlights[`${language}:${text}`] ?? null,
@@ -26,12 +29,4 @@ export async function openPage(container, preview, standalone) {
   });
   inspector.draw(payload, { running: "", progress: "", error: "", expired: false, disconnected: false });
   fallback?.remove();
-}
-
-/** @param {string} base64 */
-function fromBase64(base64) {
-  const binary = atob(base64);
-  const bytes = new Uint8Array(binary.length);
-  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
-  return bytes;
 }

@@ -1,54 +1,60 @@
-/** @import { Failure, Finding, Offer } from "./types" */
-/** @import { Position } from "./jupyter.js" */
-import { Fragment } from "preact";
+// What the searches for a workaround and for a small script found.
+/** @import { Failure, Offered, Position } from "./types" */
 import { useServices } from "./context.js";
 import { count } from "./format.js";
-import { Diff } from "./ui/diff.jsx";
 import { Listing } from "./ui/listing.jsx";
-import { failedCell, NewCellButton } from "./ui/new-cell.jsx";
-import { Pane, PaneHead } from "./ui/pane.jsx";
+import { failedCell } from "./ui/new-cell.jsx";
+import { Pane } from "./ui/pane.jsx";
 import { Note, Prose } from "./ui/prose.jsx";
 import { Snippet } from "./ui/snippet.jsx";
+import { Workaround } from "./workaround.jsx";
 
-/**
- * What the searches for a workaround and for a small script found.
- * @param {{ failure: Failure, index: number }} props
- */
-export function Remedies({ failure, index }) {
+/** @param {{ index: number }} props */
+export function FailureWorkarounds({ index }) {
   const { payload } = useServices();
-  const { repro, repro_note } = failure;
-  const { offers, repro_is_cut } = payload.remedies[index];
-  // Only a Snippet can be selected with the mouse from end to end, but it draws every line.
-  const Script = repro && repro.split("\n").length > 300 ? Listing : Snippet;
   return (
-    <>
-      <Workarounds of={failure} offers={offers} position={failedCell(payload, index, "above")} />
-      {/* A repro may crash on purpose, so it has no button that puts it in a cell. */}
-      {repro && (
-        <Pane title="Script that reproduces it" name="repro.py" text={() => repro} cut={repro_is_cut}>
-          <Script text={repro} language="python" label="Script that reproduces it" />
-          {repro_note && (
-            <div class="pane-foot">
-              <Prose text={repro_note} />
-            </div>
-          )}
-        </Pane>
-      )}
-      {!repro && repro_note && <Note text={repro_note} />}
-    </>
+    <Workarounds
+      offered={payload.remedies[index].offered}
+      attempts={payload.record.failures[index].attempts}
+      position={failedCell(payload, index, "above")}
+    />
   );
 }
 
-/** @param {{ of: Failure | Finding, offers: Offer[], position: Position }} props */
-export function Workarounds({ of: { attempts, fix_note, workarounds }, offers, position }) {
-  const hidden = workarounds.length - offers.length;
+/**
+ * A repro may crash on purpose, so it has no button that puts it in a cell.
+ * @param {{ index: number }} props
+ */
+export function Repro({ index }) {
+  const { payload } = useServices();
+  const { repro } = payload.record.failures[index];
+  const { repro_note, repro_is_cut } = payload.remedies[index];
+  if (!repro) return repro_note ? <Note text={repro_note} /> : null;
+  // Only a Snippet can be selected with the mouse from end to end, but it draws every line.
+  const Script = repro.split("\n").length > 300 ? Listing : Snippet;
+  return (
+    <Pane title="Script that reproduces it" name="repro.py" text={() => repro} cut={repro_is_cut}>
+      <Script text={repro} language="python" label="Script that reproduces it" />
+      {repro_note && (
+        <div class="pane-foot">
+          <Prose text={repro_note} />
+          {repro_is_cut && " Only a part shows here; copy and download give all of it."}
+        </div>
+      )}
+    </Pane>
+  );
+}
+
+/** @param {{ offered: Offered, attempts: Failure["attempts"], position: Position }} props */
+export function Workarounds({ offered: { offers, notes }, attempts, position }) {
   return (
     <>
       {offers.map((offer, at) => (
         <Workaround key={at} offer={offer} position={position} first={at === 0} />
       ))}
-      {hidden > 0 && <Note text={`… and ${count(hidden, "more workaround")}`} />}
-      {fix_note && <Note text={fix_note} />}
+      {notes.map((note, at) => (
+        <Note key={at} text={note} />
+      ))}
       {attempts.length > 0 && (
         <details class="attempts">
           <summary>Tried {count(attempts.length, "change")}</summary>
@@ -67,59 +73,5 @@ export function Workarounds({ of: { attempts, fix_note, workarounds }, offers, p
         </details>
       )}
     </>
-  );
-}
-
-/** @param {{ offer: Offer, position: Position, first: boolean }} props */
-function Workaround({ offer, position, first }) {
-  const { host } = useServices();
-  const { code, diffs, cells, cut } = offer;
-  const title = `Workaround: ${offer.title}`;
-  const button = host.live && cells.length > 0 && (
-    <NewCellButton cells={cells} cut={cut} position={position} primary={first}>
-      {cells.length > 1 ? `Put in ${cells.length} new cells` : "Put in a new cell"}
-    </NewCellButton>
-  );
-  return (
-    <div class="pane workaround">
-      {code ? (
-        <>
-          <PaneHead
-            title={<Prose text={title} />}
-            name="workaround.py"
-            text={() => code}
-            cut={cut}
-            tools={button}
-          />
-          <Snippet text={code} language="python" label={title} />
-        </>
-      ) : (
-        <div class="pane-head">
-          <span class="title">
-            <Prose text={title} />
-          </span>
-          {button}
-        </div>
-      )}
-      {diffs.map(({ file, text, cell }, at) => (
-        <Fragment key={at}>
-          <PaneHead
-            title={
-              <span class="muted">
-                Change {file}
-                {cell === null && ", which is left for you to edit"}
-              </span>
-            }
-            name={cell === null ? `${file.split(/[\\/]/).at(-1)}.diff` : "edited_cell.py"}
-            text={() => cell ?? `${text}\n`}
-            cut={cut}
-          />
-          <Diff text={text} label={`Change to ${file} for ${offer.title}`} />
-        </Fragment>
-      ))}
-      <div class="pane-foot">
-        <Prose text={`${offer.cost} ${offer.proof}`} />
-      </div>
-    </div>
   );
 }

@@ -25,7 +25,7 @@ export async function copy(text) {
 
 /**
  * @param {string} name
- * @param {string} text
+ * @param {string | Uint8Array<ArrayBuffer>} text
  */
 export function download(name, text) {
   const link = document.createElement("a");
@@ -33,4 +33,12 @@ export function download(name, text) {
   link.download = name.replace(/[^\w.-]+/g, "_");
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** @param {string} base64 */
+export function fromBase64(base64) {
+  const binary = atob(base64);
+  const bytes = new Uint8Array(binary.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
+  return bytes;
 }

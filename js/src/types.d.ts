@@ -46,12 +46,11 @@ export interface Failure {
   operator: { target: string; arguments: string[] } | null;
   diagnostics: Diagnostic[];
   folded_warnings: number;
-  repro_note: string | null;
+  repro_data: "held" | "needed" | null;
   attempts: { title: string; outcome: string }[];
-  fix_note: string | null;
 }
 
-export type Finding = Pick<Failure, "workarounds" | "attempts" | "fix_note">;
+export type Finding = Pick<Failure, "workarounds" | "attempts">;
 
 export interface Node {
   name: string;
@@ -122,6 +121,7 @@ export interface Report {
   graph_breaks: Remark[];
   recompiles: Remark[];
   dropped_logs: number;
+  not_profiled: string | null;
   previous: { graph: number; name: string; text: string; function: string; graph_id: string }[];
   environment: Record<"versions" | "config" | "variables", Record<string, string>>;
 }
@@ -148,12 +148,23 @@ export interface Summary {
 
 export interface Offer {
   title: string;
+  differs: string[];
   cost: string;
   proof: string;
   code: string;
   diffs: { file: string; text: string; cell: string | null }[];
+  /** By file. The content is in base64. */
+  patches: Record<string, { content: string; folder: string }>;
   cells: string[];
+  replaces: string | null;
+  how: string;
+  steps: { title: string; text: string }[];
   cut: boolean;
+}
+
+export interface Offered {
+  offers: Offer[];
+  notes: string[];
 }
 
 export interface FindingBrief {
@@ -164,7 +175,8 @@ export interface FindingBrief {
   other_locations: string[];
   hints: string[];
   detail: string;
-  offers: Offer[];
+  offered: Offered;
+  searched: boolean;
 }
 
 export interface KernelRow {
@@ -201,7 +213,7 @@ export interface Payload {
   notices: string[];
   summaries: Summary[];
   /** One for each failure. */
-  remedies: { offers: Offer[]; failed_cell: number | null; repro_is_cut: boolean }[];
+  remedies: { offered: Offered; repro_note: string; failed_cell: number | null; repro_is_cut: boolean }[];
   findings: FindingBrief[];
   profile: ProfileBrief | null;
   /** The number of the captured cell. */
@@ -214,10 +226,38 @@ export interface Payload {
   /** Lengths of the record's lists before any cut. */
   counts: Record<string, number>;
   rerun: string | null;
+  /** A sentence on how to make the buttons work again. */
+  renew: string;
   block_lines: number;
   /** By `${language}:${text}`. */
   highlights: Record<string, Tokens[]>;
   bug_report?: string;
+}
+
+/** By the cell that last ran as `In[number]`, with the text that it had then. */
+export interface Position {
+  /** With "instead", the last new cell takes its place, and the others go above it. */
+  side: "above" | "below" | "instead";
+  number: number | null;
+  source?: string;
+}
+
+/** Where cells went, and whether that is by the cell that was asked for. */
+export interface Placed {
+  side: Position["side"] | "already";
+  found: boolean;
+}
+
+/** The output that a saved notebook shows in the widget's place. */
+export interface StaticCopy {
+  data: Record<string, string>;
+  metadata: { ipy_inductor: { copy: string; revision: number } };
+}
+
+export interface Notebook {
+  place(sources: string[], position: Position): Placed | null;
+  copyRevision(): number | null;
+  setCopy(output: StaticCopy): void;
 }
 
 /** What the inspector needs from where it runs: a kernel, or a saved page. */
@@ -227,6 +267,9 @@ export interface Host {
   /** Extensions that `exported` can give. */
   formats: string[];
   live: boolean;
+  notebook: Notebook | null;
+  /** The search whose result is all that shows at first; may be empty. */
+  only: string;
   act(action: string): Promise<void>;
   exported(extension: string): Promise<string>;
   highlight(text: string, language: string): Promise<Tokens[] | null>;

@@ -2,6 +2,7 @@
 /** @import { AnyModel } from "@anywidget/types" */
 /** @import { Host } from "./types" */
 import { mount } from "./mount.jsx";
+import { notebookOf } from "./notebook.js";
 import { unpack } from "./unpack.js";
 
 const STOPPED = "The kernel that made this report has stopped.";
@@ -9,7 +10,7 @@ const STOPPED = "The kernel that made this report has stopped.";
 /** @param {{ model: AnyModel, el: HTMLElement }} context */
 export async function render({ model, el }) {
   let payload = await unpack(model.get("preview"));
-  const { host, disconnect, isConnected } = connect(model);
+  const { host, disconnect, isConnected, renewCopy } = connect(model);
   const inspector = mount(el, host);
   const draw = () => {
     const keys = ["running", "progress", "error", "expired"];
@@ -25,6 +26,7 @@ export async function render({ model, el }) {
   };
   const listeners = {
     "change:preview": reload,
+    "change:revision": renewCopy,
     "change:running": draw,
     "change:progress": draw,
     "change:error": draw,
@@ -37,6 +39,7 @@ export async function render({ model, el }) {
   };
   for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
   draw();
+  renewCopy();
 
   // Added last, so that the static copy stays if anything above throws. The rule goes when the widget does.
   const copy = `.${CSS.escape(model.get("static_class"))}`;
@@ -82,11 +85,23 @@ function connect(model) {
   /** @param {object} message */
   const requestText = async (message) => new TextDecoder().decode(await request(message));
 
+  const notebook = notebookOf(model.widget_manager, model.get("static_class"));
+
+  // Once a page is reloaded, Jupyter no longer knows which output the kernel's updates are for.
+  const renewCopy = async () => {
+    const revision = notebook?.copyRevision();
+    if (!revision || revision >= model.get("revision")) return;
+    const output = await requestText({ type: "copy" }).catch(() => null);
+    if (output) notebook?.setCopy(JSON.parse(output));
+  };
+
   /** @type {Host} */
   const host = {
     actions: model.get("actions"),
     formats: [".html", ".json", ".md", ".log"],
     live: true,
+    notebook,
+    only: model.get("only"),
     act: async (action) => void (await request({ type: "act", action })),
     exported: (extension) => requestText({ type: "export", extension }),
     highlight: async (text, language) => JSON.parse(await requestText({ type: "highlight", text, language })),
@@ -98,5 +113,5 @@ function connect(model) {
     for (const { reject } of pending.values()) reject(new Error(STOPPED));
     pending.clear();
   };
-  return { host, disconnect, isConnected: () => connected };
+  return { host, disconnect, isConnected: () => connected, renewCopy };
 }

@@ -140,11 +140,10 @@ def test_from_a_live_report_to_a_fix_and_to_the_next_day(page, server, open_note
 OFFER = """\
 from render import samples
 from ipy_inductor.render.live.view import View
-record = samples.edited()
-record["sources"]["In[3]"] = record["sources"]["In[3]"].rstrip()
+record = samples.with_cells()
 failure = record["failures"][0]
 failure["repro"] = "".join(f"step_{hash((n, 1))} = {n}\\n" for n in range(20_000))
-failure["repro_note"] = "It may need your values: try `--with-data`."
+failure["repro_data"] = "needed"
 
 def with_data():
     failure["repro_note"] = "It holds values of your tensors."
@@ -155,7 +154,9 @@ view.show(record)"""
 
 
 @pytest.mark.parametrize("windowing", slow_except(["full", "contentVisibility"], "full"))
-def test_a_later_cells_report_puts_an_edited_cell_above_the_one_that_failed(server, open_notebook, windowing):
+def test_a_later_cells_report_puts_its_cells_in_place_of_the_one_that_failed(
+    server, open_notebook, windowing
+):
     failed, between = samples.CELL.rstrip(), ["between = 1" + "\n#" * 40] * 4
     with server.setting("@jupyterlab/notebook-extension:tracker", {"windowingMode": windowing}):
         notebook = open_notebook(["first = 1", failed, *between, f"{OFFER}\ninput('searching')"])
@@ -167,25 +168,70 @@ def test_a_later_cells_report_puts_an_edited_cell_above_the_one_that_failed(serv
         # The kernel is still busy, as it is when a search shows its first offer.
         offers = cell.locator(".workaround")
         expect(offers).to_have_count(3)
+        expect(offers.first.locator(".title").first).to_contain_text("Differs: Zero gives")
         expect(offers.nth(1).get_by_role("button")).to_have_count(2)  # a file: only copy and download
-        button(offers.first, "Put in a new cell").dblclick()
-        expect(notebook.cell("values.log2()")).to_be_attached()
+        button(offers.first, "Put in the notebook").dblclick()
+        expect(cell.get_by_role("status")).to_contain_text("Added 1 cell above In[3]. Replaced the text")
+        button(offers.first, "Put in the notebook").click()
+        expect(cell.get_by_role("status")).to_contain_text("in the notebook already")
         sources = [cell.source for cell in notebook.save().cells]
-    edited = failed.replace("_, exponent = torch.frexp(values)", "exponent = values.log2().floor() + 1")
-    code = "import torch\ntorch._dynamo.config.capture_scalar_outputs = True\n\n"
-    assert sources[:-1] == ["first = 1", edited.replace("def bits", f"{code}def bits"), failed, *between]
+    assert sources[:-1] == [
+        "first = 1",
+        *samples.with_cells()["failures"][0]["workarounds"][0]["cells"],
+        *between,
+    ]
+
+
+def test_a_replaced_cell_comes_back_with_undo_and_an_edited_one_is_left_alone(page, open_notebook):
+    notebook = open_notebook([samples.CELL, OFFER])
+    widget = notebook.run("import samples").locator(".ipy-inductor")
+    button(widget, "Put in the notebook").click()
+    notebook.cell("x.float()").locator(".cm-line").last.click()
+    page.keyboard.press("ControlOrMeta+z")
+    assert [cell.source for cell in notebook.save().cells] == [samples.PATCH, samples.CELL, OFFER]
+
+    notebook.cell("def bits").locator(".cm-line").last.click()
+    page.keyboard.type("# mine")
+    button(widget, "Put in the notebook").click()
+    expect(widget.get_by_role("status")).to_contain_text("remove the old one before Run All")
+    mine, offer, patch, last = (cell.source for cell in notebook.save().cells[1:])
+    assert (mine, offer, patch, "x.float()" in last) == (samples.CELL + "# mine", OFFER, samples.PATCH, True)
+
+
+WITHOUT_A_NOTEBOOK_MODEL = """\
+from ipy_inductor.render.live.widget import Inspector
+Inspector._esm = str(Inspector._esm).replace(".widget_manager", ".absent")
+"""
 
 
 @pytest.mark.slow
-def test_outside_a_notebook_the_buttons_say_that_they_copy(page, open_notebook):
-    notebook = open_notebook([OFFER])
-    notebook.run("import samples").locator(".headline").click(button="right")
-    page.get_by_text("Create New View for Cell Output").click()
-    widget = page.locator(".jp-LinkedOutputView .ipy-inductor")
-    button(widget, "Traceback").click()
-    button(widget, "Copy as a cell").click()
-    expect(widget.get_by_role("status")).to_have_text("Copied. Paste it into a cell.")
-    assert "values.log2()" in page.evaluate("navigator.clipboard.readText()")
+def test_a_front_end_that_cannot_add_cells_offers_them_to_copy(page, open_notebook):
+    widget = open_notebook([WITHOUT_A_NOTEBOOK_MODEL + OFFER]).run("import samples").locator(".ipy-inductor")
+    expect(widget.get_by_role("button", name="Put in")).to_have_count(0)
+    for name, text in [("Copy cell_1.py", samples.PATCH), ("Copy as a cell", "ran_workaround")]:
+        button(widget, name).click()
+        expect(widget.get_by_role("status")).to_contain_text("Paste it" if "as a" in name else "Copied.")
+        assert text in page.evaluate("navigator.clipboard.readText()")
+
+
+def test_what_is_found_after_a_reload_is_saved_with_the_notebook(page, open_notebook):
+    later = "View({}, only='fix').show(samples.with_cells())"
+    notebook = open_notebook([SHOW, later])
+    expect(notebook.run("import samples").locator(".ipy-inductor")).to_contain_text(HEADLINE)
+    notebook.save()
+    notebook.open()
+    button(notebook.cell("import samples"), "Find a workaround").click()
+    expect(page.locator(".ipy-inductor-static")).to_contain_text("Narrower vectors")
+    expect(visible_reports(page)).to_have_count(1)
+    assert "Narrower vectors" in notebook.save().cells[0].outputs[-1].data["text/plain"]
+
+    news = notebook.run("only=").locator(".ipy-inductor")
+    expect(news).to_contain_text(f"For {HEADLINE}")
+    expect(news.locator(".workaround")).to_have_count(3)
+    expect(news.locator(".pipeline")).to_have_count(0)
+    assert serious_findings(page) == []
+    button(news, "Show the whole report").click()
+    expect(news.locator(".pipeline")).to_be_visible()
 
 
 def test_long_scripts_keys_and_buttons_that_can_no_longer_work(page, open_notebook):
@@ -215,7 +261,7 @@ def test_long_scripts_keys_and_buttons_that_can_no_longer_work(page, open_notebo
 
     notebook.run("view.expire()")
     expect(button(widget, "Find a workaround")).to_be_disabled()
-    expect(widget).to_contain_text("Run this cell again to use them")
+    expect(widget).to_contain_text("Run In[3] again to use them")
     expect(button(widget, "Copy as bug report")).to_be_enabled()
     page.locator('[data-command="notebook:restart-kernel"]:visible').click()
     with page.expect_response(lambda r: "/restart" in r.url):

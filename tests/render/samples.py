@@ -232,6 +232,18 @@ def edited() -> Record:
     return record
 
 
+PATCH = "import torch\n\ndef patched(values):\n    return values.log2()\n\nbits.__code__ = patched.__code__"
+
+
+def with_cells(last: str = CELL.replace("(x)", "(x.float())")) -> Record:
+    """The first workaround has cells, of which `last` takes the place of the captured one."""
+    record = edited()
+    record["failures"][0]["workarounds"][0].update(
+        cells=[PATCH, last], replayed="cell", differs=["Zero gives `-inf`, and no longer 0."]
+    )
+    return record
+
+
 def timed(name: str, seconds: float, *lines: int, artifact_line: int | None = None) -> TimedKernel:
     return TimedKernel(
         name=name,

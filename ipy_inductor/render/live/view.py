@@ -11,14 +11,15 @@ import threading
 import uuid
 from collections.abc import Callable, Mapping
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from ipy_inductor.plain import cut_middle
+from ipy_inductor.render import news
 from ipy_inductor.render.brief import brief
 from ipy_inductor.render.highlight import load_lexers
 from ipy_inductor.render.static import render_html
-from ipy_inductor.render.summary import first_failure, progress_line
-from ipy_inductor.render.text import render_remedies, render_text
+from ipy_inductor.render.summary import Search, first_failure, progress_line
+from ipy_inductor.render.text import render_text
 from ipy_inductor.report.notices import Notices, describe
 from ipy_inductor.report.record import Progress, Record
 
@@ -44,8 +45,9 @@ _COPY = (
 )
 
 
-def mime_bundle(record: Record, max_lines: int | None = None) -> dict[str, str]:
-    return {"text/plain": cut_middle(_text(record, max_lines), _MAX_TEXT), "text/html": render_html(record)}
+def mime_bundle(record: Record, max_lines: int | None = None, only: Search | None = None) -> dict[str, str]:
+    text = news.render_items(list(news.items(record, only))) if only else _text(record, max_lines)
+    return {"text/plain": cut_middle(text, _MAX_TEXT), "text/html": render_html(record, only)}
 
 
 def _text(record: Record, max_lines: int | None) -> str:
@@ -55,19 +57,24 @@ def _text(record: Record, max_lines: int | None) -> str:
 class View:
     """The progress line, and then the report, of one capture. Any thread may call it.
 
-    `actions` maps "fix", "minimize", "minimize_with_data" and "check" to what their buttons run.
+    `actions` maps "fix", "minimize", "minimize_with_data" and "check" to what their buttons run. With `only`, the view
+    shows what that search adds to a report that is on screen already.
     """
 
-    def __init__(self, actions: Mapping[str, Callable[[], None]], widgets: bool = True) -> None:
-        self._actions = dict(actions)
+    def __init__(
+        self, actions: Mapping[str, Callable[[], None]], widgets: bool = True, only: Search | None = None
+    ) -> None:
+        self._actions, self._only = dict(actions), only
         self._widgets = widgets
         self._lock = threading.RLock()
         self._static_class = f"ipy-inductor-{uuid.uuid4().hex}"
+        self._revision = 0
         self._line, self._live, self._static = Output(), Output(), Output()
         self._inspector: Inspector | None = None
         self._throttle = Throttle(self._draw_progress, _PROGRESS_INTERVAL, self._lock)
         self._shown = self._closed = self._terminal_line = False
-        self._printed: tuple[str | None, str] | None = None
+        self._printed_cause: str | None = None
+        self._printed: set[news.Item] = set()
 
     def progress(self, progress: Progress | None) -> None:
         """None blanks the line: the cell goes on, with nothing to compile for now."""
@@ -116,7 +123,7 @@ class View:
         elif in_notebook():
             html = f'<div class="ipy-inductor-progress" style="{_PROGRESS_STYLE}">{escape(line)}</div>'
             self._line.write({"text/plain": line, "text/html": html})
-        elif self._shown and sys.stderr.isatty():
+        elif (self._shown or self._only) and sys.stderr.isatty():
             # Only for searches: while a cell runs, its own prints would land in the middle of the line.
             self._terminal_line = True
             print(f"\r\x1b[K{line[:79]}", end="", file=sys.stderr, flush=True)
@@ -124,29 +131,35 @@ class View:
     def _print(self, record: Record, max_lines: int | None) -> None:
         """A search shows its report more than once, and a terminal cannot take back what it has printed."""
         failure = first_failure(record)
-        cause, remedies = failure["headline"] if failure else None, render_remedies(record)
-        if self._printed is None or cause != self._printed[0] or not remedies:
+        cause = failure["headline"] if failure else None
+        searches = (self._only,) if self._only else get_args(Search)
+        items = dict.fromkeys(item for search in searches for item in news.items(record, search))
+        if not self._only and (not self._shown or cause != self._printed_cause):
             print(_text(record, max_lines))
-        elif remedies != self._printed[1]:
-            print(remedies)
-        self._printed = cause, remedies
+        elif text := news.render_items([item for item in items if item not in self._printed]):
+            print(text)
+        self._printed_cause, self._printed = cause, set(items)
 
     def _show_in_notebook(self, record: Record, max_lines: int | None) -> None:
         try:
             if self._inspector is not None:
                 self._inspector.load(record)
             elif not self._shown and (inspector_class := self._inspector_class()):
-                self._inspector = inspector_class(record, self._actions, self._static_class)
+                self._inspector = inspector_class(record, self._actions, self._static_class, self._only or "")
                 self._live.write(*self._inspector.output())
         except Exception as error:
             self._close_inspector()
             # A copy, since the record may be of a report that is being shown elsewhere too.
             record = {**record, "notices": [*record["notices"]], "own_faults": [*record["own_faults"]]}
             Notices(record).add_fault("Showing the widget", *describe(error))
-        bundle = mime_bundle(record, max_lines)
+        bundle = mime_bundle(record, max_lines, self._only)
         if self._inspector is not None:
             bundle["text/html"] = _COPY.format(name=self._static_class, html=bundle["text/html"])
-        self._static.write(bundle)
+        self._revision += 1
+        metadata = {"ipy_inductor": {"copy": self._static_class, "revision": self._revision}}
+        self._static.write(bundle, metadata)
+        if self._inspector is not None:
+            self._inspector.keep_copy({"data": bundle, "metadata": metadata}, self._revision)
 
     def _close_inspector(self) -> None:
         self._live.erase()

@@ -27,21 +27,33 @@ class Inspector(anywidget.AnyWidget):
 
     preview = traitlets.Bytes().tag(sync=True)
     static_class = traitlets.Unicode().tag(sync=True)
+    revision = traitlets.Int().tag(sync=True)  # of the static copy
+    only = traitlets.Unicode().tag(sync=True)  # the search whose result is all that it starts with
     actions = traitlets.List(traitlets.Unicode()).tag(sync=True)
     expired = traitlets.Bool().tag(sync=True)
     running = traitlets.Unicode().tag(sync=True)
     progress = traitlets.Unicode().tag(sync=True)
     error = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, record: Record, actions: Mapping[str, Callable[[], None]], static_class: str) -> None:
+    def __init__(
+        self, record: Record, actions: Mapping[str, Callable[[], None]], static_class: str, only: str
+    ) -> None:
         self._callbacks = dict(actions)
+        self._copy = b""
         self._packed = _pack(record)
-        super().__init__(preview=payload.preview(record), actions=list(actions), static_class=static_class)
+        super().__init__(
+            preview=payload.preview(record), actions=list(actions), static_class=static_class, only=only
+        )
         self.on_msg(self._receive)
 
     def load(self, record: Record) -> None:
         self._packed = _pack(record)
         self.preview = payload.preview(record)
+
+    def keep_copy(self, output: dict[str, Any], revision: int) -> None:
+        """A page that was reloaded ignores updates of the static copy, so the widget asks for it and puts it there."""
+        self._copy = zlib.compress(json.dumps(output).encode(), 1)
+        self.revision = revision
 
     def output(self) -> tuple[dict[str, Any], dict[str, Any]]:
         data, metadata = self._repr_mimebundle_() or ({}, {})
@@ -53,7 +65,7 @@ class Inspector(anywidget.AnyWidget):
             self.layout.close()
         super().close()
         self.on_msg(self._receive, remove=True)
-        self._callbacks, self._packed, self.preview = {}, b"", b""
+        self._callbacks, self._packed, self._copy, self.preview = {}, b"", b"", b""
 
     def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         if message["type"] == "act":
@@ -69,6 +81,8 @@ class Inspector(anywidget.AnyWidget):
     def _answer(self, request: dict[str, Any]) -> bytes:
         if request["type"] == "highlight":
             return json.dumps(highlight(request["text"], request["language"])).encode()
+        if request["type"] == "copy":
+            return zlib.decompress(self._copy)
         record = json.loads(zlib.decompress(self._packed))
         if request["type"] == "whole":
             return payload.whole(record)

@@ -1,9 +1,7 @@
 /** @import { ComponentChildren } from "preact" */
-/** @import { Position } from "../jupyter.js" */
-/** @import { Payload } from "../types" */
-import { useRef } from "preact/hooks";
+/** @import { Payload, Placed, Position } from "../types" */
 import { useServices } from "../context.js";
-import { inJupyter, insertCells } from "../jupyter.js";
+import { count } from "../format.js";
 import { copy } from "../transfer.js";
 import { useUncut } from "./uncut.js";
 
@@ -22,7 +20,7 @@ export const cellAt = ({ record }, number, side) => ({
 });
 
 /**
- * Adds cells to the notebook, and runs nothing. Where that cannot work, it says from the start that it copies.
+ * Puts cells into the notebook, and runs nothing. Where that cannot work, it says from the start that it copies.
  * @param {object} props
  * @param {string[]} props.cells
  * @param {boolean} props.cut
@@ -41,28 +39,19 @@ export function NewCellButton({
   title,
   children,
 }) {
-  const { announce, element } = useServices();
-  const withCells = useUncut(() => cells, cut);
-  const inserting = useRef(false);
-  // A widget is first drawn before it is put on the page.
-  const canInsert = element.isConnected
-    ? inJupyter(element)
-    : document.querySelector(".jp-Notebook") !== null;
+  const { announce, host } = useServices();
+  const withCells = useUncut(() => ({ cells, position }), cut);
 
-  /** @param {string[]} sources */
-  const insert = async (sources) => {
-    if (inserting.current) return;
-    inserting.current = true;
-    await new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK_MS));
-    const place = await insertCells(element, sources, position);
-    const added = sources.length > 1 ? `${sources.length} cells` : "a cell";
-    if (place) announce(`Added ${added} ${position.side} ${place}. Nothing has been run.`);
-    else if (await copy(sources.join("\n\n")))
+  /** @param {{ cells: string[], position: Position }} whole */
+  const insert = async ({ cells, position }) => {
+    if (host.notebook) await new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK_MS));
+    const placed = host.notebook?.place(cells, position);
+    if (placed) announce(inWords(placed, cells.length, position));
+    else if (await copy(cells.join("\n\n")))
       announce(
-        `${canInsert ? "Cannot add a cell here, so the code was copied" : "Copied"}. Paste it into a cell.`,
+        `${host.notebook ? "Cannot add a cell here, so it was copied" : "Copied"}. Paste it into a cell.`,
       );
     else announce("Cannot add a cell here, and the browser refused to copy.");
-    inserting.current = false;
   };
 
   return (
@@ -72,7 +61,25 @@ export function NewCellButton({
       title={title}
       onClick={(event) => event.detail < 2 && withCells(insert)}
     >
-      {canInsert ? children : copyLabel}
+      {host.notebook ? children : copyLabel}
     </button>
   );
+}
+
+/**
+ * @param {Placed} placed
+ * @param {number} total The number of cells.
+ * @param {Position} wanted
+ */
+function inWords({ side, found }, total, wanted) {
+  const name = `In[${wanted.number}]`;
+  const added = `Added ${count(total, "cell")} ${side} ${found ? name : "this one"}`;
+  if (wanted.side !== "instead") return `${added}. Nothing has been run.`;
+  if (side === "already") return "These cells are in the notebook already.";
+  if (side === "below")
+    return `${added}, since the cell that ran is ${found ? "edited or locked" : "gone"}. The last one takes its place: remove the old one before Run All.`;
+  const changes = [];
+  if (total > 1) changes.push(`Added ${count(total - 1, "cell")} above ${name}.`);
+  if (side === "instead") changes.push(`Replaced the text of ${name}; Undo in that cell brings it back.`);
+  return `${changes.join(" ")} Nothing has been run: run ${total > 1 ? "them in order" : "it"}.`;
 }

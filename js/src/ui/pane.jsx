@@ -7,7 +7,7 @@ import { useUncut } from "./uncut.js";
 /**
  * @typedef {object} Transferable
  * @property {string} name Of the file to download.
- * @property {() => string} text
+ * @property {() => string | Uint8Array<ArrayBuffer>} text Bytes, where the encoding matters.
  * @property {boolean} [cut] Whether `text` may lack something. By default, it may if the report is a preview.
  */
 
@@ -29,7 +29,10 @@ export function PaneHead({ title, name, text, cut, tools }) {
   const { announce, payload } = useServices();
   const withText = useUncut(text, cut ?? !payload.complete);
   const copyText = () =>
-    withText(async (whole) => announce((await copy(whole)) ? "Copied." : "The browser refused to copy."));
+    withText(async (whole) => {
+      const copied = await copy(typeof whole === "string" ? whole : new TextDecoder().decode(whole));
+      announce(copied ? "Copied." : "The browser refused to copy.");
+    });
   return (
     <div class="pane-head">
       <span class="title">{title}</span>

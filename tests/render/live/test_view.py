@@ -115,12 +115,12 @@ def test_progress_carries_on_below_a_first_offer(outputs):
     assert "proving it on the whole call" in line["text/html"]
 
 
-def test_a_terminal_gets_the_failure_once_and_then_what_a_search_adds(capsys):
+def test_a_terminal_gets_the_report_once_and_then_what_a_search_adds(capsys):
     view = View({})
     for record in (samples.fixed(), samples.fixed(), samples.edited()):
         view.show(record)
     printed = capsys.readouterr().out
-    assert [printed.count(text) for text in ("C++ compile failed", "Narrower", "logarithm")] == [1, 2, 1]
+    assert [printed.count(text) for text in ("C++ compile failed", "Narrower", "logarithm")] == [2, 1, 1]
 
 
 def test_closing_frees_the_widget_and_leaves_the_static_copy(outputs):
