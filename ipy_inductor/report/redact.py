@@ -8,11 +8,12 @@ import getpass
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, get_args, get_origin, get_type_hints, is_typeddict
 
-from .record import Record
-from .secrets import MASK, Secrets, is_secret_name
+from .record import Failure, Finding, Record
+from .secret_names import is_secret_name
+from .secrets import MASK, Secrets
 from .strings import encodable, map_strings, strings_in
 
 _NAME = r"\w(?:[\w.@-]*\w)?"
@@ -27,7 +28,7 @@ def redact(record: Record) -> Record:
     """Copy `record` with every secret written as `***`, and every home folder as `~`."""
     variables = record["environment"]["variables"]
     # The record's own variables too, for a report from another process.
-    secrets = Secrets([*os.environ.items(), *variables.items()], strings_in(record))
+    secrets = Secrets([*os.environ.items(), *variables.items()], strings_in(record), _code_in(record))
     hide_homes, fixed = redactor(), _fixed_words(Record)
 
     def change(text: str) -> str:
@@ -40,6 +41,14 @@ def redact(record: Record) -> Record:
     redacted["trace"] = [_redact_entry(entry, change) for entry in record["trace"]]
     redacted["environment"]["variables"].update({name: MASK for name in variables if is_secret_name(name)})
     return redacted
+
+
+def _code_in(record: Record) -> Iterator[str]:
+    yield from (*record["sources"].values(), *record["needed_sources"].values())
+    yield from (failure["repro"] or "" for failure in record["failures"])
+    subjects: list[Failure | Finding] = [*record["failures"], *record["findings"]]
+    for workaround in (one for subject in subjects for one in subject["workarounds"]):
+        yield from (workaround["code"], *workaround["cells"])
 
 
 def redactor() -> Callable[[str], str]:

@@ -2,7 +2,9 @@ import json
 import random
 
 import pytest
+from render import samples
 
+from ipy_inductor.report.redact import redact
 from ipy_inductor.report.secrets import Secrets
 
 
@@ -67,3 +69,107 @@ def test_long_texts_keep_their_lines():
     words = ["://", "a:", "@", "TOKEN", "password", "=", "'", '"', "\\", "?", "environ[", " ", "\n"]
     for text in ["".join(chance.choices(words, k=100_000)), *(word * 100_000 for word in words)]:
         assert Secrets([], [text]).mask(text).count("\n") == text.count("\n")
+
+
+def shared(source):
+    """What a saved report has of a cell: its text, and each line as a log might quote it."""
+    record = samples.success()
+    record["sources"] = {"In[1]": source}
+    record["logs"] = [samples.log(f"    {line}") for line in source.split("\n") if '"' in line or "'" in line]
+    redacted = redact(record)
+    return redacted["sources"]["In[1]"], json.dumps(redacted["logs"])
+
+
+RANDOM = "4f9a1c07be52d3a8e6b1"
+
+
+@pytest.mark.parametrize("secret", ["hunter-zq", "zq", "é \\x41 zq"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        'api_key: str = "@"',
+        "API_KEY  =   '@'",
+        'password = ("@")',
+        'password = (\n    "@"  # it\'s mine\n    "@"\n)',
+        'secret = """@"""',
+        'private_key = """\n  @\n@\n""".strip()',
+        'api_keys = ["@", "@".encode()]',
+        'größe = 1; self.api_key = given or r"@"',
+        'password, user = "@", "ada"',
+        'config["db"]["password"] += "@"',
+        'def connect(host="here", password="@", *, api_key: str = "@"): ...',
+        'wandb.login(key="@")',
+        'client.login("ada", "@")',
+        'requests.get(url, auth=("ada", "@"), headers={"Authorization": "@"})',
+        'os.environ[\n    "WANDB_KEY"\n] = "@"',
+        'key = os.getenv("SERVICE_KEY", "@")',
+        'api_key: str = field(default="@")',
+        'parser.add_argument("--api-key", help="yours", default="@")',
+        'if password == "@":\n    pass',
+        '%%inductor_compile\n!ls\nif True:\n    %time f()\n    api_key: str = (\n"@")',
+        '%time wandb.login(key="@")',
+        'api_key = f"@"',
+    ],
+)
+def test_a_secret_is_found_however_the_code_is_written(code, secret):
+    source, logs = shared(code.replace("@", secret))
+    assert source == code.replace("@", "***")
+    assert "zq" not in logs
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'key = "@"',
+        'body = {"key": "@"}',
+        'Client(key="@")',
+        'login("@")',
+        'token = decode("@")',
+        'hub_token: str = "@"',
+    ],
+)
+def test_under_a_common_name_only_what_looks_random_is_a_secret(code):
+    assert RANDOM not in "".join(shared(code.replace("@", RANDOM)))
+    assert shared(code.replace("@", "layers.0"))[0] == code.replace("@", "layers.0")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'api_key = os.environ["OPENAI_API_KEY"]',
+        'api_key = os.environ.get("OPENAI_API_KEY")',
+        'password = getpass("Your password: ")',
+        'secret = open("secret.txt").read()',
+        'key = "encoder.layer1.weight"; sorted(rows, key="accuracy")',
+        'pad_token: str = "[PAD]"',
+        'headers = {"Authorization": f"Bearer {token}"}',
+        f'cache_key = "{RANDOM}"',
+        'if "password" in config: pass',
+        'api_key = secrets.get_secret("openai")',
+    ],
+)
+def test_code_that_only_fetches_a_secret_is_left_alone(code):
+    assert shared(code)[0] == code
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "    - 0/0: L['self'].api_key == '@'  # return x + 1  # model.py:4 in forward",
+        "| +- EQUALS_MATCH: L['cfg']['api_keys'][0] == '@'",
+        "0/1: headers['Authorization'] == '@'",
+        json.dumps({"code": "L['password'] == '@'"}),
+        "`self.api_key` changed from '@' to '@'",
+    ],
+)
+def test_the_strings_in_guards_are_masked(text):
+    guard = text.replace("@", "sesame", 1).replace("@", "zq")
+    secrets = Secrets([], [guard])
+    assert secrets.mask(guard) == text.replace("@", "***")
+    assert secrets.mask("It was 'sesame'.") == "It was '***'."
+
+
+def test_a_headline_that_ends_inside_a_secret_loses_that_part():
+    assert (
+        Secrets([("API_KEY", RANDOM)]).mask(f"`k` is no longer '{RANDOM[:12]}…") == "`k` is no longer '***…"
+    )

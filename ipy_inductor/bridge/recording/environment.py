@@ -11,7 +11,8 @@ import subprocess
 import sys
 
 from ipy_inductor.report.record import Environment
-from ipy_inductor.report.secrets import Secrets, is_secret_name
+from ipy_inductor.report.secret_names import is_secret_name
+from ipy_inductor.report.secrets import Secrets
 
 _VARIABLES = ("TORCH", "PYTORCH", "TRITON", "AOT_INDUCTOR", "ATEN_", "CUDA_", "OMP_", "MKL_", "CXX")
 
