@@ -20,6 +20,24 @@ class Job(abc.ABC, Generic[Result]):
         """Called in the worker."""
 
 
+class Preparation(abc.ABC):
+    """Work that many jobs would each begin with. It is done once, in a process from which their workers are forked.
+
+    It only saves time: where it cannot be done, the jobs run without it.
+    """
+
+    @abc.abstractmethod
+    def covers(self, other: Preparation) -> bool:
+        """Whether its workers will do for a job that asks for `other`."""
+
+    @abc.abstractmethod
+    def perform(self) -> None: ...
+
+    @abc.abstractmethod
+    def suits_a_fork(self) -> bool:
+        """Asked afterwards, in a fork."""
+
+
 class Event:
     """What the kernel learns while a job runs. Jobs add kinds of their own."""
 

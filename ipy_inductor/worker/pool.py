@@ -9,9 +9,9 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 
 from . import low_priority, system
-from .messages import Job, Listener, Result, Waiting
+from .messages import Job, Listener, Preparation, Result, Waiting
 from .outcomes import Died, ExitEvidence, Interrupted, Unavailable
-from .supervisor_handle import Supervisor
+from .supervisor_handle import Branch, Supervisor
 from .worker_handle import Worker
 
 
@@ -35,6 +35,8 @@ class Pool:
         self._environment = environment
         self._lock = threading.RLock()
         self._supervisor: Supervisor | None = None
+        self._branch: Branch | None = None  # the latest
+        self._branching = threading.Lock()
         self._key: Hashable = None
         self._idle: Worker | None = None
         self._apart: Worker | None = None  # idle too, and kept while other jobs come and go
@@ -82,6 +84,7 @@ class Pool:
         timeout: float | None = None,
         key: Hashable = None,
         apart: bool = False,
+        preparation: Preparation | None = None,
     ) -> Result:
         """Run a job, in a worker that has only run jobs of the same `key`.
 
@@ -94,6 +97,8 @@ class Pool:
             self._users += 1
             self._cancel_timer()
         try:
+            if preparation and (prepared := self._lease_prepared(preparation, on_event, apart)):
+                return self._run_in(prepared, job, on_event, timeout)
             worker, was_idle = self._lease(on_event, key, apart)
             try:
                 return self._run_in(worker, job, on_event, timeout)
@@ -130,6 +135,9 @@ class Pool:
             self._cancel_timer()
             supervisor, self._supervisor = self._supervisor, None
             self._release_workers()
+            branch, self._branch = self._branch, None
+            if branch:
+                branch.close()
             if supervisor:
                 supervisor.close()
 
@@ -163,6 +171,43 @@ class Pool:
         self._busy.add(worker)
         return worker, was_idle
 
+    def _lease_prepared(self, preparation: Preparation, on_event: Listener, apart: bool) -> Worker | None:
+        """A new worker, for one job."""
+        self.settle()
+        with self._lock:
+            supervisor = self._current_supervisor()
+            low_priority.want(supervisor.scratch)
+            if not supervisor.fork:
+                return None
+            if apart and self._apart:  # the new one needs its room
+                self._apart.end()
+                self._apart = None
+        try:
+            branch = self._branch_for(supervisor, preparation, lambda: on_event(Waiting()))
+            worker = Worker(branch, lambda: on_event(Waiting())) if branch else None
+        except (Died, Unavailable):
+            return None
+        except KeyboardInterrupt:
+            raise Interrupted(ExitEvidence()) from None
+        if worker:
+            self._busy.add(worker)
+        return worker
+
+    def _branch_for(
+        self, supervisor: Supervisor, preparation: Preparation, waiting: Callable[[], None]
+    ) -> Branch | None:
+        """One that has failed is remembered, so that it is not tried again for each job."""
+        with self._branching:
+            branch = self._branch
+            if branch and branch.preparation.covers(preparation):
+                return branch if branch.alive else None
+            if branch and self._users > 1:  # another job may be in one of its workers
+                return None
+            if branch:
+                branch.close()
+            self._branch = Branch(supervisor, preparation, waiting)
+            return self._branch
+
     def _take_idle(self, key: Hashable, apart: bool) -> Worker | None:
         def fits(worker: Worker) -> bool:
             return worker.alive and worker.key in (None, (key,))
@@ -194,7 +239,7 @@ class Pool:
         def replace() -> None:
             try:
                 worker.end()
-                if worker.supervisor.alive:
+                if isinstance(worker.supervisor, Supervisor) and worker.supervisor.alive:
                     self._keep_one_ready(worker.supervisor)
             finally:
                 with self._lock:
@@ -247,8 +292,8 @@ class Pool:
         """In a fork, such as a DataLoader's: drop the connections and touch nothing else."""
         self.forked = True
         self._lock = threading.RLock()
-        for handle in (self._supervisor, self._idle, self._apart, *self._busy):
+        for handle in (self._supervisor, self._branch, self._idle, self._apart, *self._busy):
             if handle:
                 handle.disconnect()
-        self._supervisor = self._idle = self._apart = None
+        self._supervisor = self._branch = self._idle = self._apart = None
         self._busy, self._replacing, self._timer = set(), set(), None

@@ -18,6 +18,7 @@ import psutil
 
 from . import low_priority, serve, system
 from .channel import Channel
+from .messages import Preparation
 
 
 @dataclasses.dataclass
@@ -42,6 +43,15 @@ class Start:
     address: str
     folder: str
     task: str | None
+
+
+@dataclasses.dataclass
+class StartBranch:
+    """Asks for a fork that makes the preparation, and then answers requests as the supervisor does."""
+
+    address: str
+    folder: str
+    preparation: Preparation
 
 
 @dataclasses.dataclass
@@ -78,6 +88,13 @@ def _child(settings: Settings) -> NoReturn:
     os._exit(0)
 
 
+def _can_be_forked(preparation: Preparation) -> bool:
+    """Threads are counted after a fork, for which a library that expects one, such as OpenBLAS, ends its own."""
+    if not (pid := os.fork()):
+        os._exit(0 if preparation.suits_a_fork() else 1)
+    return os.waitpid(pid, 0)[1] == 0 and psutil.Process().num_threads() == 1
+
+
 class _Supervisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -102,6 +119,21 @@ class _Supervisor:
             if self._kernel_lives():
                 os._exit(1)
         self._shut_down()
+
+    def _run_as_branch(self, request: StartBranch) -> NoReturn:
+        """In the fork. Its workers die with it, and the folder is the supervisor's to remove."""
+        try:
+            self._channel.close()
+            os.setsid()
+            serve.detach(request.folder)
+            self._children, self._background = {}, {}
+            request.preparation.perform()
+            if _can_be_forked(request.preparation):
+                gc.freeze()
+                self._channel = Channel.connect(request.address)
+                self._answer_requests()
+        finally:
+            os._exit(0)
 
     def _kernel_lives(self) -> bool:
         return hasattr(self, "_kernel") and system.is_alive(self._kernel)
@@ -134,7 +166,12 @@ class _Supervisor:
                 del self._background[pid]
                 self._end(pid)
 
-    def _answer(self, request: Start | End) -> int | None:
+    def _answer(self, request: Start | StartBranch | End) -> int | None:
+        if isinstance(request, StartBranch):
+            if not (pid := os.fork()):
+                self._run_as_branch(request)
+            self._children[pid] = None
+            return pid
         return self._start(request) if isinstance(request, Start) else self._end(request.pid)
 
     def _start(self, request: Start) -> int:

@@ -34,14 +34,14 @@ from .messages import (
 from .outcomes import Died, ExitEvidence, Interrupted, JobFailed, TimedOut, Unavailable
 from .output import Tail
 from .serve import STACK_FILE
-from .supervisor_handle import POLL_SECONDS, Supervisor
+from .supervisor_handle import POLL_SECONDS, Parent
 
 _SAMPLES_KEPT = 40
 _POLLS_FOR_STACK = 10
 
 
 class Worker:
-    def __init__(self, supervisor: Supervisor, waiting: Callable[[], None]) -> None:
+    def __init__(self, supervisor: Parent, waiting: Callable[[], None]) -> None:
         self.supervisor = supervisor
         self.accepted = False
         self.reusable = True

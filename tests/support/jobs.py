@@ -7,13 +7,14 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 
 import psutil
 
 from ipy_inductor.worker import link
-from ipy_inductor.worker.messages import Event, Job
+from ipy_inductor.worker.messages import Event, Job, Preparation
 
 WAYS = {
     "segfault": lambda: ctypes.string_at(0),
@@ -62,6 +63,28 @@ def preload(scratch):
 def warm_up():
     if os.environ.get("WARM_UP_STARVES"):
         time.sleep(600)
+
+
+@dataclasses.dataclass
+class Mark(Preparation):
+    text: str
+
+    def covers(self, other):
+        return other == self
+
+    def perform(self):
+        os.environ["MARK"] = f"{self.text} in {os.getpid()}"
+        if self.text == "crash":
+            os.abort()
+        if self.text == "thread":
+            threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
+
+    def suits_a_fork(self):
+        return self.text != "unsuited"
+
+
+def mark(_):
+    return os.environ.get("MARK")
 
 
 def pid(_):

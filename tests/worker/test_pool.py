@@ -220,3 +220,19 @@ def test_a_peer_without_the_token_is_turned_away():
     assert theirs.recv() == "hello"
     ours.close()
     theirs.close()
+
+
+def test_a_preparation_is_made_once_and_only_for_the_jobs_that_ask(pool):
+    first, again = (run(pool, "mark", preparation=jobs.Mark("one")) for _ in range(2))
+    assert (first, first is not None, run(pool, "mark")) == (again, pool.fork, None)
+    with pytest.raises(Died, match="SIGSEGV"):
+        run(pool, "die_at", ("segfault", "running"), preparation=jobs.Mark("one"))
+    assert run(pool, "mark", preparation=jobs.Mark("one")) == first
+    if pool.fork:
+        assert run(pool, "mark", preparation=jobs.Mark("two")).startswith("two")
+        assert gone(int(first.split()[-1]))
+
+
+@pytest.mark.parametrize("trouble", ["crash", "thread", "unsuited"])
+def test_jobs_run_without_a_preparation_that_went_wrong(pool, trouble):
+    assert [run(pool, "mark", preparation=jobs.Mark(trouble)) for _ in range(2)] == [None, None]
