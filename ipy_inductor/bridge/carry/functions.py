@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
+import dis
 import functools
 import importlib
+import importlib.util
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ipy_inductor import user_code
@@ -54,6 +57,26 @@ def found_by_name(thing: type | types.FunctionType) -> bool:
     for part in thing.__qualname__.split("."):
         found = getattr(found, part, None)
     return found is thing
+
+
+def modules_imported_by(function: types.FunctionType) -> Iterator[types.ModuleType]:
+    """Those that the `import` statements inside it would find loaded."""
+    for written, level, members in _imports_in(function.__code__):
+        with contextlib.suppress(ImportError, ValueError):
+            name = importlib.util.resolve_name("." * level + written, function.__globals__.get("__package__"))
+            parents = (name.rsplit(".", count)[0] for count in range(name.count(".") + 1))
+            found = map(sys.modules.get, (*parents, *(f"{name}.{member}" for member in members or ())))
+            yield from (one for one in found if type(one) is types.ModuleType)
+
+
+def _imports_in(code: types.CodeType) -> Iterator[tuple[str, int, tuple[str, ...] | None]]:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for index, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            yield step.argval, steps[index - 2].argval, steps[index - 1].argval
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _imports_in(constant)
 
 
 def reduce_closure(function: types.FunctionType, module: types.ModuleType) -> Reduced:

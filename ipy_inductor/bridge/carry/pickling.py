@@ -25,7 +25,18 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._config_module import SubConfigProxy
 
-from . import Uncarried, functions, fx_graphs, operators, shapes, storages, tensors, triton_kernels
+from . import (
+    Uncarried,
+    finalizers,
+    functions,
+    fx_graphs,
+    operators,
+    shapes,
+    storages,
+    tensors,
+    triton_kernels,
+)
+from .imports import Imports
 from .reducing import Reduced, made_by
 
 Pickled = tuple[bytes, Sequence[pickle.PickleBuffer | bytearray]]  # a pickle and its out-of-band buffers
@@ -77,7 +88,7 @@ def _inductors_globals(module_count: int) -> dict[int, _Global]:
     return found
 
 
-def _name_in_process(value: object) -> tuple[str, str] | None:
+def name_in_process(value: object) -> tuple[str, str] | None:
     if not isinstance(value, (str, int, tuple)):
         for module, name in _OF_THE_PROCESS:
             if module in sys.modules and vars(sys.modules[module]).get(name) is value:
@@ -126,6 +137,7 @@ class Packer(cloudpickle.Pickler):
         # What must be itself again on the way back: the user's objects, real tensors, shape state.
         self.originals: dict[int, object] = {}
         self.has_user_code = False
+        self.imports = Imports()
 
     def add(self, value: object, what: str, *, watch: bool = False) -> None:
         """`what` names the value in the reason if it fails. With `watch`, its mutable parts are originals too."""
@@ -143,6 +155,10 @@ class Packer(cloudpickle.Pickler):
     def pickled(self) -> Pickled:
         return self._file.getvalue(), self._buffers
 
+    def is_users(self, thing: type | types.FunctionType | types.ModuleType) -> bool:
+        """And so goes by value."""
+        return functions.is_users(thing)
+
     def persistent_id(self, value: object) -> int | tuple[str, str] | None:
         key = id(value)
         if key in self._known:
@@ -150,7 +166,7 @@ class Packer(cloudpickle.Pickler):
         if key in self._globals:
             return self._globals[key][:2]
         if self._watching:
-            if name := _name_in_process(value):
+            if name := name_in_process(value):
                 return name
             self.watched[key] = value
             if isinstance(value, _CONTAINERS):
@@ -205,6 +221,8 @@ class Packer(cloudpickle.Pickler):
             # Its file name says whose line failed, and cloudpickle drops it:
             # https://github.com/cloudpipe/cloudpickle/pull/560
             return made_by(marshal.loads, marshal.dumps(value))
+        if kind is Imports:
+            self.imports = Imports(self.imports.packages | value.packages)
         if kind in _ENUMERATIONS:
             return getattr, (torch, str(value).removeprefix("torch."))
         if kind is itertools.count:
@@ -217,16 +235,25 @@ class Packer(cloudpickle.Pickler):
             raise Uncarried(f"a {kind.__name__} object lives only in the kernel")
         if triton_kernels.is_jit_function(value):
             return triton_kernels.reduce_jit_function(value)
-        if kind is types.ModuleType and functions.is_users(value):
+        if kind is types.ModuleType and self.is_users(value):
             self._send_by_value(value)
             if self._builtin is not None and value.__name__ != "__main__":
                 self.originals[id(value)] = value
                 return self._scopes.module(value)
-        return super().reducer_override(value)
+        return self._reduce_object(value)
+
+    def _reduce_object(self, value: Any) -> Any:
+        if self._builtin is not None and finalizers.has_finalizer(value):
+            return finalizers.disarmed(value, self._as_its_class_says(value))
+        return NotImplemented
+
+    def _as_its_class_says(self, value: Any) -> Any:
+        reducer = self.dispatch_table.get(type(value))
+        return reducer(value) if reducer else value.__reduce_ex__(5)
 
     def _reduce_code(self, value: type | types.FunctionType) -> Any:
         module = functions.defining_module(value)
-        if functions.is_users(value):
+        if self.is_users(value):
             self.originals[id(value)] = value
             self._send_by_value(module)
             reduced = super().reducer_override(value)

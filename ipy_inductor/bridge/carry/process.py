@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import torch
 from torch._logging import _internal as torch_logging
+from torch.utils._device import DeviceContext
 
 from ipy_inductor import user_code
 from ipy_inductor.bridge import variables
@@ -83,6 +84,7 @@ class TorchModes:
     deterministic_warn_only: bool
     autocast: dict[str, Autocast]  # by device type
     backends: dict[str, _Value]
+    device: torch.device | None = None  # from `torch.set_default_device` or `with torch.device(...)`
 
     @classmethod
     def take(cls) -> TorchModes:
@@ -98,6 +100,7 @@ class TorchModes:
                 for device in ("cpu", "cuda")
             },
             backends={switch.name: switch.read() for switch in _switches()},
+            device=_default_device(),
         )
 
     @property
@@ -107,7 +110,7 @@ class TorchModes:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        with torch.inference_mode(self.inference):
+        with torch.inference_mode(self.inference), _as_default(self.device):
             torch.set_default_dtype(self.dtype)
             torch._C._set_grad_enabled(self.grad)
             if torch.get_num_threads() != self.threads:
@@ -122,6 +125,24 @@ class TorchModes:
                 torch.set_autocast_enabled(device, autocast.enabled)
                 torch.set_autocast_dtype(device, autocast.dtype)
             yield
+
+
+def _default_device() -> torch.device | None:
+    """Not `torch.get_default_device`, which can start CUDA, and answers while Dynamo has set the mode aside."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return next((mode.device for mode in reversed(modes) if isinstance(mode, DeviceContext)), None)
+
+
+@contextlib.contextmanager
+def _as_default(device: torch.device | None) -> Iterator[None]:
+    before = _default_device()
+    if device != before:
+        torch.set_default_device(device)
+    try:
+        yield
+    finally:
+        if _default_device() != before:
+            torch.set_default_device(before)
 
 
 class _Filter(NamedTuple):

@@ -8,7 +8,11 @@ import sys
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from torch._inductor import decomposition, lowering
+from torch._inductor import (
+    compile_fx,  # noqa: F401  # its imports register patterns, which would otherwise seem to have been removed
+    decomposition,
+    lowering,
+)
 from torch._inductor.codegen import common
 from torch._inductor.fx_passes import post_grad
 from torch._inductor.pattern_matcher import PatternEntry, PatternMatcherPass

@@ -14,6 +14,7 @@ import torch
 
 from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry import Uncarried, device_copies
+from ipy_inductor.bridge.carry.objects.stand_ins import StandInUsed
 from ipy_inductor.bridge.carry.pickling import Packer, Pickled, Serializer
 from ipy_inductor.bridge.carry.state import Baseline, State
 from ipy_inductor.bridge.carry.storages import SharedCopies
@@ -101,6 +102,8 @@ def _send(
     def listen(event: Event) -> None:
         if isinstance(event, FakeCall):
             event.answer = _call_on_fakes(serializer, event.call)
+        elif isinstance(event, StandInUsed):
+            raise Uncarried(event.reason)
         elif isinstance(event, device_copies.Piece):
             event.answer = event.read()
         else:

@@ -1,0 +1,142 @@
+"""Libraries outside `site-packages`: editable, or on `PYTHONPATH`. They look like the user's own code.
+
+By value, a worker has only the parts of a package that the code names, which no other library can import from.
+So a worker imports a library itself, and then takes on the kernel's values of its globals.
+"""
+
+from __future__ import annotations
+
+import enum
+import glob
+import inspect
+import os
+import sys
+import tokenize
+import types
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import torch
+
+from .. import functions
+
+_MANY_MODULES = 20
+_DATA = (
+    bool,
+    int,
+    float,
+    str,
+    bytes,
+    type(None),
+    list,
+    dict,
+    set,
+    tuple,
+    torch.Tensor,
+    torch.dtype,
+    torch.device,
+)
+_COARSE_CLOCK = 2.0  # seconds by which a file's time, or a process's, may be off
+
+
+class Libraries:
+    def __init__(self) -> None:
+        self._verdicts: dict[str, bool] = {}
+        self._met: list[str] = []  # those whose globals have not been asked for
+
+    def has(self, module: types.ModuleType | None) -> bool:
+        """Whether this module, which is not installed, is a library's."""
+        package = module.__name__.partition(".")[0] if module else "__main__"
+        if package not in self._verdicts:
+            self._verdicts[package] = _is_library(package)
+            self._met += [package] if self._verdicts[package] else []
+        return self._verdicts[package]
+
+    def new_owners(self) -> Iterator[types.ModuleType | type]:
+        """The modules and classes of the libraries that were met since the last time."""
+        while self._met:
+            for module in _modules_of(self._met.pop()):
+                yield module
+                yield from _classes_in(module)
+
+
+def is_data(owner: types.ModuleType | type, name: str, value: object) -> bool:
+    """What can differ from a new import's. A sentinel cannot, and the defaults of functions hold it too."""
+    kind = type(value)
+    if name.startswith("__") or issubclass(kind, enum.Enum):
+        return False
+    if isinstance(owner, type):  # its tables and private names are Python's or a metaclass's as often as not
+        return kind in (bool, int, float, str) and not (name.startswith("_") or issubclass(owner, enum.Enum))
+    if issubclass(kind, (*_DATA, torch.nn.Module, types.SimpleNamespace)) or kind.__name__ == "ndarray":
+        return True
+    return not callable(value) and functions.is_users(kind) and bool(getattr(value, "__dict__", None))
+
+
+def _is_library(package: str) -> bool:
+    """A large package, or a distribution's that the user is not working in. It must be as it was imported."""
+    spec = getattr(sys.modules.get(package), "__spec__", None)
+    if package == "__main__" or spec is None or not spec.origin or not spec.submodule_search_locations:
+        return False
+    modules, home = _modules_of(package), Path(spec.origin).resolve().parents[1]
+    project = home.parent if home.name == "src" else home
+    is_worked_in = Path.cwd().resolve().is_relative_to(project)
+    is_wanted = len(modules) >= _MANY_MODULES or (not is_worked_in and _has_distribution(package))
+    return is_wanted and _can_be_imported(package, spec.origin) and all(map(_is_unchanged, modules))
+
+
+def _modules_of(package: str) -> list[types.ModuleType]:
+    loaded = functions.loaded_modules((package,))
+    return [
+        module
+        for name, module in loaded
+        if name.partition(".")[0] == package and module.__name__ == name and vars(module).get("__spec__")
+    ]
+
+
+def _classes_in(module: types.ModuleType) -> list[type]:
+    found = (value for value in list(vars(module).values()) if issubclass(type(value), type))
+    return [one for one in found if one.__module__ == module.__name__ and functions.found_by_name(one)]
+
+
+def _has_distribution(package: str) -> bool:
+    patterns = (f"{package}-*.dist-info", f"{package}*.egg-info")
+    folders = (glob.escape(entry) for entry in sys.path if isinstance(entry, str))
+    return any(glob.glob(os.path.join(folder, pattern)) for folder in folders for pattern in patterns)
+
+
+def _can_be_imported(package: str, origin: str) -> bool:
+    """Its folder may have left `sys.path` since."""
+    specs = (finder.find_spec(package, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return next((spec.origin for spec in specs if spec), None) == origin
+
+
+def _is_unchanged(module: types.ModuleType) -> bool:
+    """A file that is newer than this process may still have the functions that were imported from it."""
+    path = vars(module).get("__file__")
+    if not (isinstance(path, str) and path.endswith(".py")):
+        return True
+    try:
+        if os.path.getmtime(path) < psutil.Process().create_time() - _COARSE_CLOCK:
+            return True
+        with tokenize.open(path) as file:
+            on_disk = set(_nested(compile(file.read(), path, "exec", dont_inherit=True)))
+    except (OSError, SyntaxError, ValueError):
+        return False
+    return all(code in on_disk for code in _codes_in(module) if code.co_filename == path)
+
+
+def _codes_in(module: types.ModuleType) -> Iterator[types.CodeType]:
+    for owner in (module, *_classes_in(module)):
+        for value in list(vars(owner).values()):
+            function = value.fget if type(value) is property else value
+            is_function = type(function) in (types.FunctionType, staticmethod, classmethod)
+            if is_function and (code := getattr(inspect.unwrap(function), "__code__", None)):
+                yield code
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield constant
+            yield from _nested(constant)
