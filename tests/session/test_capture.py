@@ -172,6 +172,8 @@ def spin(graph):
 with torch._inductor.config.patch(pre_grad_custom_pass=spin):
     torch.compile(lambda x: x.sin())(torch.ones(8))
 """
+    # The first trace imports much, which on a busy machine would be what runs out of time.
+    cases.execute("import torch\ntorch.compile(lambda x: x.sin(), backend='aot_eager')(torch.ones(8))")
     record, error = cases.captured(source, timeout=4)
     failure = record["failures"][0]
     assert isinstance(error, ipy_inductor.CompileTimeout)
