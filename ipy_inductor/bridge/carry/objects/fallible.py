@@ -13,7 +13,8 @@ _REDUCED_LENGTH = 6
 
 
 def guarded(value: object, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
-    make, arguments, state, items, pairs, set_state = (*reduced, *[None] * (_REDUCED_LENGTH - len(reduced)))
+    padded = reduced + (None,) * (_REDUCED_LENGTH - len(reduced))
+    make, arguments, state, items, pairs, set_state = padded
     if items is not None or pairs is not None:  # pickle would put them into the stand-in
         return reduced
     whole_state = None if state is None else (set_state, state)

@@ -15,6 +15,7 @@ import tokenize
 import types
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -129,7 +130,7 @@ def _is_unchanged(module: types.ModuleType) -> bool:
 def _codes_in(module: types.ModuleType) -> Iterator[types.CodeType]:
     for owner in (module, *_classes_in(module)):
         for value in list(vars(owner).values()):
-            function = value.fget if type(value) is property else value
+            function: Any = value.fget if type(value) is property else value
             is_function = type(function) in (types.FunctionType, staticmethod, classmethod)
             if is_function and (code := getattr(inspect.unwrap(function), "__code__", None)):
                 yield code

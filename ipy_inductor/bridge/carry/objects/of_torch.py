@@ -88,7 +88,7 @@ def reduce_tensor(tensor: torch.Tensor, reduce_plain: Callable[[torch.Tensor], R
     elif is_traceable_wrapper_subclass(tensor) and not tensor.is_nested:
         names, context = tensor.__tensor_flatten__()
         inner = {name: getattr(tensor, name) for name in names}
-        made = Reduced(kind.__tensor_unflatten__, (inner, context, tensor.size(), tensor.stride()))  # type: ignore[attr-defined]
+        made = Reduced(kind.__tensor_unflatten__, (inner, context, tensor.size(), tensor.stride()))
     else:
         made, own = Reduced(_itself, (_Ready(tensor.__reduce_ex__(5)),)), {}
     return made.then(_fill_tensor, _Extras.of(tensor, own))

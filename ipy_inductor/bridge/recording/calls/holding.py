@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from ipy_inductor.bridge.carry import Uncarried, attributes
-from ipy_inductor.bridge.carry.reducing import Reduced, made_by
+from ipy_inductor.bridge.carry.reducing import Reduced
 
 from . import reachable
 
@@ -62,7 +62,7 @@ class Holding(Generic[Value]):
     def own_parameters(self) -> list[torch.nn.Parameter]:
         """Those that it keeps alive."""
         found = reachable.walk(self._strong, reachable.is_namespace)
-        return [one for one, _ in found if issubclass(type(one), torch.nn.Parameter)]  # type: ignore[misc]
+        return [one for one, _ in found if issubclass(type(one), torch.nn.Parameter)]
 
     def loosen(self, roots: Iterable[object]) -> None:
         """From now on, hold weakly the models that `roots` lead to, and only those."""
@@ -156,8 +156,8 @@ class _Splitter(pickle.Pickler):
         if kind is types.FunctionType:
             fields = {name: getattr(value, name) for name in _FUNCTION_FIELDS}
             # A dict that the walk has not seen would be copied, and globals must stay themselves.
-            make = functools.partial(kind, value.__code__, value.__globals__, None, None)
-            return made_by(make, value.__closure__).then(_set_fields, fields)
+            make = functools.partial(types.FunctionType, value.__code__, value.__globals__, None, None)
+            return Reduced(make, (value.__closure__,)).then(_set_fields, fields)
         return NotImplemented if issubclass(kind, _PICKLED_AS_THEY_ARE) else attributes.reduce(value)
 
 
