@@ -59,7 +59,8 @@ class Secrets:
         self, variables: Sequence[tuple[str, str]], texts: Iterable[str] = (), sources: Iterable[str] = ()
     ) -> None:
         values = {value for name, value in variables if is_secret_name(name)}
-        whole, pieces = set(sources), set()
+        whole = set(sources)
+        pieces: set[str] = set()
         for text in {*(value for _, value in variables), *texts, *whole}:
             values.update(secret for _, _, secret in _find(text))
             pieces.update(_pieces_of_code(text))

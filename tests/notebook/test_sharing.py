@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from support.kernel import Kernel
 
 LAYERS = "def activate(x):\n    return x.cos() + 6\n"
@@ -17,6 +18,14 @@ CELLS = [
     "torch._inductor.config.post_grad_custom_post_pass = bad_pass",
     "x = torch.ones(8)",
 ]
+
+
+def saved(kernel, path):
+    """With what a page holds packed."""
+    kernel.run(f"%inductor_report --save {path}").check()
+    text = path.read_text()
+    packed = re.findall(r'"(H4sI[^"]+)"', text)
+    return text + "".join(gzip.decompress(base64.b64decode(one)).decode() for one in packed)
 
 
 def test_a_bug_report_runs_on_its_own_and_no_format_has_a_secret_or_the_home(tmp_path):
@@ -36,10 +45,7 @@ def test_a_bug_report_runs_on_its_own_and_no_format_has_a_secret_or_the_home(tmp
         assert "sesame42" not in str([one["data"] for one in failed.of("display_data")])
         assert "sesame42" in str(kernel.report()["trace"])
         for suffix in ("json", "html", "md", "log"):
-            kernel.run(f"%inductor_report --save {tmp_path}/report.{suffix}").check()
-            text = (tmp_path / f"report.{suffix}").read_text()
-            for packed in re.findall(r'"(H4sI[^"]+)"', text):
-                text += gzip.decompress(base64.b64decode(packed)).decode()
+            text = saved(kernel, tmp_path / f"report.{suffix}")
             assert not re.findall("swordfish|sesame42|lovelace", text), suffix
 
     file, *cells = re.findall(r"(?s)```python\n(.*?)\n```", (tmp_path / "report.md").read_text())
@@ -50,3 +56,23 @@ def test_a_bug_report_runs_on_its_own_and_no_format_has_a_secret_or_the_home(tmp
         [sys.executable, "-c", "\n".join(cells)], cwd=tmp_path, capture_output=True, text=True
     )
     assert "ValueError: refused nobody" in run.stderr
+
+
+GUARDED = """%%inductor_compile --isolation off
+import secrets, torch
+api_key: str = (
+    "swordfish-typed"
+)
+@torch.compile
+def scale(x, password):
+    return x.view(-1) if password != api_key else x
+for _ in range(3):
+    scale(torch.ones(2), "sword" + "fish" + secrets.token_hex(60))"""
+
+
+@pytest.mark.slow
+def test_no_format_has_a_secret_of_the_code_or_of_a_guard(kernel, tmp_path):
+    kernel.run(GUARDED).check()
+    assert "swordfish" in kernel.report()["findings"][0]["detail"]
+    for suffix in ("json", "html", "md", "log"):
+        assert "swordfish" not in saved(kernel, tmp_path / f"report.{suffix}"), suffix
