@@ -35,7 +35,10 @@ class ReportView(View):
     """Holds its report weakly: the widget has a packed copy, which is far smaller."""
 
     def __init__(self, report: Report, widgets: bool, only: Search | None) -> None:
-        super().__init__({}, widgets, only)
+        record = report._record
+        # Each profile says anew why it has failed.
+        old = [one for one in record["notices"] if only != "profile" or one != record["not_profiled"]]
+        super().__init__({}, widgets, only, old if only else ())
         self.report = weakref.ref(report)
 
     def show(self, record: Record, max_lines: int | None = None) -> None:

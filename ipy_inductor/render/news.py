@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ipy_inductor.plain import one_line
 from ipy_inductor.report.record import Record
 
 from . import findings, offers, summary, text
@@ -17,11 +18,12 @@ class Item(NamedTuple):
 
 
 def items(record: Record, search: Search) -> Iterator[Item]:
-    """Each can be printed once, as it appears."""
+    """Each can be printed once, as it appears. All of the record's notices count as new."""
     failure = summary.first_failure(record)
     about = f"For: {summary.headline(failure)}" if failure else ""
     if search == "profile":
-        yield Item("", (*text.profile_lines(record), *summary.not_profiled(record)))
+        hints = [line for hint in summary.slowdown_hints(record) for line in text.wrap(hint)]
+        yield Item("", (*text.profile_lines(record), *([""] if hints else []), *hints))
     elif search == "check":
         yield Item("", tuple(summary.checks(record)))
     elif failure and search == "minimize":
@@ -33,6 +35,7 @@ def items(record: Record, search: Search) -> Iterator[Item]:
         for finding, brief in findings.shown(record, 0, text.ROOM):
             about = f"For: {findings.named(brief)}"
             yield from (Item(about, tuple(block)) for block in text.search_blocks(finding, brief["offered"]))
+    yield from (Item("", tuple(text.wrap(f"Note: {one_line(one, 1000)}"))) for one in record["notices"])
     yield Item("", tuple(text.own_fault_lines(record)))
 
 

@@ -95,6 +95,7 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
         "counts": {key: len(value) for key, value in record.items() if isinstance(value, list)},
         # One that does not fit is fetched when its button is pressed.
         "rerun": rerun if limit is None or len(rerun or "") <= limit else None,
+        "slowdown_hints": summary.slowdown_hints(record),
         "renew": summary.how_to_renew(record),
         "needed": needed_sources_note(record),
         "block_lines": BLOCK_LINES,

@@ -19,7 +19,7 @@ MAX_BYTES = 80_000  # as stored in a notebook
 
 
 def render_html(record: Record, only: summary.Search | None = None) -> str:
-    """With `only`, what that search has added to the report."""
+    """With `only`, what that search has added to the report, and the record's notices."""
     room = 16_000
     while True:
         html = _news(record, only, room) if only else _report(record, room)
@@ -31,7 +31,7 @@ def render_html(record: Record, only: summary.Search | None = None) -> str:
 def _news(record: Record, search: summary.Search, room: int) -> str:
     failure, parts = summary.first_failure(record), []
     if search == "profile":
-        parts += [_profile(record, room), *map(markup.hint, summary.not_profiled(record))]
+        parts += [_profile(record, room), *map(markup.hint, summary.slowdown_hints(record))]
     elif failure:
         parts.append(markup.labelled("For", summary.headline(failure)))
         parts += _repro(failure, room) if search == "minimize" else _search(record, failure, room)
@@ -39,6 +39,7 @@ def _news(record: Record, search: summary.Search, room: int) -> str:
         for finding, brief in findings.shown(record, 0, room // 4 + 100):
             parts.append(markup.labelled("For", findings.named(brief)))
             parts += [*_workarounds(brief["offered"]), _tried(finding, room)]
+    parts += [markup.labelled("Note", one_line(one, 1000)) for one in record["notices"][: 1 + room // 1600]]
     return markup.card("".join(parts) + _own_faults(record, room), "idle")
 
 

@@ -132,11 +132,14 @@ def checks(record: Record) -> list[str]:
 
 def answers(record: Record) -> list[str]:
     """What the user has asked for, and so must not be folded away: checks, and why there is no profile."""
-    return checks(record) + not_profiled(record)
+    refusal = record["not_profiled"]
+    return checks(record) + ([one_line(refusal, 400)] if refusal else [])
 
 
-def not_profiled(record: Record) -> list[str]:
-    return [one_line(record["not_profiled"], 400)] if record["not_profiled"] else []
+def slowdown_hints(record: Record) -> list[str]:
+    """The finding's headline says no more than the profile does."""
+    slowdowns = (finding for finding in record["findings"] if finding["kind"] == "slower_than_eager")
+    return _hints([hint for finding in slowdowns for hint in finding["hints"]], ROOM)
 
 
 def repro_note(failure: Failure, room: int | None = None) -> str:

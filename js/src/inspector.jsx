@@ -39,7 +39,7 @@ export function Inspector({ given, activity, host, element }) {
   return (
     <Context.Provider value={services}>
       <div class={`card ${only ? "idle" : payload.tone}`} onClickCapture={placeToast}>
-        {only && <News search={only} open={openWhole} />}
+        {only && <News search={only} notices={activity.new_notices} open={openWhole} />}
         {!only && !failure && (
           <button
             type="button"

@@ -2,16 +2,19 @@
 /** @import { Place } from "./types" */
 import { useServices } from "./context.js";
 import { FindingWorkarounds } from "./findings.jsx";
-import { OwnFaults } from "./overview.jsx";
+import { Hints, OwnFaults } from "./overview.jsx";
 import { Speed } from "./profile.jsx";
 import { FailureWorkarounds, Repro } from "./remedies.jsx";
 import { Note, Prose } from "./ui/prose.jsx";
 
-/** @param {{ search: string, open(place: Partial<Place>): void }} props */
-export function News({ search, open }) {
+/** @param {{ search: string, notices: string[], open(place: Partial<Place>): void }} props */
+export function News({ search, notices, open }) {
   return (
     <div class="overview">
       <Result search={search} open={open} />
+      {notices.map((notice) => (
+        <Note key={notice} text={notice} />
+      ))}
       <OwnFaults />
       <p>
         <button type="button" class="link" onClick={() => open({})}>
@@ -25,12 +28,12 @@ export function News({ search, open }) {
 /** @param {{ search: string, open(place: Partial<Place>): void }} props */
 function Result({ search, open }) {
   const { payload } = useServices();
-  const { failures, not_profiled } = payload.record;
+  const { failures } = payload.record;
   if (search === "profile")
     return (
       <>
         {payload.profile && <Speed profile={payload.profile} go={open} />}
-        {not_profiled && <Note text={not_profiled} />}
+        <Hints hints={payload.slowdown_hints} />
       </>
     );
   if (failures.length > 0)

@@ -27,6 +27,13 @@ export async function openPage(container, preview, standalone) {
     highlight: async (text, language) => (await whole()).highlights[`${language}:${text}`] ?? null,
     whole,
   });
-  inspector.draw(payload, { running: "", progress: "", error: "", expired: false, disconnected: false });
+  inspector.draw(payload, {
+    running: "",
+    progress: "",
+    error: "",
+    expired: false,
+    disconnected: false,
+    new_notices: [],
+  });
   fallback?.remove();
 }

@@ -121,7 +121,6 @@ export interface Report {
   graph_breaks: Remark[];
   recompiles: Remark[];
   dropped_logs: number;
-  not_profiled: string | null;
   previous: { graph: number; name: string; text: string; function: string; graph_id: string }[];
   environment: Record<"versions" | "config" | "variables", Record<string, string>>;
 }
@@ -228,6 +227,7 @@ export interface Payload {
   rerun: string | null;
   /** A sentence on how to make the buttons work again. */
   renew: string;
+  slowdown_hints: string[];
   block_lines: number;
   /** By `${language}:${text}`. */
   highlights: Record<string, Tokens[]>;
@@ -284,6 +284,8 @@ export interface Activity {
   /** The kernel no longer has what the actions work on. */
   expired: boolean;
   disconnected: boolean;
+  /** What the search that `Host.only` names has added to the notices. */
+  new_notices: string[];
 }
 
 /** What the user has chosen to look at. */

@@ -13,9 +13,9 @@ export async function render({ model, el }) {
   const { host, disconnect, isConnected, renewCopy } = connect(model);
   const inspector = mount(el, host);
   const draw = () => {
-    const keys = ["running", "progress", "error", "expired"];
-    const [running, progress, error, expired] = keys.map((key) => model.get(key));
-    inspector.draw(payload, { running, progress, error, expired, disconnected: !isConnected() });
+    const keys = ["running", "progress", "error", "expired", "new_notices"];
+    const [running, progress, error, expired, new_notices] = keys.map((key) => model.get(key));
+    inspector.draw(payload, { running, progress, error, expired, new_notices, disconnected: !isConnected() });
   };
   const reload = async () => {
     const preview = model.get("preview");
@@ -30,6 +30,7 @@ export async function render({ model, el }) {
     "change:running": draw,
     "change:progress": draw,
     "change:error": draw,
+    "change:new_notices": draw,
     "change:expired": draw,
     // A restart leaves the widget on the page, with nobody to answer it.
     comm_live_update: () => {

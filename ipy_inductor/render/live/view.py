@@ -9,11 +9,11 @@ from __future__ import annotations
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from html import escape
 from typing import TYPE_CHECKING, get_args
 
-from ipy_inductor.plain import cut_middle
+from ipy_inductor.plain import cut_middle, one_line
 from ipy_inductor.render import news
 from ipy_inductor.render.brief import brief
 from ipy_inductor.render.highlight import load_lexers
@@ -58,13 +58,18 @@ class View:
     """The progress line, and then the report, of one capture. Any thread may call it.
 
     `actions` maps "fix", "minimize", "minimize_with_data" and "check" to what their buttons run. With `only`, the view
-    shows what that search adds to a report that is on screen already.
+    shows what that search adds to a report that is on screen already, with the `old_notices` that it had.
     """
 
     def __init__(
-        self, actions: Mapping[str, Callable[[], None]], widgets: bool = True, only: Search | None = None
+        self,
+        actions: Mapping[str, Callable[[], None]],
+        widgets: bool = True,
+        only: Search | None = None,
+        old_notices: Collection[str] = (),
     ) -> None:
         self._actions, self._only = dict(actions), only
+        self._old_notices = set(old_notices)
         self._widgets = widgets
         self._lock = threading.RLock()
         self._static_class = f"ipy-inductor-{uuid.uuid4().hex}"
@@ -130,6 +135,7 @@ class View:
 
     def _print(self, record: Record, max_lines: int | None) -> None:
         """A search shows its report more than once, and a terminal cannot take back what it has printed."""
+        record = self._with_new_notices(record)
         failure = first_failure(record)
         cause = failure["headline"] if failure else None
         searches = (self._only,) if self._only else get_args(Search)
@@ -152,14 +158,20 @@ class View:
             # A copy, since the record may be of a report that is being shown elsewhere too.
             record = {**record, "notices": [*record["notices"]], "own_faults": [*record["own_faults"]]}
             Notices(record).add_fault("Showing the widget", *describe(error))
-        bundle = mime_bundle(record, max_lines, self._only)
+        shown = self._with_new_notices(record)
+        bundle = mime_bundle(shown, max_lines, self._only)
         if self._inspector is not None:
             bundle["text/html"] = _COPY.format(name=self._static_class, html=bundle["text/html"])
         self._revision += 1
         metadata = {"ipy_inductor": {"copy": self._static_class, "revision": self._revision}}
         self._static.write(bundle, metadata)
         if self._inspector is not None:
+            if self._only:
+                self._inspector.new_notices = [one_line(one, 1000) for one in shown["notices"][:10]]
             self._inspector.keep_copy({"data": bundle, "metadata": metadata}, self._revision)
+
+    def _with_new_notices(self, record: Record) -> Record:
+        return {**record, "notices": [one for one in record["notices"] if one not in self._old_notices]}
 
     def _close_inspector(self) -> None:
         self._live.erase()

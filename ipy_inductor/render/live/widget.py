@@ -29,6 +29,7 @@ class Inspector(anywidget.AnyWidget):
     static_class = traitlets.Unicode().tag(sync=True)
     revision = traitlets.Int().tag(sync=True)  # of the static copy
     only = traitlets.Unicode().tag(sync=True)  # the search whose result is all that it starts with
+    new_notices = traitlets.List(traitlets.Unicode()).tag(sync=True)  # of that search
     actions = traitlets.List(traitlets.Unicode()).tag(sync=True)
     expired = traitlets.Bool().tag(sync=True)
     running = traitlets.Unicode().tag(sync=True)

@@ -123,6 +123,14 @@ def test_a_terminal_gets_the_report_once_and_then_what_a_search_adds(capsys):
     assert [printed.count(text) for text in ("C++ compile failed", "Narrower", "logarithm")] == [2, 1, 1]
 
 
+def test_a_view_of_one_search_has_its_notices_and_no_older_one(capsys):
+    record = samples.fixed()
+    record["notices"] = ["An old notice.", "A file has changed."]
+    View({}, only="fix", old_notices=record["notices"][:1]).show(record)
+    printed = capsys.readouterr().out
+    assert "Narrower" in printed and "A file has changed." in printed and "old notice" not in printed
+
+
 def test_closing_frees_the_widget_and_leaves_the_static_copy(outputs):
     static, printed = outputs["closed"]
     assert "text/html" in static
