@@ -154,8 +154,10 @@ APPLY_MODULE_PASS = PatchPoint("torch.fx.passes.graph_transform_observer", "Grap
     _REMEDIES, "As for passes over a graph.")
 APPLY_PATTERN = PatchPoint(f"{_INDUCTOR}.pattern_matcher", "ReplacementPatternEntry.apply", _REMEDIES,
     "Torch counts the patterns that match without naming them.")
-TORCH_COND = PatchPoint("torch", "cond", _REMEDIES,
-    "Even in eager it traces both sides, which an edit that is only half done does not allow.")
+MAKE_WRAPPER = PatchPoint(f"{_DYNAMO}.eval_frame", "_TorchDynamoContext.__call__", _REMEDIES,
+    "A stance would run `torch.cond` without its own compile too, and shows no call's result.")
+LOAD_SOURCE = PatchPoint("importlib._bootstrap_external", "SourceLoader.get_code", _REMEDIES,
+    "A file that is imported during a replay must have its edits, and none is written.")
 TORCH_COMPILE = PatchPoint("torch", "compile", _REMEDIES, "It marks the end of a repro's eager run.")
 ASSERT_CLOSE = PatchPoint("torch.testing", "assert_close", _REMEDIES,
     "A shrinking repro must not drift from a wrong result to a rounding error.")

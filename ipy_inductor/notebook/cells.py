@@ -14,6 +14,7 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 
+from ipy_inductor.bridge.recording.kept_cell import KeptCell
 from ipy_inductor.options import Options
 from ipy_inductor.session import capture
 from ipy_inductor.session.state import session
@@ -53,7 +54,8 @@ class CellRun:
         record = running.recorder.record
         if error is not None:  # the cell has stopped, and only its report is left to lose
             interrupts.ignore()
-        running.finish(error, self._cell_file())
+        file, shell = self._cell_file(), self._cells.shell
+        running.finish(error, file, KeptCell.of(file, shell.user_global_ns))
         if not (running.is_empty and self._quiet):
             self._cells.journals.forget()
         if running.is_empty and (self._quiet or error is not None):

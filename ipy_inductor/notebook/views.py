@@ -64,9 +64,9 @@ class ReportView(View):
 def _actions(report: Report) -> tuple[str, ...]:
     searches = [name for name in _SEARCHES if not report._why_not("fix" if name == "fix" else "minimize")]
     # The widget offers all the searches once a check has found a failure.
-    if report._captured_graphs and not report.failures:
+    if report._kept.graphs and not report.failures:
         searches = ["check", *_SEARCHES]
-    return (*searches, "profile") if report._calls and not report.failures else tuple(searches)
+    return (*searches, "profile") if report._kept.calls and not report.failures else tuple(searches)
 
 
 class Views:

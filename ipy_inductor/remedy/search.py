@@ -73,18 +73,15 @@ def budget_for(size: int) -> float:
     return BUDGET + _SECONDS_PER_STEP * size if size > LARGE else BUDGET
 
 
-def why_not_reproduced(failure: Failure, outcome: Outcome, made_up: int) -> str | None:
-    """`outcome` is of the graph as it was. A search means something only if that fails as the cell did."""
+def fails_as(failure: Failure, outcome: Outcome) -> bool:
+    """A search means something only if its subject, unchanged, fails as the cell did."""
     symptom = outcome.symptom
-    if symptom and symptom.kind == failure["kind"].replace("interrupt", "timeout"):
-        told = f"{failure['traceback']} {failure['message']} {failure['headline']}"
-        if symptom.kind != "exception" or symptom.name in told:
-            return None
-    inputs = (
-        "made-up inputs, since the real ones are gone" if made_up else "the inputs that it was compiled for"
+    if symptom is None or symptom.kind != failure["kind"].replace("interrupt", "timeout"):
+        return False
+    return (
+        symptom.kind != "exception"
+        or symptom.name in f"{failure['traceback']} {failure['message']} {failure['headline']}"
     )
-    how = f"failed in another way ({symptom.text})" if symptom else "did not fail"
-    return f"Compiled again in a worker, on {inputs}, it {how}."
 
 
 def suspicion(failure: Failure) -> Callable[[Origin], int]:

@@ -21,19 +21,24 @@ _MAX_WORKERS = 4
 _POLL_SECONDS = 0.1
 
 
+def width() -> int:
+    """How many workers a search keeps busy."""
+    return min(len(system.usable_cpus()), _MAX_WORKERS)
+
+
 def side_by_side(
     attempt: Callable[[Item], Result], items: Iterable[Item], clock: Clock
 ) -> Generator[tuple[Item, Result], None, None]:
     """No new attempt starts while the caller has a result. Closing the generator stops those under way."""
-    width, waiting, stop = min(len(system.usable_cpus()), _MAX_WORKERS), iter(items), threading.Event()
+    most, waiting, stop = width(), iter(items), threading.Event()
     running: collections.deque[tuple[Item, concurrent.futures.Future[Result]]] = collections.deque()
     with concurrent.futures.ThreadPoolExecutor(
-        width, "ipy_inductor attempt", clock.stop_at, (stop,)
+        most, "ipy_inductor attempt", clock.stop_at, (stop,)
     ) as threads:
         try:
             while True:
                 if not (running and running[0][1].done()):
-                    free = width - sum(not future.done() for _, future in running)
+                    free = most - sum(not future.done() for _, future in running)
                     for item in itertools.islice(waiting, free):
                         # ipykernel finds the cell that the progress line belongs to in the context.
                         running.append((item, threads.submit(contextvars.copy_context().run, attempt, item)))

@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ipy_inductor.bridge import hooks
-from ipy_inductor.bridge.patching import R
 from ipy_inductor.bridge.recording import environment, history, incidents
 from ipy_inductor.bridge.recording import recorder as recorders
+from ipy_inductor.bridge.recording.kept_cell import KeptCell
 from ipy_inductor.bridge.recording.observer import Observer, OpenRecorder
 from ipy_inductor.bridge.recording.recorder import Divert, Recorder
 from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.diagnose import stages
 from ipy_inductor.options import OPTIONS, Options
 from ipy_inductor.remedy.check.on_call import Checks
+from ipy_inductor.remedy.kept import Kept
 from ipy_inductor.report.record import Graph, Log, Progress, Stage, Warned
 from ipy_inductor.worker import interrupts
 from ipy_inductor.worker.outcomes import Unavailable
@@ -27,7 +28,6 @@ from .report import Report
 from .state import session
 
 if TYPE_CHECKING:
-    from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
     from ipy_inductor.bridge.recording.incidents import Incident
 
 # On an exception that a report explains: that failure's headline and its first location.
@@ -53,8 +53,10 @@ class Capture(Observer):
             with self.recorder.shield("--check"):
                 self._attached.enter_context(self._checks.running())
 
-    def finish(self, error: BaseException | None, cell: str | None = None) -> None:
-        """`error` is what ended the capture, and `cell` the file name of its cell."""
+    def finish(
+        self, error: BaseException | None, cell: str | None = None, kept_cell: KeptCell | None = None
+    ) -> None:
+        """`error` is what ended the capture, and `cell` the file name of its cell. `kept_cell` can be run again."""
         recorder = self.recorder
         recorder.interrupted = isinstance(error, KeyboardInterrupt)
         self._attached.close()
@@ -63,14 +65,13 @@ class Capture(Observer):
                 from .conclude import conclude
 
                 first = conclude(recorder, error, cell)
-                self._keep_for_remedies(first)
+                self._keep_for_remedies(first, kept_cell)
                 if error is not None and first and first.handled is None:
                     failure = recorder.record["failures"][0]
                     vars(error)[SUMMARY] = (failure["headline"], failure["locations"][:1])
         finally:
             # Exceptions hold frames, and frames hold the user's tensors.
             recorder.incidents.clear()
-            recorder.trials.clear()
             journal, self._journal = self._journal, None
             if journal:
                 with recorder.shield("Closing the journal"):
@@ -92,7 +93,7 @@ class Capture(Observer):
 
     def publish(self) -> None:
         session.last = self.report
-        if self.report._calls:
+        if self.report._kept:
             session.keep_graphs_of(self.report)
         if isinstance(older := getattr(sys, "last_value", None), BaseException):
             vars(older)[_STALE] = True
@@ -138,15 +139,14 @@ class Capture(Observer):
     def recorder_opener(self) -> OpenRecorder:
         return functools.partial(_open_recorder, self._load)
 
-    def wrap_compiled(self, captured: CapturedGraph, compiled: Callable[..., R]) -> Callable[..., R]:
-        return self._checks.wrap(captured, compiled) if self._checks else compiled
-
-    def _keep_for_remedies(self, first: Incident | None) -> None:
+    def _keep_for_remedies(self, first: Incident | None, cell: KeptCell | None) -> None:
         report, calls, failed = self.report, self.recorder.calls, first.captured if first else None
         graphs = {id(graph.captured): graph.captured for graph in self.recorder.graphs if graph.captured}
         if graphs or first:
             session.keep_graphs_of(report)
-        report._captured_graphs, report._failed_captured, report._calls = list(graphs.values()), failed, calls
+        report._kept = Kept(
+            list(graphs.values()), failed, calls, cell if calls or not self.is_empty else None
+        )
         if failed:
             failed.pin(self.recorder.options.max_trial_bytes)
         calls.let_go_of_models()
@@ -220,7 +220,7 @@ def _explain(error: BaseException, *, use_worker: bool) -> bool:
             from ipy_inductor.bridge.isolation import uncaptured
 
             uncaptured.recover(explanation.recorder, error, use_worker=use_worker)
-    explanation.finish(error)
+    explanation.finish(error, kept_cell=KeptCell.around(error))
     if explanation.is_empty:
         return False
     explanation.recorder.notices.add(

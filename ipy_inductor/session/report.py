@@ -8,18 +8,15 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from ipy_inductor.bridge.recording.calls.call_list import CallList
 from ipy_inductor.options import Options
+from ipy_inductor.remedy.kept import Kept
 from ipy_inductor.remedy.search import CURABLE, check_budget
 from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Failure, Finding, Progress, Record
 
 from . import needed_sources
-
-if TYPE_CHECKING:
-    from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 
 _NO_GRAPH = "Inductor compiled no graph"
 _GONE = (
@@ -36,10 +33,7 @@ class Report:
 
     def __init__(self, record: Record) -> None:
         self._record = record
-        # What fix() and minimize() work on; dropped at the next compile.
-        self._failed_captured: CapturedGraph | None = None
-        self._captured_graphs: list[CapturedGraph] = []
-        self._calls = CallList()
+        self._kept = Kept()  # dropped at the next compile
         # Set while a view shows this report.
         self._on_progress: Callable[[Progress | None], None] = lambda progress: None
         self._on_change: Callable[[Record], None] = lambda record: None
@@ -76,10 +70,10 @@ class Report:
 
         return cls(files.load(path))
 
-    def fix(self, budget: float | None = None) -> None:
+    def fix(self, budget: float | None = None, *, allow_effects: bool | None = None) -> None:
         """Search for workarounds to the first failure or, with none, to the findings.
 
-        Fills in their `workarounds`, `attempts` and `fix_note`. It runs your call again, in workers, for at most
+        Fills in their `workarounds`, `attempts` and `fix_note`. It runs your code again, in workers, for at most
         `budget` seconds: by default 120, and more for a large model. Raises ValueError if the report has nothing
         to work on.
         """
@@ -87,16 +81,20 @@ class Report:
         self._require("fix")
         from ipy_inductor.remedy.fix import Fixer
 
-        fixer = Fixer(
-            self._record, self._options(), budget, self._on_progress, lambda: self._on_change(self._record)
-        )
+        options = self._options(allow_effects)
         with self._changing("The search for a workaround"):
-            if self.failures:
-                fixer.fix_failure(self._failed_captured, self._calls)
-            else:
-                fixer.fix_findings(self._calls)
+            Fixer(
+                self._record,
+                self._kept,
+                options,
+                budget,
+                self._on_progress,
+                lambda: self._on_change(self._record),
+            ).fix()
 
-    def minimize(self, budget: float | None = None, with_data: bool = False) -> None:
+    def minimize(
+        self, budget: float | None = None, with_data: bool = False, *, allow_effects: bool | None = None
+    ) -> None:
         """Shrink the first failure to a standalone script, within a budget as for `fix`.
 
         Fills in that failure's `repro` and `repro_note`. The script's inputs are random unless `with_data`.
@@ -106,17 +104,9 @@ class Report:
         self._require("minimize")
         from ipy_inductor.remedy.minimize import minimize
 
-        graph, options = self._failed_captured, self._options()
+        options = self._options(allow_effects)
         with self._changing("Minimizing"):
-            minimize(
-                self.failures[0],
-                graph,
-                self._calls.failed(graph),
-                options,
-                budget,
-                with_data,
-                self._on_progress,
-            )
+            minimize(self.failures[0], self._kept, options, budget, with_data, self._on_progress)
 
     def check(self, rtol: float | None = None, atol: float | None = None) -> None:
         """Compare the compiled graphs with eager, as `--check` would have.
@@ -125,20 +115,20 @@ class Report:
         report no longer has its graphs.
         """
         options = dataclasses.replace(self._options(), rtol=rtol, atol=atol)
-        if not self._captured_graphs:
+        if not self._kept.graphs:
             raise ValueError(f"there is nothing to check: {_GONE if self._record['graphs'] else _NO_GRAPH}")
         from ipy_inductor.remedy.check.afterwards import check_afterwards
 
         with self._changing("The check"):
-            if captured := check_afterwards(self._record, self._captured_graphs, options, self._on_progress):
-                if self._failed_captured:
-                    self._failed_captured.unpin()
+            if captured := check_afterwards(self._record, self._kept.graphs, options, self._on_progress):
+                if self._kept.failed_graph:
+                    self._kept.failed_graph.unpin()
                 captured.pin(options.max_trial_bytes)
-                self._failed_captured = captured
+                self._kept.failed_graph = captured
                 self._record["options"].update(rtol=rtol, atol=atol)  # the searches judge as this did
                 needed_sources.add_to(self._record)
 
-    def profile(self, budget: float | None = None) -> None:
+    def profile(self, budget: float | None = None, *, allow_effects: bool | None = None) -> None:
         """Time the last call, eager against compiled, and each of its kernels.
 
         Fills in the record's `profile`, or else a notice that says why not; a slowdown becomes a finding. It runs your
@@ -148,24 +138,20 @@ class Report:
         self._require("profile")
         from ipy_inductor.remedy.profile import profile
 
-        calls = self._calls.leading_to(self._calls[-1])
         with self._changing("The profile"):
-            profile(self._record, calls, self._captured_graphs, budget, self._on_progress)
-
-    def _release(self) -> None:
-        if self._failed_captured:
-            self._failed_captured.unpin()
-        for graph in filter(None, (*self._captured_graphs, self._failed_captured)):
-            graph.call = None  # compiled code can keep its graph for good
-        self._captured_graphs, self._failed_captured, self._calls = [], None, CallList()
+            profile(self._record, self._kept, self._options(allow_effects), budget, self._on_progress)
 
     def _why_not(self, search: Search) -> str | None:
         if search == "profile":
-            return None if self._calls else f"there is no call to time: {_GONE}"
+            return None if self._kept.calls else f"there is no call to time: {_GONE}"
         if self.failures:
-            return None if self._failed_captured or self._calls else NOTHING_TO_WORK_ON
+            return (
+                None
+                if self._kept.failed_graph or self._kept.calls or (self._kept.cell and search == "fix")
+                else NOTHING_TO_WORK_ON
+            )
         if search == "fix" and any(finding["kind"] in CURABLE for finding in self.findings):
-            return None if self._calls else NOTHING_TO_WORK_ON
+            return None if self._kept.calls or self._kept.cell else NOTHING_TO_WORK_ON
         also = ", and no graph break or recompile" * (search == "fix")
         return f"this report has no failure{also}; --check looks for wrong results"
 
@@ -173,9 +159,9 @@ class Report:
         if reason := self._why_not(search):
             raise ValueError(reason)
 
-    def _options(self) -> Options:
-        is_live = self._captured_graphs or self._failed_captured or self._calls
-        return Options(**self._record["options"]) if is_live else Options()
+    def _options(self, allow_effects: bool | None = None) -> Options:
+        options = Options(**self._record["options"]) if self._kept else Options()
+        return options if allow_effects is None else options.given(allow_effects=allow_effects)
 
     @contextlib.contextmanager
     def _changing(self, feature: str) -> Iterator[None]:

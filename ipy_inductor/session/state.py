@@ -17,7 +17,7 @@ class Session:
     def keep_graphs_of(self, report: Report | None) -> None:
         """Only one report at a time has what the remedies need, since that holds the user's tensors."""
         if self._with_graphs and self._with_graphs is not report:
-            self._with_graphs._release()
+            self._with_graphs._kept.release()
         self._with_graphs = report
 
     def unload(self) -> None:

@@ -157,7 +157,7 @@ def test_a_right_graph_is_checked_once_and_then_left_alone():
     with ipy_inductor.capture(check=True) as report:
         fast(*x)
     assert_all_match(report)
-    report._release()  # as the next compile does
+    report._kept.release()  # as the next compile does
     given, x = weakref.ref(x.pop()), torch.randn(8)
     gc.collect()
     assert given() is None

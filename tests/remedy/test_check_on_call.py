@@ -72,7 +72,7 @@ def test_every_nth_call_is_checked_and_the_one_that_differs_is_kept(report_of):
     assert "on call 4, first at abs" in failure["headline"]
     assert [failure["locations"][0]["line"]] == case.marked
     assert note(report).endswith("It matched on calls 1 and 2.")
-    assert report._failed_captured.inputs()[0].tolist() == [-4.0] * 4
+    assert report._kept.failed_graph.inputs()[0].tolist() == [-4.0] * 4
 
 
 def test_a_later_cell_checks_code_that_is_compiled_already():
@@ -165,12 +165,10 @@ WRONG = [name for name in cases.CALLS if name.startswith("wrong_")]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", WRONG)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=cases.needs_bug(name)) for name in WRONG])
 def test_a_wrong_result_in_a_real_kernel(kernel, name):
     case = cases.load(name)
-    result = kernel.run(f"%%inductor_compile {cases.CALLS[name]['options']}\n{case.source}")
-    if result.ok and cases.TORCH != (2, 13):
-        pytest.skip("this torch does not have the fault")
+    kernel.run(f"%%inductor_compile {cases.CALLS[name]['options']}\n{case.source}")
     failure = kernel.report()["failures"][0]
     cases.assert_as_expected(name, failure, [line + 1 for line in case.marked])
     said = " ".join([failure["headline"], *failure["hints"]])

@@ -51,7 +51,7 @@ def test_the_workaround_cures_the_unchanged_cell_in_a_fresh_process(name, report
 @pytest.mark.parametrize(
     "name",
     slow_except(
-        [name for name, case in cases.CALLS.items() if "fix" in case],
+        [name for name, case in cases.CALLS.items() if "fix" in case and not cases.is_mended(name)],
         "trace_three_blockers",
     ),
 )
@@ -60,8 +60,6 @@ def test_a_whole_call_is_cured_at_whatever_stage_it_fails(name, report_of, cured
     if "transformers" in source:
         pytest.importorskip("transformers")
     report = report_of(source, check="--check" in wanted.get("options", ""))
-    if not report.failed and cases.TORCH != (2, 13):
-        pytest.skip("this torch does not have that fault")
     report.fix(budget=380)
     workaround = report.failures[0]["workarounds"][0]
     assert workaround["proof"] == "call"
@@ -80,12 +78,11 @@ NEEDS_A_BREAK = {"branch_until_converged", "log_timer", "numpy_interp", "random_
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(cases.TORCH > (2, 13), reason="later releases trace some of them")
 @pytest.mark.parametrize("name", RESEARCH)
 def test_research_code_gets_a_workaround_and_mostly_keeps_one_graph(name, report_of, cured):
     source = cases.load(name).source
     report = report_of(source)
-    if not report.failed and cases.TORCH != (2, 13):
-        pytest.skip("this torch traces it")
     report.fix(budget=380)
     workaround = report.failures[0]["workarounds"][0]
     printed = cured(source, workaround)

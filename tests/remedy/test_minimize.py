@@ -7,7 +7,7 @@ from support import cases
 
 from ipy_inductor.bridge.replay.repro.printing import Printer, Unprintable
 from ipy_inductor.bridge.replay.repro.recipes import recipe_for
-from ipy_inductor.remedy import verify_repro
+from ipy_inductor.remedy.minimize import verify_repro
 from ipy_inductor.remedy.search import OutOfTime, shrink
 
 

@@ -2,18 +2,17 @@
 
 import dataclasses
 
-from ipy_inductor.bridge.jobs.base import TorchJob
+from ipy_inductor.bridge.replay.job import ReplayJob
 
 
 @dataclasses.dataclass
-class CallTwice(TorchJob):
-    packed: object
+class CallTwice(ReplayJob):
+    call: object
 
-    def perform(self, serializer):
+    def replay(self):
         results = []
-        for eager in (True, False):
-            loaded = self.packed.load(eager=eager)
-            function = loaded.target if eager else self.packed.compile_arguments.wrap(loaded.target)
-            args, kwargs = loaded.arguments[-1]
-            results.append(function(*args, **kwargs).item())
+        for compiled in (False, True):
+            target, calls = self.call.packed.load().value
+            function = self.call.compile_arguments.wrap(target) if compiled else target
+            results.append(function(*calls[-1].args, **calls[-1].kwargs).item())
         return results

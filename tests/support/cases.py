@@ -93,6 +93,7 @@ def execute(source, namespace=None):
     file = f"<ipython-input-0-{uuid.uuid4().hex[:12]}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     namespace = {"__name__": "__main__"} if namespace is None else namespace
+    namespace["__cell__"] = file
     exec(compile(source, file, "exec"), namespace)
     return namespace
 

@@ -15,10 +15,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ipy_inductor.bridge.recording import provenance
 from ipy_inductor.bridge.replay.arithmetic import EveryOperator, leaves_uninitialised
-from ipy_inductor.bridge.replay.attempt import ReplayedGraph
-from ipy_inductor.bridge.replay.compare import Results
+from ipy_inductor.bridge.replay.results import Results
+from ipy_inductor.bridge.replay.subjects.graph import Graph
+from ipy_inductor.bridge.replay.subjects.subject import Tangents
 from ipy_inductor.bridge.replay.survey import Survey
 from ipy_inductor.diagnose.evidence import Origin
+from ipy_inductor.worker.messages import Event
 
 
 class Source(NamedTuple):
@@ -31,31 +33,31 @@ class Source(NamedTuple):
 
 
 @dataclasses.dataclass
-class NonFinite:
+class NonFinite(Event):
     result: str  # "the output", "the gradient of x"
     is_nan: bool
     source: Source | None  # None if that result is finite in eager
 
 
-def first(
-    graph: ReplayedGraph, compiled: Results, tangents: dict[int, torch.Tensor] | None
-) -> NonFinite | None:
+def first(graph: Graph, compiled: Results, tangents: Tangents | None) -> NonFinite | None:
     given = set(map(id, graph.values))
     suspect = {name: value for name, value in compiled.items() if id(value) not in given and _is_bad(value)}
     if not suspect:
         return None
-    call, following = graph.call(), _Following(Survey(graph.module))
-    for name, value in call.named_inputs():
+    following = _Following(Survey(graph.module))
+    run = graph.run_with(following.survey.run)
+    for name, value in run.leaves.items():
         following.give(f"the input {name}", value)
     for tangent in (tangents or {}).values():
         following.give("the gradient from the code after it", tangent)
     with following:
-        eager = call.forward(following.survey.run)
-        eager = eager if tangents is None else call.backward(tangents)
-    for name, value in suspect.items():
-        source = following.source_of(eager.get(name))
+        run.forward()
+        if tangents is not None:
+            run.backward(tangents)
+    for key, value in suspect.items():
+        source = following.source_of(run.results.get(key))
         if source is None or not source.is_meant:
-            return NonFinite(name, _has_nan(value), source)
+            return NonFinite(key.name, _has_nan(value), source)
     return None
 
 

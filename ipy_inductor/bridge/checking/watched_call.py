@@ -15,17 +15,22 @@ from torch.autograd.graph import Node, get_gradient_edge
 from torch.utils._pytree import tree_leaves
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.isolation import repeatable
-from ipy_inductor.bridge.isolation.replayer import Replayer
+from ipy_inductor.bridge.isolation import repeatable, replayer
+from ipy_inductor.bridge.isolation.replayer import Conditions, Replayer
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.replay import graph_call, inputs
-from ipy_inductor.bridge.replay.compare import Results, Tolerance
+from ipy_inductor.bridge.replay import inputs
+from ipy_inductor.bridge.replay.compare import Tolerance
 from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.bridge.replay.results import Results, gradient_of, is_same
+from ipy_inductor.bridge.replay.subjects.graph import Graph, names_in, results_of
+from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.options import Options
+from ipy_inductor.worker.messages import Event
 
 from . import attributes
-from .judge import Judge, Verdict
+from .non_finite import NonFinite
+from .watched_graph import WatchedGraph
 
 Gradients = Sequence["torch.Tensor | None"]
 Tangents = dict[int, torch.Tensor]
@@ -41,7 +46,9 @@ class WatchedCall:
         captured.use(given)
         self._graph, self._attributes = attributes.as_inputs(captured)
         given = [*given, *self._attributes]
-        Replayer(self._graph, options.max_trial_bytes, lambda: None)  # refuses before anything is copied
+        replayer.of_graph(
+            self._graph, Conditions(), options.max_trial_bytes
+        )  # refuses before anything is copied
         self.call_site = call_site
         self._parameters = {n: one for n, one in enumerate(given) if isinstance(one, torch.nn.Parameter)}
         computed = [n for n, value in enumerate(given) if isinstance(value, torch.Tensor) and value.grad_fn]
@@ -50,17 +57,19 @@ class WatchedCall:
                 self.inputs = inputs.with_history(inputs.copied(given), computed)
             except torch.OutOfMemoryError:
                 raise Uncarried("there is no memory for a copy of its inputs") from None
-            self._names = graph_call.names_in(self._graph.original)
+            self._names = names_in(self._graph.original)
             self._edges = {
                 get_gradient_edge(value)[:2]: name
                 for name, value in zip(self._names, given, strict=True)
                 if _requires_grad(value) and torch.is_grad_enabled()
             }
 
-    def replayer(self, waiting: Callable[[], None]) -> Replayer:
+    def replayer(self, waiting: Callable[[], None]) -> Replayer[Graph]:
         """Of the graph, on this call's inputs."""
         self._graph.use(self.inputs)
-        return Replayer(self._graph, self._options.max_trial_bytes, waiting)
+        options = self._options
+        conditions = Conditions(waiting, options.timeout, options.allow_effects)
+        return replayer.of_graph(self._graph, conditions, options.max_trial_bytes)
 
     def keep_inputs(self) -> None:
         """Have the captured graph stand for this call. It keeps no parameters alive, so those are the user's."""
@@ -70,21 +79,24 @@ class WatchedCall:
 
     def results(self, given: Sequence[InputType], returned: Any) -> Results:
         with repeatable.outside_modes():
-            return graph_call.results_of(
-                tree_leaves(returned), self._names, self.inputs, [*given, *self._attributes]
-            )
+            return results_of(tree_leaves(returned), self._names, self.inputs, [*given, *self._attributes])
 
-    def judge(self, results: Results, tangents: Tangents | None, waiting: Callable[[], None]) -> Verdict:
-        options, replayer = self._options, self.replayer(waiting)
+    def judge(
+        self, results: Results, tangents: Tangents | None, waiting: Callable[[], None]
+    ) -> tuple[Outcome, NonFinite | None]:
+        options, sender, events = self._options, self.replayer(waiting), list[Event]()
+        graph = WatchedGraph(**vars(sender.subject), results=results, tangents=tangents)
+        graph.finds_non_finite = options.check_every is not None
         tolerance = Tolerance(options.rtol, options.atol)
-        job = Judge(replayer._graph, results, tangents, tolerance, options.check_every is not None)
-        return replayer._run(job, self._captured.state, options.timeout, Outcome())
+        variant = Variant(tolerance=tolerance, backward=tangents is not None, weighs_rounding=True)
+        outcome = sender.of(graph).attempt(variant, events.append)
+        return outcome, next((event for event in events if isinstance(event, NonFinite)), None)
 
     def undo(self, given: Sequence[InputType]) -> None:
         """Take back what the call wrote to its inputs."""
         with repeatable.outside_modes():
             for before, after in zip(self.inputs, [*given, *self._attributes], strict=True):
-                if isinstance(after, torch.Tensor) and not graph_call.is_same(before, after):
+                if isinstance(after, torch.Tensor) and not is_same(before, after):
                     old, new = before.untyped_storage(), after.untyped_storage()
                     if old.nbytes() == new.nbytes():
                         new.copy_(old)
@@ -136,7 +148,7 @@ class _BackwardHooks:
         if seen and tangents:
             named = zip(self._names, gradients, strict=True)
             seen(
-                {graph_call.gradient_of(name): one for name, one in named if name and one is not None},
+                {gradient_of(name): one for name, one in named if name and one is not None},
                 tangents,
             )
 

@@ -40,6 +40,8 @@ def attached(recorder: Recorder) -> Iterator[None]:
         with recorder.shield("Interrupting a backward"):
             stack.enter_context(interrupt.heard_in_backward())
         stack.enter_context(dynamo.noting_first_call(recorder))
+        if calls.EVERY_CALL in groups:
+            stack.enter_context(calls.trying_every_call(recorder))
         for group in groups:
             stack.enter_context(group.applied())
         if options.fresh:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,18 @@ if TYPE_CHECKING:
 
     from ipy_inductor.bridge.isolation.trial import Trial
 
+# For --trial always: those of each capture under way, by the id of the compiled graph.
+_trials: dict[Recorder, dict[int, Trial]] = {}
+
+
+@contextlib.contextmanager
+def trying_every_call(recorder: Recorder) -> Iterator[None]:
+    _trials[recorder] = {}
+    try:
+        yield
+    finally:
+        del _trials[recorder]
+
 
 def first_call(
     recorder: Recorder, graph: RecordedGraph, compiled: CompiledFxGraph, constants: CompiledFxGraphConstants
@@ -38,8 +51,8 @@ def first_call(
 
     trial = Trial(compiled, constants.unwrap(compiled), graph, options, state)
     TrialGuard.install(trial, recorder.observer.recorder_opener())
-    if options.trial == "always":
-        recorder.trials[id(compiled)] = trial
+    if recorder in _trials:
+        _trials[recorder][id(compiled)] = trial
 
 
 @hook
@@ -50,7 +63,7 @@ def _every_call(
     inputs: list[InputType],
 ) -> R:
     trial = None
-    if recorder.options.trial == "always" and not isinstance(compiled.current_callable, TrialGuard):
+    if recorder in _trials and not isinstance(compiled.current_callable, TrialGuard):
         with recorder.shield("--trial always"):
             trial = _trial_for(recorder, compiled)
     if trial:
@@ -65,12 +78,12 @@ def _every_call(
 def _trial_for(recorder: Recorder, compiled: CompiledFxGraph) -> Trial:
     from ipy_inductor.bridge.isolation.trial import Trial
 
-    if id(compiled) not in recorder.trials:
+    if id(compiled) not in _trials[recorder]:
         frozen = {name: getattr(_module(compiled), name) for name in compiled.frozen_param_names}
         graph = compiled_earlier(compiled.cache_key, compiled.source_code)
         constants = {**(compiled.constants or {}), **frozen}
-        recorder.trials[id(compiled)] = Trial(compiled, constants, graph, recorder.options, None)
-    return recorder.trials[id(compiled)]
+        _trials[recorder][id(compiled)] = Trial(compiled, constants, graph, recorder.options, None)
+    return _trials[recorder][id(compiled)]
 
 
 def _module(compiled: CompiledFxGraph) -> ModuleType | None:

@@ -52,7 +52,7 @@ def _compile_fx(
         compiled = observed(recorder, lambda: original(module, inputs, *args, **kwargs))
         if captured and callable(compiled):
             with recorder.shield("--check"):
-                compiled = recorder.observer.wrap_compiled(captured, compiled)
+                compiled = recorder.wrap_compiled(captured, compiled) if recorder.wrap_compiled else compiled
         return compiled
 
 

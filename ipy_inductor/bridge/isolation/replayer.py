@@ -1,139 +1,207 @@
-"""Send a captured graph to workers: one job for each attempt, so that a crash or a hang costs only that attempt."""
+"""Send a subject to workers, from any thread. Each attempt is a job, so a crash or a hang costs only that one."""
 
 from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FrameType
+from typing import Any, Generic, TypeVar, get_args
 
 import torch
-from torch._inductor.utils import InputType
 
-from ipy_inductor.bridge.carry import Uncarried, fx_graphs, triton_kernels
+from ipy_inductor.bridge.carry import fx_graphs, triton_kernels
 from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.carry.storages import SharedCopies
-from ipy_inductor.bridge.jobs.base import TorchJob
-from ipy_inductor.bridge.recording import provenance
+from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.recording.graph import RecordedGraph
-from ipy_inductor.bridge.replay import graph_variants, inputs
-from ipy_inductor.bridge.replay.attempt import Attempt, ReplayedGraph, Variant
-from ipy_inductor.bridge.replay.compile_only import CompileOnly, Lowered
-from ipy_inductor.bridge.replay.outcome import Outcome, Rewrite
-from ipy_inductor.bridge.replay.repro.listing import ListGraph, Listing
+from ipy_inductor.bridge.recording.kept_cell import KeptCell, words_in
+from ipy_inductor.bridge.recording.trace import TraceRecord
+from ipy_inductor.bridge.replay.chance import Randomness
+from ipy_inductor.bridge.replay.change import Text
+from ipy_inductor.bridge.replay.experiment import Experiment
+from ipy_inductor.bridge.replay.job import ReplayJob
+from ipy_inductor.bridge.replay.outcome import Outcome, Products, Rewrite
+from ipy_inductor.bridge.replay.packing import ListOperators, Packed
 from ipy_inductor.bridge.replay.repro.run_repro import RunRepro
-from ipy_inductor.diagnose.evidence import Origin
-from ipy_inductor.diagnose.failure import diagnose
-from ipy_inductor.diagnose.locations import Sources
-from ipy_inductor.report.record import Failure, new_graph
-from ipy_inductor.worker.messages import Event, Result
+from ipy_inductor.bridge.replay.settings import INDUCTOR
+from ipy_inductor.bridge.replay.subjects.call import Call
+from ipy_inductor.bridge.replay.subjects.cell import Cell
+from ipy_inductor.bridge.replay.subjects.graph import Graph
+from ipy_inductor.bridge.replay.subjects.part import WithoutData
+from ipy_inductor.bridge.replay.subjects.subject import Subject
+from ipy_inductor.bridge.replay.variant import Variant
+from ipy_inductor.bridge.replay.visit import Visit
+from ipy_inductor.worker.messages import Event, Listener, Result
 from ipy_inductor.worker.outcomes import Stopped
 
 from . import remote, repeatable
 
+S = TypeVar("S", bound=Subject, covariant=True)
+Other = TypeVar("Other", bound=Subject)
 
-class Replayer:
-    """Holds a captured graph's inputs. `waiting` is called many times a second, and may raise to stop a job.
 
-    Raises Uncarried if the graph cannot run in a worker.
-    """
+@dataclasses.dataclass
+class Conditions:
+    """What all the replays of one search have in common."""
 
-    def __init__(self, captured: CapturedGraph, max_bytes: int, waiting: Callable[[], None]) -> None:
-        self.captured, self._waiting, self._copies = captured, waiting, SharedCopies()
-        module, values = captured.original, captured.inputs()
-        with repeatable.outside_modes():
-            repeatable.refuse_unless_repeatable(_overloads_in(module), values, max_bytes)
-            computed = [
-                n for n, value in enumerate(values) if isinstance(value, torch.Tensor) and value.grad_fn
-            ]
-        self.made_up = inputs.count_missing(module, values)
-        self._graph = ReplayedGraph(module, values, computed, triton_kernels.used_by(module))
+    waiting: Callable[[], None] = lambda: None  # is called many times a second, and may raise to stop a job
+    timeout: float | None = None  # after which one attempt counts as a hang
+    allow_effects: bool = False
+    copies: SharedCopies = dataclasses.field(default_factory=SharedCopies)  # of large tensors, made once
 
-    @property
-    def input_bytes(self) -> int:
-        return inputs.bytes_of(self._graph.module, self._graph.values)
 
-    def steps(self) -> list[Origin]:
-        """What `Variant.steps` counts."""
-        return [provenance.origin_of(node) for node in graph_variants.steps(self._graph.module)]
+@dataclasses.dataclass
+class Replayer(Generic[S]):
+    """Its makers and methods raise Uncarried if the subject cannot run in a worker."""
 
-    def around(self, positions: Sequence[int], radius: int) -> Replayer | None:
-        """A part of the graph, around these steps, with made-up inputs. None if it cannot stand alone."""
-        steps = graph_variants.steps(self._graph.module)
+    subject: S
+    state: State
+    uses_gpu: bool
+    conditions: Conditions
+
+    def of(self, subject: Other) -> Replayer[Other]:
+        """Another subject, under the same state."""
+        return Replayer(subject, self.state, self.uses_gpu, self.conditions)
+
+    def attempt(self, variant: Variant, on_event: Listener = lambda event: None) -> Outcome:
+        return self.experiment(variant, on_event)[0]
+
+    def experiment(
+        self, variant: Variant, on_event: Listener = lambda event: None
+    ) -> tuple[Outcome, Products]:
+        outcome, products = self._outcome(Experiment(self.subject, variant), on_event)
+        return outcome, products or Products()
+
+    def compare(self, variant: Variant, *, first: Randomness = "own", last: Randomness = "steady") -> Outcome:
+        """Against eager. With random numbers, it is compiled again until their values can be compared."""
+        kinds = get_args(Randomness)
+        outcome = self.attempt(dataclasses.replace(variant, randomness=first))
+        outcome.lacks_own_random = outcome.is_random and outcome.randomness != "own"
+        again = dataclasses.replace(variant, list_operators=False, caches="ignore")
+        for randomness in kinds[kinds.index(first) + 1 : kinds.index(last) + 1]:
+            if outcome.passed and outcome.is_random and outcome.skipped:
+                later = self.attempt(dataclasses.replace(again, randomness=randomness))
+                if later.differs or (later.passed and later.skipped < outcome.skipped):
+                    kept = ("graphs", "kernels", "uses", "rewrites", "lacks_own_random")
+                    outcome = dataclasses.replace(later, **{name: getattr(outcome, name) for name in kept})
+        return outcome
+
+    def visit(
+        self, variant: Variant, place: tuple[str, int], visitor: Callable[[FrameType], Result], times: int = 1
+    ) -> list[Result]:
+        """What `visitor` makes of the frame just before that line runs in eager. Empty if it never does."""
         try:
-            return self.of(graph_variants.around(self._graph.module, {steps[n] for n in positions}, radius))
-        except Uncarried:
-            return None
+            return self.run(Visit(self.subject, variant, place, visitor, times))
+        except Stopped:
+            return []
 
-    def with_small_inputs(self) -> Replayer | None:
-        """The same graph on made-up tensors whose long dimensions are shortened."""
+    def graphs(self, variant: Variant) -> list[CapturedGraph]:
+        """Those that Dynamo captures in the subject, each ready to be compiled by itself."""
+        listing = dataclasses.replace(variant, compiler="dynamo", reference=False, list_graphs=True)
+        found = []
+        for graph in self.experiment(listing)[1].graphs:
+            options = {(INDUCTOR, key): value for key, value in graph.options.items()}
+            process = dataclasses.replace(self.state.process, modes=graph.modes)
+            state = dataclasses.replace(self.state, process=process, config={**self.state.config, **options})
+            found.append(CapturedGraph.standing_alone(graph.module, state, self.uses_gpu, graph.inputs))
+        return found
+
+    def run_script(self, text: str) -> Outcome:
+        """A candidate for a repro, with none of the kernel's settings, passes or lowerings."""
+        bare = dataclasses.replace(self.state, config={}, tables=None, choices=None)
+        return dataclasses.replace(self, state=bare)._outcome(RunRepro(text), lambda event: None)[0]
+
+    def run(self, job: ReplayJob[Result], on_event: Listener = lambda event: None) -> Result:
+        """Raises the worker's outcomes too."""
+        conditions = self.conditions
+
+        def listen(event: Event) -> None:
+            on_event(event)
+            conditions.waiting()
+
+        conditions.waiting()
+        job.allow_effects = conditions.allow_effects
+        request = remote.Request(job, self.state, self.uses_gpu, conditions.timeout, conditions.copies)
         with repeatable.outside_modes():
-            values = inputs.shortened(self._graph.module)
-        return self.of(self._graph.module, values) if values else None
+            return remote.run(request, listen)[0]
 
-    def of(self, module: torch.fx.GraphModule, values: Sequence[InputType] = ()) -> Replayer:
-        """Another graph, under the same state. Its tensors are made up, here or in the worker."""
-        values = values or [
-            None if torch.is_tensor(one) else inputs.hint(one) for one in inputs.examples_of(module)
-        ]
-        captured = CapturedGraph.standing_alone(module, self.captured.state, self.captured.uses_gpu, values)
-        replayer = Replayer(captured, sys.maxsize, self._waiting)
-        replayer.made_up = len(values)
-        return replayer
+    def _outcome(self, job: ReplayJob[Result], on_event: Listener) -> tuple[Outcome, Result | None]:
+        outcome = Outcome(self.subject.replayed)
 
-    def attempt(self, variant: Variant, timeout: float | None = None) -> Outcome:
-        return self._outcome(Attempt(self._graph, variant), self.captured.state, timeout)[0]
+        def listen(event: Event) -> None:
+            if isinstance(event, Outcome):
+                vars(outcome).update(vars(event), rewrites=outcome.rewrites, breaks=outcome.breaks)
+            elif isinstance(event, Rewrite):
+                outcome.rewrites.append(event)
+            elif isinstance(event, TraceRecord) and _is_break(event) and outcome.phase != "eager":
+                outcome.breaks.append(event.fields["payload"])
+            on_event(event)
 
-    def compile_only(
-        self, setup: str, timeout: float | None, *, list_operators: bool = False
-    ) -> tuple[Outcome, Lowered | None]:
-        """Forward and backward. It sends no data."""
-        job = CompileOnly(self._graph.module, self._graph.triton, setup, list_operators)
-        return self._outcome(job, self.captured.state, timeout)
-
-    def diagnosed(self, setup: str, timeout: float | None) -> Failure | None:
-        """What a captured cell would have said of compiling it, if that raises."""
-        lowered = self.compile_only(setup, timeout)[1]
-        if lowered is None or (evidence := lowered.evidence) is None:
-            return None
-        graph = RecordedGraph(new_graph("replayed"), "inference")
-        lowered.fill(graph)
-        evidence.graph, evidence.lines = graph.entry, graph.lines
-        return diagnose(evidence, Sources())
-
-    def listing(self, with_data: bool) -> Listing:
-        return self._run(ListGraph(self._graph, with_data), self.captured.state, None, Outcome())
-
-    def run_script(self, text: str, timeout: float | None) -> Outcome:
-        """With none of the kernel's settings, passes or lowerings."""
-        return self._outcome(RunRepro(text), bare(self.captured.state), timeout)[0]
-
-    def _outcome(
-        self, job: TorchJob[Result], state: State, timeout: float | None
-    ) -> tuple[Outcome, Result | None]:
-        outcome = Outcome()
         try:
-            return outcome, self._run(job, state, timeout, outcome)
+            return outcome, self.run(job, listen)
         except Stopped as stop:
             outcome.end_by(stop)
             return outcome, None
 
-    def _run(self, job: TorchJob[Result], state: State, timeout: float | None, outcome: Outcome) -> Result:
-        def listen(event: Event) -> None:
-            if isinstance(event, Outcome):
-                vars(outcome).update(vars(event), rewrites=outcome.rewrites)
-            elif isinstance(event, Rewrite):
-                outcome.rewrites.append(event)
-            self._waiting()
 
-        self._waiting()
-        request = remote.Request(job, state, self.captured.uses_gpu, timeout, self._copies)
-        with repeatable.outside_modes():
-            return remote.run(request, listen)[0]
+def of_graph(
+    captured: CapturedGraph, conditions: Conditions, max_bytes: int = sys.maxsize
+) -> Replayer[Graph]:
+    module, values = captured.original, captured.inputs()
+    with repeatable.outside_modes():
+        repeatable.refuse_unless_repeatable(_overloads_in(module), values, max_bytes)
+        computed = [n for n, value in enumerate(values) if isinstance(value, torch.Tensor) and value.grad_fn]
+    graph = Graph(module, values, computed, triton_kernels.used_by(module))
+    return Replayer(graph, captured.state, captured.uses_gpu, conditions)
 
 
-def bare(state: State) -> State:
-    return dataclasses.replace(state, config={}, tables=None, choices=None)
+def compile_only(replayer: Replayer[Graph], variant: Variant) -> tuple[Outcome, Products]:
+    """Forward and backward. It sends no data."""
+    graph = WithoutData(replayer.subject.module, replayer.subject.triton)
+    return replayer.of(graph).experiment(dataclasses.replace(variant, reference=False))
+
+
+def of_calls(
+    calls: Sequence[KeptCall], conditions: Conditions, *, count: int = 1, retains_graph: bool = False
+) -> Replayer[Call]:
+    """Calls of one compiled function, in order, as their objects are now. All run in the modes of the last."""
+    now, last = State.take(), calls[-1]
+    process = dataclasses.replace(now.process, modes=last.modes)
+    targets, arguments = zip(*(call.parts() for call in calls), strict=True)
+    packed = _packed((targets[-1], list(arguments)), now, conditions)
+    state = dataclasses.replace(now, process=process, config=last.settings)
+    subject = Call(packed, last.compile_arguments, last.site, count, retains_graph)
+    return Replayer(subject, state, torch.cuda.is_initialized(), conditions)
+
+
+def of_cell(
+    cell: KeptCell,
+    names: Iterable[str],
+    text: str,
+    state: State,
+    conditions: Conditions,
+    *,
+    catches: bool = False,
+) -> Replayer[Cell]:
+    """With copies of these names. `text` is all the source that is to run."""
+    packed = _packed(
+        None, state, conditions, namespace=cell.namespace, names=sorted(names), mentioned=words_in(text)
+    )
+    return Replayer(
+        Cell(packed, Text(cell.path, cell.text), catches), state, torch.cuda.is_initialized(), conditions
+    )
+
+
+def _packed(value: Any, state: State, conditions: Conditions, **names: Any) -> Packed:
+    request = remote.Request(ListOperators(), state.for_running(), torch.cuda.is_initialized())
+    builtin = remote.run(request, lambda event: conditions.waiting())[0]
+    with repeatable.outside_modes():
+        return Packed.of(value, builtin, conditions.copies, **names)
+
+
+def _is_break(record: TraceRecord) -> bool:
+    return bool(record.fields["metadata"].get("artifact", {}).get("name") == "dynamo_graph_break_reason")
 
 
 def _overloads_in(module: torch.fx.GraphModule) -> Iterator[torch._ops.OpOverload]:

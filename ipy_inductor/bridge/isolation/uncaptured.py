@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from types import FrameType
@@ -23,9 +22,10 @@ from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.replay import graph_variants
 from ipy_inductor.bridge.replay.settings import INDUCTOR
+from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.diagnose import stages, syntax
 
-from .replayer import Replayer
+from . import replayer
 
 _MODES = (torch.no_grad, torch.enable_grad, torch.set_grad_enabled, torch.inference_mode, torch.autocast)
 
@@ -61,7 +61,8 @@ def recover(recorder: Recorder, error: BaseException, *, use_worker: bool) -> No
 
 def _generate_again(graph: RecordedGraph, captured: CapturedGraph, timeout: float | None) -> None:
     """A compiler's message names a generated line, and only generating it shows whose that is."""
-    if lowered := Replayer(captured, sys.maxsize, lambda: None).compile_only("", timeout)[1]:
+    sender = replayer.of_graph(captured, replayer.Conditions(timeout=timeout))
+    if lowered := replayer.compile_only(sender, Variant())[1].lowered:
         lowered.fill(graph)
 
 

@@ -14,13 +14,12 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.benchmark import Timer
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.jobs import gpu
-from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.patching import R
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments, Target
-from ipy_inductor.bridge.replay.attempt import keep_out_of_caches, symptom_of
-from ipy_inductor.bridge.replay.packing import PackedCalls
+from ipy_inductor.bridge.replay.job import ReplayJob, keep_out_of_caches
+from ipy_inductor.bridge.replay.outcome import Symptom
+from ipy_inductor.bridge.replay.subjects.call import Call
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Event
 
@@ -71,15 +70,14 @@ class _Step:
 
 
 @dataclasses.dataclass
-class TimeCall(TorchJob[None]):
+class TimeCall(ReplayJob[None]):
     """Sends what it measures as it goes, so that the end of the budget loses nothing."""
 
-    packed: PackedCalls
+    call: Call
     backward: bool
     seconds: float  # that are left of the budget
 
-    def perform(self, serializer: Serializer) -> None:
-        link.retire()
+    def replay(self) -> None:
         end = time.monotonic() + self.seconds
         keep_out_of_caches()  # a cache hit has no line map
         generated = kernels.watch_codegen()
@@ -97,17 +95,24 @@ class TimeCall(TorchJob[None]):
             link.emit(kernels.measure(compiled[-1], calls, generated))
 
     def _steps(self, *, eager: bool) -> list[_Step]:
-        loaded = self.packed.load(eager=eager)
-        function = loaded.target if eager else self.packed.compile_arguments.wrap(loaded.target)
+        loaded = self.call.packed.load()
+        target, calls = loaded.value
+        function = _in_eager(target) if eager else self.call.compile_arguments.wrap(target)
         leaves = [tensor for tensor in loaded.tensors if self.backward and tensor.requires_grad]
-        return [_Step(function, arguments, leaves) for arguments in loaded.arguments]
+        return [_Step(function, arguments, leaves) for arguments in calls]
+
+
+def _in_eager(target: Target) -> Target:
+    """With the compiled functions that it calls."""
+    eager: Target = torch.compiler.set_stance("force_eager")(target)
+    return eager
 
 
 def _attempt(how: str, work: Callable[[], R]) -> R:
     try:
         return work()
     except Exception as error:
-        raise Uncarried(f"the call failed {how} ({symptom_of(error).text})") from None
+        raise Uncarried(f"the call failed {how} ({Symptom.of(error).text})") from None
 
 
 def _warm_up(steps: list[_Step]) -> None:

@@ -7,12 +7,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from ipy_inductor.bridge.patching import R
 from ipy_inductor.options import Options
 from ipy_inductor.report.record import Graph, Log, Progress, Stage, Warned
 
 if TYPE_CHECKING:
-    from .captured_graph import CapturedGraph
     from .recorder import Recorder
 
 # For code that is first run later: gives the capture under way then, or a new one, or None to stand down.
@@ -43,7 +41,3 @@ class Observer:
     def recorder_opener(self) -> OpenRecorder:
         """Compiled code keeps the result, so it must not keep this observer alive."""
         return lambda options: contextlib.nullcontext()
-
-    def wrap_compiled(self, captured: CapturedGraph, compiled: Callable[..., R]) -> Callable[..., R]:
-        """The callable to give Dynamo for a graph that it captured."""
-        return compiled

@@ -6,8 +6,8 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Literal
 
 from ipy_inductor.diagnose.evidence import Origin
 from ipy_inductor.options import Options
@@ -25,7 +25,7 @@ from .observer import Observer
 from .timeline import Timeline
 
 if TYPE_CHECKING:
-    from ipy_inductor.bridge.isolation.trial import Trial
+    from .captured_graph import CapturedGraph
 
 # Which of torch's logs and warnings go only to the report. A terminal has no widget to show them in, so it gets
 # all but the "complaints": what torch logs as a warning or worse while it compiles, often a whole traceback.
@@ -52,7 +52,8 @@ class Recorder:
         self.traced = False
         self.exported = False
         self.ran_package = False
-        self.trials: dict[int, Trial] = {}  # for --trial always, by the id of the compiled graph
+        # For --check: the callable to give Dynamo for a graph that it captured
+        self.wrap_compiled: Callable[[CapturedGraph, Callable[..., Any]], Callable[..., Any]] | None = None
         self.config: dict[str, str] = {}
         self.interrupted = False
 

@@ -1,1 +1,1 @@
-"""Compile and run a captured graph again in a worker, beside eager: what the remedies are built on."""
+"""Run the user's work again in a worker, compiled and beside eager: what the remedies are built on."""

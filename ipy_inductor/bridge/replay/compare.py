@@ -5,15 +5,13 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from .outcome import Symptom
-
-Results = Mapping[str, Any]  # by a name such as "output 0" or "the gradient of x"
-GRADIENT = "the gradient of"
+from .results import Key, Results
 
 # Differences of this many epsilons never count. Half precision has none to spare.
 _ROUNDINGS, _ROUNDINGS_IN_HALF = 256, 2
@@ -58,15 +56,15 @@ class Comparison:
         return self.run_shaken()
 
     def first_difference(self, compiled: Results, *, values: bool = True) -> Symptom | None:
-        for name, got in compiled.items():
-            want = self.eager.get(name)
+        for key, got in compiled.items():
+            want = self.eager.get(key)
             if got is want:
                 continue
             found = _difference_in_form(got, want)
             if found is None and values and isinstance(got, torch.Tensor):
-                found = self._difference_in_values(name, got, want)
+                found = self._difference_in_values(key, got, want)
             if found:
-                return Symptom("mismatch", found[0], text=f"{name} {found[1]}")
+                return Symptom("mismatch", found[0], text=f"{key.name} {found[1]}")
         return None
 
     def is_rounding(self, compiled: Results) -> bool:
@@ -76,7 +74,7 @@ class Comparison:
         return lenient.first_difference(compiled) is None
 
     def _difference_in_values(
-        self, name: str, got: torch.Tensor, want: torch.Tensor
+        self, key: Key, got: torch.Tensor, want: torch.Tensor
     ) -> tuple[str, str] | None:
         inexact = want.is_floating_point() or want.is_complex()
         epsilon = torch.finfo(want.dtype).eps if inexact else 0.0
@@ -90,34 +88,34 @@ class Comparison:
             wrong = ~torch.isclose(got, want.to(got.dtype), rtol or 0.0, atol or 0.0, equal_nan=True)
             in_force = f", with rtol={rtol or 0:g} and atol={atol or 0:g}"
         elif inexact or want.double().abs().max() < 2**53:  # larger integers would be rounded by us
-            wrong &= self._unexplained(name, got.double(), want.double(), epsilon)
+            wrong &= self._unexplained(key, got.double(), want.double(), epsilon)
         return ("values", _describe(got, want, wrong) + in_force) if wrong.any() else None
 
-    def _unexplained(self, name: str, got: torch.Tensor, want: torch.Tensor, epsilon: float) -> torch.Tensor:
+    def _unexplained(self, key: Key, got: torch.Tensor, want: torch.Tensor, epsilon: float) -> torch.Tensor:
         rounding = epsilon * (_ROUNDINGS if epsilon < 1e-6 else _ROUNDINGS_IN_HALF)
         wrong = _outliers(got, want, [], rounding)
         if not wrong.any():
             return wrong
         peers = []
         is_slight = _largest(got - want) <= _SLIGHT * _largest(want)
-        for truth in _like(want, [self._precise.get(name)]):
+        for truth in _like(want, [self._precise.get(key)]):
             eagers_error, own_error = _length(want - truth), _length(got - truth)
             is_near = eagers_error <= _NEAR * _length(want)
             is_slight |= _length(truth) < _NEAR * _length(want)
             # Eager has rounded the value away. That is no fault, but the user does get another result.
             # A gradient is exempt: one near tie that falls the other way can move it this far.
             is_lost = not is_near and own_error < min(eagers_error / _CLOSER, _NEAR * _length(truth))
-            if is_lost and epsilon and not (self._excuses_eager or name.startswith(GRADIENT)):
+            if is_lost and epsilon and not (self._excuses_eager or key.kind == "gradient"):
                 return wrong
             if is_near or own_error <= eagers_error / 2:
                 peers.append(truth)
                 if not (wrong := _outliers(got, truth, [want], rounding)).any():
                     return wrong
-        peers += _like(want, [run.get(name) for run in self._jittered])
+        peers += _like(want, [run.get(key) for run in self._jittered])
         wrong = _outliers(got, want, peers, rounding, _MARGIN_OF_SUMS if is_slight and epsilon else _MARGIN)
         # A ReLU's near tie moves a few elements of a gradient far, and is too rare for a few light runs to meet one.
-        if wrong.any() and name.startswith(GRADIENT) and _length(got - want) <= _BY_TIES * _length(want):
-            return _outliers(got, want, peers + _like(want, [self._shaken.get(name)]), rounding)
+        if wrong.any() and key.kind == "gradient" and _length(got - want) <= _BY_TIES * _length(want):
+            return _outliers(got, want, peers + _like(want, [self._shaken.get(key)]), rounding)
         return wrong
 
 

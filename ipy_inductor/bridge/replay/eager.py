@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._inductor.utils import InputType
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry import Uncarried
@@ -18,6 +18,7 @@ from ipy_inductor.bridge.recording.frame_locals import Operation, TensorLike
 from ipy_inductor.worker import exceptions, link
 
 from . import inputs
+from .subjects.graph import Graph
 
 
 class EagerError(NamedTuple):
@@ -54,17 +55,16 @@ class RunGraph(TorchJob[EagerError | None]):
 
     def perform(self, serializer: Serializer) -> EagerError | None:
         link.retire()  # a graph can leave grad mode or autocast changed
-        interpreter = _Interpreter(self.module)
-        values = inputs.with_history(inputs.completed(self.module, self.values), self.computed)
+        graph, interpreter = Graph(self.module, self.values, self.computed), _Interpreter(self.module)
+        graph.complete()
+        run = graph.run_with(interpreter.run)
         try:
-            results = tree_leaves(interpreter.run(*values))
+            run.forward()
         except Exception as error:
             return EagerError(_text(error), interpreter.running)
-        outputs = [one for one in results if isinstance(one, torch.Tensor) and one.requires_grad]
         try:
-            if outputs and self.with_backward:
-                with torch._C._DisableAutocast():
-                    torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+            if self.with_backward and run.has_backward:
+                run.backward()
                 gpu.synchronize()
         except Exception as error:
             return EagerError(_text(error), in_backward=True)

@@ -7,14 +7,6 @@ import copy
 import torch
 from torch.utils._pytree import tree_leaves
 
-# Where each function takes its probability: the position, and the keyword.
-_DROPOUTS = {
-    **{f"{kind}dropout": (1, "p") for kind in ("", "alpha_", "feature_", "feature_alpha_")},
-    **{f"dropout{rank}d": (1, "p") for rank in (1, 2, 3)},
-    "scaled_dot_product_attention": (4, "dropout_p"),
-    "multi_head_attention_forward": (10, "dropout_p"),
-}
-
 
 def steps(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
     """The nodes that compute or change a tensor."""
@@ -116,18 +108,6 @@ def _tensors_of(node: torch.fx.Node) -> list[torch.fx.Node]:
         return [node]
     whole = torch.fx.Proxy(node)
     return [whole[index].node for index, item in enumerate(value) if isinstance(item, torch.Tensor)]
-
-
-def switch_off_dropout(module: torch.fx.GraphModule) -> None:
-    for part in module.modules():
-        if isinstance(part, torch.fx.GraphModule):
-            for node in part.graph.nodes:
-                if node.op == "call_function" and (place := _DROPOUTS.get(_name(node.target).rstrip("_"))):
-                    if len(node.args) > place[0]:
-                        node.update_arg(place[0], 0.0)
-                    else:
-                        node.update_kwarg(place[1], 0.0)
-            part.recompile()
 
 
 def _name(target: torch.fx.node.Target) -> str:

@@ -1,18 +1,33 @@
-"""How an attempt to compile and run a graph ended, as plain values."""
+"""How an experiment ended, as plain values. They are put into words only when they are shown."""
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import re
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.diagnose import headlines
-from ipy_inductor.diagnose.evidence import Evidence, Origin, Raised
+from ipy_inductor.diagnose.evidence import Evidence, Origin, Place, Raised
+from ipy_inductor.diagnose.stacks import parse_traceback
 from ipy_inductor.plain import straight_quotes
+from ipy_inductor.report.record import Replayed
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Event
 from ipy_inductor.worker.outcomes import Died, Stopped
 
+if TYPE_CHECKING:
+    import torch
+    from torch._inductor.utils import InputType
+
+    from ipy_inductor.bridge.carry.process import TorchModes
+    from ipy_inductor.bridge.recording.events import LineMapEvent
+    from ipy_inductor.bridge.recording.graph import RecordedGraph
+
+    from .chance import Randomness
+
+Counted = Literal["output", "changed input", "changed tensor", "variable", "gradient"]
 # "eager" is the reference run; "forward" and "backward" each compile and run.
 Phase = Literal["eager", "forward", "backward"]
 
@@ -32,6 +47,10 @@ class Symptom:
     function: str = ""  # where it was raised
     text: str = dataclasses.field(default="", compare=False)
     explanation: str = ""  # Dynamo's, since many of its errors share their first line
+
+    @classmethod
+    def of(cls, error: BaseException) -> Symptom:
+        return cls.of_exception(incidents.evidence_of(error, live=False).root())
 
     @classmethod
     def of_exception(cls, root: Raised) -> Symptom:
@@ -75,20 +94,67 @@ class Rewrite(Event):
     name: str
 
 
+class Refusal(NamedTuple):
+    """An effect that could be neither diverted nor allowed."""
+
+    what: str  # "connects to example.org:443"
+    place: Place | None
+
+
+@dataclasses.dataclass
+class Called:
+    """The compiled function that was called last."""
+
+    name: str
+    fullgraph: bool
+    made_at: Place | None  # the call of `torch.compile`; None if that ran before the replay
+    keywords: dict[str, str]  # the arguments of that call, as source
+    site: tuple[Place, ...]  # the user's frames around the call, outermost first
+    expression: str | None = None  # that leads to the wrapper from the cell's names
+    made_by: Literal["function", "module", "method"] = (
+        "function"  # what was wrapped; "method" is `model.compile()`
+    )
+
+
 @dataclasses.dataclass
 class Outcome(Event):
     """A job sends it again after each step, so that a crash loses nothing."""
 
-    symptom: Symptom | None = None  # None if nothing went wrong with the compiled graph
+    replayed: Replayed
+    symptom: Symptom | None = None  # None if nothing went wrong with compiled code
     phase: Phase = "eager"  # the last that was begun
-    eager_error: str | None = None  # with one, nothing was compared
-    compared: list[str] = dataclasses.field(default_factory=list)  # "2 outputs", "1 gradient"
-    caveats: list[str] = dataclasses.field(default_factory=list)
-    is_random: bool = False  # so only shapes and dtypes were compared
+    evidence: Evidence | None = None  # of an exception
+    # With any of these, the experiment shows nothing about the compiler.
+    eager_error: str | None = None
+    refusal: Refusal | None = None
+    problem: str | None = None  # of ours, such as an object that cannot be copied
+
+    compared: collections.Counter[Counted] = dataclasses.field(default_factory=collections.Counter)
+    has_values: bool = False  # of some output or gradient were compared
+    skipped: int = 0  # results that hang on chance, and were compared in shape and dtype only
+    is_random: bool = False
+    randomness: Randomness = "own"  # under which the values were compared
+    lacks_own_random: bool = False  # it was never compiled with Inductor's generator
+    no_gradients: str | None = None  # eager's error in the backward
+    lacks_original: bool = False  # it was held only against itself in eager
+    is_rounding: bool = False  # the difference is, by the float64 run
+
+    graphs: int = 0
+    kernels: int = 0  # how many Inductor generated
+    graphs_after: list[int] = dataclasses.field(default_factory=list)  # each call
+    breaks: list[str] = dataclasses.field(default_factory=list)  # torch's text of each
+    recompiles: int = 0
+    hit_limit: bool = False  # of recompiles
+    called: Called | None = None
+    calls_needed: int = 0  # of one function, up to the last that compiled
+    last_call: int = 0  # the number of the last, among those of its function
+    was_cut: bool = False
+    loop_seconds: float = 0.0  # from the first call to the end, in eager
+    symbols: dict[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # "u0" -> "kept.shape[0]", where it failed
     uses: list[Use] = dataclasses.field(default_factory=list)
     rewrites: list[Rewrite] = dataclasses.field(default_factory=list)
-    kernels: int = 0  # how many Inductor generated
-    stop: Stopped | None = None
 
     def begin(self, phase: Phase) -> None:
         self.phase = phase
@@ -99,20 +165,66 @@ class Outcome(Event):
         if self.phase == "eager":
             self.eager_error = str(stop)
         else:
-            self.symptom, self.stop = Symptom.of_stop(stop), stop
+            self.symptom = Symptom.of_stop(stop)
+
+    @property
+    def text(self) -> str:
+        """Torch's own, of the failure."""
+        if self.evidence:
+            return "\n".join(f"{one.type}: {one.message}" for one in self.evidence.chain)
+        return self.symptom.text if self.symptom else ""
+
+    @property
+    def stack(self) -> tuple[Place, ...]:
+        """Of the traced code that failed, outermost first."""
+        if (evidence := self.evidence) is None:
+            return ()
+        stacks = (
+            evidence.traced,
+            *(one.origin.stack for one in evidence.suspects),
+            parse_traceback(self.text),
+        )
+        return tuple(next(filter(None, stacks), ()))
+
+    @property
+    def is_conclusive(self) -> bool:
+        return not (self.eager_error or self.refusal or self.problem)
 
     @property
     def passed(self) -> bool:
-        return self.symptom is None and self.eager_error is None
+        return self.symptom is None and self.is_conclusive
+
+    @property
+    def differs(self) -> bool:
+        return self.symptom is not None and self.symptom.kind == "mismatch"
 
 
 @dataclasses.dataclass
-class CallOutcome(Outcome):
-    evidence: Evidence | None = None  # of an exception
-    symbols: dict[str, str] = dataclasses.field(
-        default_factory=dict
-    )  # "u0" -> "kept.shape[0]", where it failed
-    graphs: int = 0
-    graphs_after: list[int] = dataclasses.field(default_factory=list)  # each call
-    breaks: list[str] = dataclasses.field(default_factory=list)  # torch's text of each
-    skipped_values: bool = False  # of the results that depend on random numbers
+class TracedGraph:
+    module: torch.fx.GraphModule
+    inputs: list[InputType]  # None where they are too large to send
+    modes: TorchModes
+    options: dict[str, Any]  # Inductor's, that `torch.compile` was given
+
+
+@dataclasses.dataclass
+class Lowered:
+    """The last graph that Inductor was given, and what came of it."""
+
+    module: torch.fx.GraphModule
+    events: list[LineMapEvent] = dataclasses.field(default_factory=list)
+    code: list[str] = dataclasses.field(default_factory=list)
+
+    def fill(self, graph: RecordedGraph) -> None:
+        for event in self.events:
+            graph.take_event(event)
+        for code in self.code[-1:]:
+            graph.add_code(code)
+
+
+@dataclasses.dataclass
+class Products:
+    """What an experiment gives besides its outcome, if it ends by itself. Only our own pickler can carry these."""
+
+    graphs: list[TracedGraph] = dataclasses.field(default_factory=list)
+    lowered: Lowered | None = None

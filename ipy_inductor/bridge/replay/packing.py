@@ -1,4 +1,4 @@
-"""Pickle calls once, so that any number of workers can each load them any number of times.
+"""Pickle the user's objects once, so that any number of workers can each load them any number of times.
 
 Every load is a new copy of the model, the arguments and the user's globals. Large tensors are mapped, not copied.
 """
@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import builtins
 import dataclasses
-import marshal
 import pickle
 import random
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -26,10 +25,7 @@ from ipy_inductor.bridge.carry.state import Baseline
 from ipy_inductor.bridge.carry.storages import SharedCopies
 from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.recording.calls.kept_call import (
-    Arguments,
     CompileArguments,
-    KeptCall,
-    Target,
     as_given,
 )
 
@@ -52,92 +48,105 @@ class _Binding(NamedTuple):
 
 
 @dataclasses.dataclass
-class LoadedCalls:
-    target: Target
-    arguments: list[Arguments]  # of each call, in order
-    tensors: list[torch.Tensor]  # all that the calls can reach, in the same order at each load
+class Loaded:
+    value: Any
+    module: types.ModuleType  # stands for the namespace, and has the names that were asked for
+    tensors: list[torch.Tensor]  # all that these can reach, in the same order at each load
     owners: list[type | types.ModuleType]  # the user's classes and modules
 
 
 @dataclasses.dataclass
-class PackedCalls:
-    compile_arguments: CompileArguments
+class Packed:
     data: bytes
     buffers: list[bytes]
     modules: dict[int, types.ModuleType] = dataclasses.field(default_factory=dict)  # made by the first load
 
     @classmethod
-    def of(cls, calls: Sequence[KeptCall], builtin: frozenset[str], copies: SharedCopies) -> PackedCalls:
-        """`builtin` names the operators that a worker has. Raises Uncarried."""
-        targets, arguments = zip(*(call.parts() for call in calls), strict=True)
-        packer = _CallPacker(builtin, copies)
-        packer.add((targets[-1], list(arguments)), _CONTENTS)
+    def of(
+        cls,
+        value: Any,
+        builtin: frozenset[str],
+        copies: SharedCopies,
+        *,
+        namespace: dict[str, Any] | None = None,
+        names: Iterable[str] = (),
+        mentioned: Iterable[str] = (),
+    ) -> Packed:
+        """`value`, and those `names` of a cell's `namespace`. Raises Uncarried.
+
+        `builtin` names the operators that a worker has. `mentioned` are the words of source that will run there: they
+        may name the user's modules, and what is in those.
+        """
+        packer = _CallPacker(builtin, copies, set(mentioned))
+        module = packer.stand_in_for(namespace) if namespace is not None else None
+        packer.add((value, module, packer.imported()), _CONTENTS)
+        for name in names:
+            assert namespace is not None
+            packer.add([(module, name, namespace[name])], f"`{name}`")
         while bindings := list(packer.new_bindings()):
             packer.add(bindings, _CONTENTS)
         packer.add(None, _CONTENTS)
         packer.add((packer.tensors, packer.classes), _CONTENTS)
         data, buffers = packer.pickled()
-        return cls(calls[-1].compile_arguments, data, [bytes(buffer) for buffer in buffers])
+        return cls(data, [bytes(buffer) for buffer in buffers])
 
-    def load(
-        self, *, eager: bool = False, edit: Callable[[types.CodeType], types.CodeType] = lambda code: code
-    ) -> LoadedCalls:
-        """In a worker. With `eager`, compiled functions that the target uses come uncompiled too.
-
-        The user's classes and modules are the same objects at each load, so only the latest load can be run.
-        """
+    def load(self) -> Loaded:
+        """In a worker. The user's classes and modules are the same at each load, so only the latest can be run."""
         buffers = [pickle.PickleBuffer(bytearray(buffer)) for buffer in self.buffers]
-        unpacker = Unpacker((self.data, buffers), [_Loader(self.modules, eager, edit)])
+        unpacker = Unpacker((self.data, buffers), [_Loader(self.modules)])
         try:
-            with torch.inference_mode(False):
-                target, arguments = unpacker.load()
+            with torch.inference_mode(False), torch.utils._python_dispatch._disable_current_modes():
+                value, module, _ = unpacker.load()
                 for bindings in iter(unpacker.load, None):
                     for binding in bindings:
                         setattr(*binding)
                 tensors, classes = unpacker.load()
-                return LoadedCalls(target, arguments, tensors, [*classes, *self.modules.values()])
+                return Loaded(value, module, tensors, [*classes, *self.modules.values()])
         except Uncarried:
             raise
         except Exception as error:  # unpickling runs the user's code, and imports their libraries
-            raise Uncarried(f"the call did not load in a worker: {type(error).__name__}: {error}") from error
+            raise Uncarried(f"it did not load in a worker: {type(error).__name__}: {error}") from error
 
 
 @dataclasses.dataclass
 class _Loader:
     modules: dict[int, types.ModuleType]
-    eager: bool
-    edit: Callable[[types.CodeType], types.CodeType]
-
-    def code(self, data: bytes) -> types.CodeType:
-        return self.edit(marshal.loads(data))
 
     def module(self, key: int, fields: dict[str, Any]) -> types.ModuleType:
         """Dynamo finds a function's globals by importing their module, which cloudpickle's lack."""
-        if key not in self.modules:
-            module = self.modules[key] = types.ModuleType(fields.get("__name__", "__main__"))
-            # An edit may be the first to name torch.
-            vars(module).update(fields, __builtins__=vars(builtins), torch=torch)
-            sys.modules[module.__name__] = module
-        return self.modules[key]
-
-    def compiled(self, target: Target, arguments: CompileArguments) -> Target:
-        return target if self.eager else arguments.wrap(target)
+        module = self.modules.setdefault(key, types.ModuleType(""))
+        vars(module).clear()  # of what an earlier run has left
+        vars(module).update({"__name__": "__main__", **fields}, __builtins__=vars(builtins), __spec__=None)
+        sys.modules[module.__name__] = module
+        return module
 
 
 # Stands in the pickle for the loader of each load.
-_LOADER = _Loader({}, False, lambda code: code)
+_LOADER = _Loader({})
 
 
 class _CallPacker(Packer):
-    def __init__(self, builtin: frozenset[str], copies: SharedCopies) -> None:
+    def __init__(self, builtin: frozenset[str], copies: SharedCopies, mentioned: set[str]) -> None:
         super().__init__(builtin, runnable=True, known={id(_LOADER): 0}, copies=copies)
         self._scopes = functions.SharedScopes(lambda key, names: made_by(_Loader.module, _LOADER, key, names))
         self.tensors: list[torch.Tensor] = []
         self.classes: list[type] = []  # the user's
-        self._names: set[str] = set()  # that the user's code mentions
+        self._names = mentioned  # that the user's code mentions
         self._users_modules: list[types.ModuleType] = []
         self._library_owners: dict[int, type | types.ModuleType] = {}
         self._bound: set[tuple[int, str]] = set()
+
+    def stand_in_for(self, namespace: dict[str, Any]) -> object:
+        """It arrives as the module of the functions that have these globals."""
+        return self._scopes._module_of(namespace)
+
+    def imported(self) -> list[types.ModuleType]:
+        """The user's modules that an `import` of a mentioned name would find loaded."""
+        loaded = sys.modules.copy().items()
+        named = [
+            one for name, one in loaded if name != "__main__" and self._names.issuperset(name.split("."))
+        ]
+        return [one for one in named if type(one) is types.ModuleType and functions.is_users(one)]
 
     def new_bindings(self) -> Iterator[_Binding]:
         """What the code so far names in the user's modules, and what the user has patched into its libraries."""
@@ -153,7 +162,6 @@ class _CallPacker(Packer):
         kind = type(value)
         if kind is types.CodeType:
             self._names.update(_names_in(value))
-            return made_by(_Loader.code, _LOADER, marshal.dumps(value))
         if issubclass(kind, torch.Tensor):
             return self._reduce_tensor(value)
         if kind is types.ModuleType and functions.is_users(value):
@@ -212,7 +220,7 @@ def _reduce_wrapper(value: Any) -> Reduced | None:
         return None
     if isinstance(context, DisableContext):
         return made_by(torch.compiler.disable, target)
-    return made_by(_Loader.compiled, _LOADER, target, CompileArguments.of(context))
+    return made_by(CompileArguments.wrap, CompileArguments.of(context), target)
 
 
 _EVAL_FRAME = torch._dynamo.eval_frame.__file__

@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.checking import attributes
-from ipy_inductor.bridge.isolation.replayer import Replayer
+from ipy_inductor.bridge.isolation import replayer
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
-from ipy_inductor.bridge.replay.attempt import Variant
 from ipy_inductor.bridge.replay.compare import Tolerance
-from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.bridge.replay.outcome import Counted, Outcome
+from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.diagnose.evidence import Evidence, Raised
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.errors import ResultMismatch
 from ipy_inductor.options import Options
-from ipy_inductor.remedy import versus_eager
+from ipy_inductor.remedy import words
 from ipy_inductor.remedy.search import Clock
 from ipy_inductor.report.record import Progress, Record
 from ipy_inductor.worker.outcomes import Unavailable
 
 from .mismatch import Mismatch, explain
 
+SHAPES_ONLY = "Its shapes and dtypes are eager's."
 _SECOND_COMPILE = "This was a second compile; --check tests the code that the kernel runs."
 
 
 def variant_for(options: Options) -> Variant:
     # With the caches, the worker most likely gets the code that the kernel got.
-    return Variant(Tolerance(options.rtol, options.atol), read_caches=not options.fresh)
+    return Variant(
+        tolerance=Tolerance(options.rtol, options.atol), caches="ignore" if options.fresh else "read"
+    )
 
 
 def new_clock(on_progress: Callable[[Progress], None]) -> Clock:
@@ -41,14 +45,16 @@ def new_clock(on_progress: Callable[[Progress], None]) -> Clock:
 def why_not_compared(outcome: Outcome) -> str | None:
     if outcome.eager_error:
         return f"eager fails ({outcome.eager_error})"
-    if outcome.symptom and not versus_eager.differs(outcome):
+    if reason := words.why_inconclusive(outcome):
+        return reason
+    if outcome.symptom and not outcome.differs:
         part = "the backward" if outcome.phase == "backward" else "it"
         return f"{part} failed in the worker ({outcome.symptom.text})"
     return None
 
 
-def matches(compared: list[str]) -> str:
-    return f"Matches eager in {', '.join(compared) or 'its inputs'}."
+def matches(compared: Mapping[Counted, int]) -> str:
+    return f"Matches eager in {words.counted(compared) or 'its inputs'}."
 
 
 def check_afterwards(
@@ -76,19 +82,24 @@ def check_afterwards(
 
 def _examine(captured: CapturedGraph, options: Options, clock: Clock) -> tuple[str, Mismatch | None]:
     try:
-        replayer = Replayer(attributes.as_inputs(captured)[0], options.max_trial_bytes, clock.tick)
-        outcome, variant = versus_eager.compare(replayer, variant_for(options), options.timeout)
+        conditions = replayer.Conditions(clock.tick, options.timeout, options.allow_effects)
+        graph = replayer.of_graph(attributes.as_inputs(captured)[0], conditions, options.max_trial_bytes)
+        outcome = graph.compare(variant_for(options))
     except (Uncarried, Unavailable) as reason:
         return f"Not checked: {reason}.", None
     problem, mismatch = why_not_compared(outcome), None
-    if problem and (outcome.eager_error or outcome.phase != "backward"):
+    if problem and (not outcome.is_conclusive or outcome.phase != "backward"):
         return f"Not checked: {problem}.", None
     if outcome.symptom and not problem:
-        mismatch = explain(Mismatch(outcome.symptom), replayer, variant, options.timeout, clock)
+        variant = dataclasses.replace(variant_for(options), randomness=outcome.randomness)
+        mismatch = explain(Mismatch(outcome.symptom), captured, graph, variant, clock)
         sentences = [f"Disagrees with eager: {outcome.symptom.text}."]
     else:
         skipped = [f"Gradients were not compared: {problem}."] if problem else []
-        sentences = [matches(outcome.compared), *skipped, *outcome.caveats, _SECOND_COMPILE]
-    if replayer.made_up:
-        sentences.append(f"{replayer.made_up} of its inputs were gone, and were replaced by random values.")
+        verdict = matches(outcome.compared) if outcome.has_values else SHAPES_ONLY
+        sentences = [verdict, *skipped, *words.caveats(outcome), _SECOND_COMPILE]
+    if graph.subject.made_up:
+        sentences.append(
+            f"{graph.subject.made_up} of its inputs were gone, and were replaced by random values."
+        )
     return " ".join(sentences), mismatch

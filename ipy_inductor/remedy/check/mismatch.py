@@ -11,11 +11,14 @@ from torch.utils._pytree import tree_leaves
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.isolation.replayer import Replayer
 from ipy_inductor.bridge.recording import provenance
+from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.replay import graph_variants
-from ipy_inductor.bridge.replay.attempt import Variant
+from ipy_inductor.bridge.replay.change import Change
 from ipy_inductor.bridge.replay.outcome import Symptom
+from ipy_inductor.bridge.replay.subjects.graph import Graph
+from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.diagnose.evidence import Evidence, Suspect
-from ipy_inductor.remedy import versus_eager
+from ipy_inductor.remedy.first_to_fail import first_to_fail
 from ipy_inductor.remedy.search import BUDGET, Clock, OutOfTime
 from ipy_inductor.worker.outcomes import Unavailable
 
@@ -76,29 +79,29 @@ class Mismatch:
 
 
 def explain(
-    mismatch: Mismatch, replayer: Replayer, variant: Variant, timeout: float | None, clock: Clock
+    mismatch: Mismatch, captured: CapturedGraph, replayer: Replayer[Graph], variant: Variant, clock: Clock
 ) -> Mismatch:
     """Fills in what a few more compiles can tell within the budget."""
     clock.budget = clock.elapsed + BUDGET
-    module, variant = replayer.captured.original, dataclasses.replace(variant, read_caches=False)
+    module, variant = replayer.subject.module, dataclasses.replace(variant, caches="ignore")
     mismatch.suspects = _guesses(module)
     with contextlib.suppress(OutOfTime, Uncarried, Unavailable):
         clock.doing = "compiling the graph again, to find the cause"
-        if replayer.attempt(variant, timeout).passed:
+        if replayer.attempt(variant).passed:
             stale = [_STALE, *([_STALE_FLOAT] if _has_float_arguments(module) else [])]
-            cached = any(entry["cached"] for entry in replayer.captured.graphs)
+            cached = any(entry["cached"] for entry in captured.graphs)
             mismatch.hints = stale if cached else [_NOT_REPEATED]
             return mismatch
         if mismatch.difference.name == "values":
             mismatch.hints = [_ROUNDING if mismatch.is_rounding else _FAULT]
-            emulated = dataclasses.replace(variant, setup=f"import torch._inductor.config\n{_EMULATE}")
-            if _uses_half(module) and replayer.attempt(emulated, timeout).passed:
+            emulated = dataclasses.replace(
+                variant, change=Change(f"import torch._inductor.config\n{_EMULATE}")
+            )
+            if _uses_half(module) and replayer.attempt(emulated).passed:
                 mismatch.is_rounding, mismatch.hints = True, [_REMOVED]
             elif _uses_half(module) and not mismatch.is_rounding:
                 mismatch.hints = [_UNEXPLAINED_IN_HALF]
-        mismatch.suspects = versus_eager.first_to_fail(
-            replayer, variant, timeout, clock, versus_eager.differs
-        )
+        mismatch.suspects = first_to_fail(replayer, variant, clock, lambda outcome: outcome.differs)
     return mismatch
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 
 from ipy_inductor.bridge.checking.non_finite import NonFinite
+from ipy_inductor.bridge.replay.outcome import Counted
 from ipy_inductor.plain import count
 from ipy_inductor.report.record import Finding, new_finding
 
-from .afterwards import matches
+from .afterwards import SHAPES_ONLY, matches
 
 _MAX_CALLS_LISTED = 5
 _UNDEFINED = (
@@ -26,8 +27,8 @@ class Coverage:
     """Of one graph, in one capture."""
 
     calls: list[int] = dataclasses.field(default_factory=list)  # those that matched
-    compared: list[str] = dataclasses.field(default_factory=list)  # "2 outputs", "1 changed input"
-    gradients: str = ""  # "3 gradients"
+    compared: dict[Counted, int] = dataclasses.field(default_factory=dict)
+    has_values: bool = True  # and not only shapes and dtypes
     backward: str = ""  # a sentence, unless the user's own backward was compared
     caveats: dict[str, None] = dataclasses.field(default_factory=dict)
     skipped: dict[int, str] = dataclasses.field(default_factory=dict)  # by call: why
@@ -41,7 +42,7 @@ class Coverage:
         if not self.calls:
             return f"Not checked: {reason}."
         sentences = [
-            matches([*self.compared, *filter(None, [self.gradients])]),
+            matches(self.compared) if self.has_values else SHAPES_ONLY,
             f"Checked on all {total:,} calls."
             if 1 < total == len(self.calls)
             else f"Checked on {_calls(self.calls)} of {total:,}.",

@@ -51,10 +51,12 @@ class Checks:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
+        self._recorder.wrap_compiled = self.wrap
         try:
             with earlier_code.noting_calls(self._called).applied(), earlier_code.wrapped(self._wrap_earlier):
                 yield
         finally:
+            self._recorder.wrap_compiled = None
             with self._recorder.shield("--check"):
                 self._close()
 

@@ -11,7 +11,6 @@ from typing import Any
 from torch._inductor.utils import InputType
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.checking.judge import Verdict
 from ipy_inductor.bridge.checking.watched_call import Tangents, WatchedCall, has_backward
 from ipy_inductor.bridge.hooks import dynamo
 from ipy_inductor.bridge.isolation import remote
@@ -19,12 +18,13 @@ from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.recording.recorder import Recorder
-from ipy_inductor.bridge.replay import graph_call
-from ipy_inductor.bridge.replay.compare import Results
+from ipy_inductor.bridge.replay.chance import Randomness
+from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.bridge.replay.results import Results
+from ipy_inductor.bridge.replay.subjects.graph import counted
 from ipy_inductor.diagnose.findings.frames import outside
 from ipy_inductor.errors import ResultMismatch
-from ipy_inductor.plain import count
-from ipy_inductor.remedy import versus_eager
+from ipy_inductor.remedy import words
 from ipy_inductor.remedy.search import Clock
 from ipy_inductor.report.record import Progress
 from ipy_inductor.worker.outcomes import Interrupted, Stopped
@@ -88,7 +88,7 @@ class GraphCheck:
         verdict = self._judge(step, watched, results, None)
         is_first = not coverage.calls
         if not step.mismatch:
-            coverage.compared = graph_call.counted(results, watched.inputs)
+            coverage.compared |= counted(results, watched.inputs)
             if verdict.is_random or (is_first and has_backward(returned)):
                 self._compile_again(step, watched, verdict.is_random)
         if step.mismatch:
@@ -100,7 +100,7 @@ class GraphCheck:
         is_watched = watched.watch_backward(returned, functools.partial(self._backward, step.number, watched))
         if is_first and not has_backward(returned):
             coverage.backward = _NO_BACKWARD
-        elif is_first and coverage.gradients and not verdict.is_random:
+        elif is_first and "gradient" in coverage.compared and not verdict.is_random:
             why = "no backward ran" if is_watched else "its own cannot be told apart"
             coverage.backward = _SECOND_BACKWARD.format(why)
 
@@ -110,21 +110,20 @@ class GraphCheck:
                 with self._step(recorder, number, watched) as step:
                     verdict = self._judge(step, watched, gradients, tangents)
                     if not (verdict.is_random or step.mismatch):
-                        self._coverage.gradients, self._coverage.backward = (
-                            count(len(gradients), "gradient"),
-                            "",
-                        )
+                        self._coverage.compared["gradient"], self._coverage.backward = len(gradients), ""
 
     def _judge(
         self, step: _Step, watched: WatchedCall, results: Results, tangents: Tangents | None
-    ) -> Verdict:
-        verdict = watched.judge(results, tangents, step.clock.tick)
-        if verdict.eager_error:
-            raise Uncarried(f"eager fails ({verdict.eager_error})")
-        if verdict.difference:
-            step.mismatch = Mismatch(verdict.difference, step.number, verdict.is_rounding)
-            self._explain(step.mismatch, step, watched, steady=False)
-        if (found := verdict.non_finite) and not step.recorder.findings:
+    ) -> Outcome:
+        verdict, found = watched.judge(results, tangents, step.clock.tick)
+        if problem := check.why_not_compared(verdict):
+            raise Uncarried(problem)
+        if verdict.no_gradients:
+            raise Uncarried(f"eager fails ({verdict.no_gradients})")
+        if verdict.symptom:
+            step.mismatch = Mismatch(verdict.symptom, step.number, verdict.is_rounding)
+            self._explain(step.mismatch, step, watched, "own")
+        if found and not step.recorder.findings:
             finding = non_finite_finding(
                 found, step.number, self._options.check_every or 1, verdict.is_random
             )
@@ -135,38 +134,39 @@ class GraphCheck:
 
     def _compile_again(self, step: _Step, watched: WatchedCall, is_random: bool) -> None:
         """For what the real call cannot show: values without their randomness, and a backward before it runs."""
-        coverage, variant = (
-            self._coverage,
-            dataclasses.replace(check.variant_for(self._options), steady=is_random),
-        )
-        outcome = watched.replayer(step.clock.tick).attempt(variant, self._options.timeout)
+        coverage, replayer = self._coverage, watched.replayer(step.clock.tick)
+        outcome = replayer.compare(check.variant_for(self._options), first="aten" if is_random else "own")
         problem = check.why_not_compared(outcome)
-        if versus_eager.differs(outcome) and outcome.symptom and not problem:
-            if outcome.is_random:  # compiled code may draw the same numbers in another order
-                problem = "they are random even with dropout off"
-            elif is_random or outcome.phase == "backward":
+        if outcome.differs and outcome.symptom and not problem:
+            if is_random or outcome.phase == "backward":
                 step.mismatch = Mismatch(outcome.symptom, step.number)
-                self._explain(step.mismatch, step, watched, steady=is_random)
+                self._explain(step.mismatch, step, watched, outcome.randomness)
                 return
-            else:
-                problem = "a second compile does not give the kernel's code"
-        if is_random and (not problem or outcome.phase == "backward"):
-            how = versus_eager.steadied(outcome)
+            problem = "a second compile does not give the kernel's code"
+        if is_random and outcome.has_values:
+            how = words.steadied(outcome)
             coverage.caveats[f"{_RANDOM}; values were compared in a second compile, with {how}."] = None
         elif is_random:
-            coverage.caveats[f"{_RANDOM}; values were skipped, since {problem}."] = None
-        coverage.caveats.update(dict.fromkeys(outcome.caveats))
+            why = problem or "they are random even with dropout off"
+            coverage.has_values, coverage.caveats[f"{_RANDOM}; values were skipped, since {why}."] = (
+                False,
+                None,
+            )
+        if outcome.no_gradients:
+            coverage.caveats[
+                f"Gradients were not compared, since eager has none ({outcome.no_gradients})."
+            ] = None
         if problem and (outcome.phase == "backward" or not is_random):
             coverage.backward = f"Gradients were not compared: {problem}."
-        elif not problem:
-            coverage.gradients = next((part for part in outcome.compared if "gradient" in part), "")
+        elif not problem and outcome.compared["gradient"]:
+            coverage.compared["gradient"] = outcome.compared["gradient"]
 
-    def _explain(self, mismatch: Mismatch, step: _Step, watched: WatchedCall, *, steady: bool) -> None:
+    def _explain(self, mismatch: Mismatch, step: _Step, watched: WatchedCall, randomness: Randomness) -> None:
         if self._known:
             mismatch.suspects, mismatch.hints = self._known.suspects, self._known.hints
             return
-        variant = dataclasses.replace(check.variant_for(self._options), steady=steady)
-        explain(mismatch, watched.replayer(step.clock.tick), variant, self._options.timeout, step.clock)
+        variant = dataclasses.replace(check.variant_for(self._options), randomness=randomness)
+        explain(mismatch, self._captured, watched.replayer(step.clock.tick), variant, step.clock)
 
     @contextlib.contextmanager
     def _step(self, recorder: Recorder, number: int, watched: WatchedCall | None = None) -> Iterator[_Step]:

@@ -1,30 +1,64 @@
-"""The catalogue of cures. Each proposal reads a fault, and yields the cures that might get a call past it.
+"""The catalogue of cures, by the id of the rule that recognises their cause. Reading it imports none of them.
 
-To add a setting, add a row in `settings.py`; to replace a call in the source, a row in `calls.py`. Anything else is a
-function in `PROPOSALS`. A proposal need not be sure, since nothing is offered that was not run.
+A proposal is a function from a `Situation` to `Cure`s, named here as "module:function". It need not be sure, since
+nothing is offered that was not run. Its module's `EXAMPLES` show what it must change, and what it must not.
 """
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
-from ipy_inductor.remedy.workarounds import Cure
+if TYPE_CHECKING:
+    from ipy_inductor.remedy.plans import Cure
 
-from . import branches, calls, settings, statements
-from .fault import Fault
+    from .situation import Situation
 
-# Cheapest first. Those for a graph that fails in Inductor are in `inductor.py`, and the last resort in `breaks.py`.
-PROPOSALS: tuple[Callable[[Fault], Iterable[Cure]], ...] = (
-    calls.soften_marks,
-    calls.replace_calls,
-    settings.matching,
-    settings.without_onednn,
-    settings.for_logging,
-    branches.without_branch,
-    statements.check_size,
-    statements.copy_before_writing,
-)
+Proposal = Callable[["Situation"], Iterable["Cure"]]
+
+# Cheapest first.
+BY_RULE: dict[str, tuple[str, ...]] = {
+    "backward_in_graph": ("settings:TRACE_BACKWARD",),
+    "data_dependent_branch": ("branches:without_branch",),
+    "data_dependent_size": ("statements:check_size",),
+    "donated_buffer": ("settings:KEEP_SAVED_TENSORS",),
+    "dynamic_output_shape": ("settings:KEEP_DYNAMIC_SHAPES",),
+    "legacy_variable": ("calls:detach_variables",),
+    "logging_call": ("settings:for_logging",),
+    "marked_dimension_fixed": ("calls:soften_marks", "settings:IGNORE_MARKS"),
+    "onednn_lstm": ("settings:without_onednn",),
+    "parameter_in_graph": ("settings:TRACE_PARAMETERS",),
+    "recompile": ("settings:against_recompiles",),
+    "recompile_limit": ("settings:against_recompiles", "settings:raise_limit"),
+    "recurrent_layer": ("settings:TRACE_RNNS",),
+    "scalar_output": ("settings:KEEP_SCALARS",),
+    "side_effect_in_checkpoint": ("settings:ALLOW_CHECKPOINT_EFFECTS",),
+    "written_before_backward": ("statements:copy_before_writing",),
+    # These are left to the general means.
+    **dict.fromkeys(
+        (
+            "data_dependent_loop", "disabled_function", "feature_in_use", "generator_argument", "graph_break",
+            "no_lowering", "python_random", "rejected_operation", "side_effect_in_operator", "skipped_call",
+            "symbolic_flag", "symbolic_size", "torchscript_module", "unsupported_dtype", "zero_tensor",
+        ),
+        (),
+    ),
+}  # fmt: skip
+# For any cause, by the name of the lowest `Rank` that they yield. Each is called only when that rank's turn has come.
+GENERAL: dict[str, tuple[str, ...]] = {
+    "KNOWN": ("inductor:likeliest",),
+    "GENERAL": ("inductor:fewest_fallbacks", "inductor:other_fallbacks"),
+    "BOUNDARY": ("breaks:keep_helper_out",),
+    "LAST": ("breaks:drop_fullgraph",),
+}
 
 
-def proposed_for(fault: Fault) -> list[Cure]:
-    return [cure for propose in PROPOSALS for cure in propose(fault)]
+def is_worth_searching(rule: str | None, eager_fails: bool) -> bool:
+    """A rule that is not in the catalogue has a cause which no change to the code or the compiler cures."""
+    return not eager_fails and (rule is None or rule in BY_RULE)
+
+
+def proposal(name: str) -> Proposal:
+    found: Proposal = pkgutil.resolve_name(f"{__name__}.{name}")
+    return found

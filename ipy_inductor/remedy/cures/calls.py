@@ -1,25 +1,44 @@
-"""Cures that replace a call in the user's source by one that means the same and can be traced."""
+"""Cures that replace a call in the source by one that means the same and can be traced."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import libcst as cst
-from libcst.helpers import get_full_name_for_node
+import torch
 
-from ipy_inductor.bridge.replay.call.edited_code import Edits
-from ipy_inductor.remedy.workarounds import Cure
+from ipy_inductor.bridge.recording.kept_cell import KeptCell
+from ipy_inductor.bridge.replay.change import Text
+from ipy_inductor.remedy.plans import Cure
 
-from .fault import Fault
+from .example import Example
+from .situation import Situation
 from .source_file import SourceFile
 
 
-class Replacement(NamedTuple):
-    title: str
-    pattern: str  # searched in torch's text of the fault
-    name: str  # the last part of the called name
-    rewrite: Callable[[SourceFile, cst.Call], str | None]  # None leaves that call alone
+def detach_variables(situation: Situation) -> Iterator[Cure]:
+    """All in the function that failed, since the next would stop Dynamo as well."""
+    if (where := situation.line()) is None:
+        return
+    file, line = where
+    text = _without_variables(situation, file, line)
+    if text != file.text:
+        yield situation.edit("Write `Variable(t)` as `t.detach()`", "", file, text)
+
+
+def _without_variables(situation: Situation, file: SourceFile, line: int) -> str:
+    function = file.function_at(line)
+    changes = {
+        call: cst.parse_expression(f"({code})").with_changes(lpar=call.lpar, rpar=call.rpar)
+        for call in (file.nodes(cst.Call, function) if function else ())
+        if situation.means(file, call.func, torch.autograd.Variable) and (code := _detached(file, call))
+    }
+    if not (changes and function):
+        return file.text
+    # Again, for those that stood inside another.
+    return _without_variables(
+        situation, SourceFile(file.path, file.replaced(changes)), file.lines(function)[0]
+    )
 
 
 def _detached(file: SourceFile, call: cst.Call) -> str | None:
@@ -32,51 +51,39 @@ def _detached(file: SourceFile, call: cst.Call) -> str | None:
     return f"{file.operand(call.args[0].value)}.detach(){asks}"
 
 
-REPLACEMENTS = (
-    Replacement("Write `Variable(t)` as `t.detach()`", r"LegacyVariable|\bVariable\b", "Variable", _detached),
-)
-
-
-def replace_calls(fault: Fault) -> Iterator[Cure]:
-    """All such calls in the functions of that file, since the next would stop Dynamo as well."""
-    if (where := fault.own_line()) is None:
-        return
-    file, line = where
-    for replacement in REPLACEMENTS:
-        if fault.says(replacement.pattern) and any(
-            line in file.lines(one) for one in _named(file, replacement.name)
-        ):
-            text = _rewritten(file, replacement)
-            if text != file.text:
-                yield fault.edit(replacement.title, "", file, text)
-
-
-def _rewritten(file: SourceFile, replacement: Replacement) -> str:
-    changes = {
-        call: cst.parse_expression(f"({code})").with_changes(lpar=call.lpar, rpar=call.rpar)
-        for call in _named(file, replacement.name)
-        if (file.enclosing(call, cst.FunctionDef) or file.enclosing(call, cst.Lambda))
-        and (code := replacement.rewrite(file, call))
-    }
-    # Again, for those that stood inside another.
-    return _rewritten(SourceFile(file.path, file.replaced(changes)), replacement) if changes else file.text
-
-
-def _named(file: SourceFile, name: str) -> list[cst.Call]:
-    return [
-        one for one in file.nodes(cst.Call) if (get_full_name_for_node(one.func) or "").split(".")[-1] == name
-    ]
-
-
-def soften_marks(fault: Fault) -> Iterator[Cure]:
-    if not fault.says(r"Constraints violated") or fault.edits.softens_marks:
-        return
-    for file in fault.files_mentioning("mark_dynamic"):
-        if changes := {call: _as_hint(call) for call in _named(file, "mark_dynamic")}:
-            edits = Edits(((file.path, file.naming_torch(file.replaced(changes))),), softens_marks=True)
-            cost = "The dimension is fixed where the code needs that, and another size of it compiles again."
-            yield Cure("Write `mark_dynamic` as `maybe_mark_dynamic`", cost, edits=edits)
+def soften_marks(situation: Situation) -> Iterator[Cure]:
+    for file in situation.users_files("mark_dynamic"):
+        marks = [
+            one for one in file.nodes(cst.Call) if situation.means(file, one.func, torch._dynamo.mark_dynamic)
+        ]
+        if situation.live and file.path not in situation.paths_that_ran:
+            marks = [one for one in marks if _marks_an_input(situation.live.cell, file, one)]
+        if marks:
+            text = file.naming_torch(file.replaced({call: _as_hint(call) for call in marks}))
+            # A tensor that another cell has marked is still marked.
+            is_elsewhere = situation.live is not None and file.path != situation.live.cell.path
+            tensors = [
+                file.code(call.args[0].value) for call in marks if not file.enclosing(call, cst.FunctionDef)
+            ]
+            yield Cure(
+                "Write `mark_dynamic` as `maybe_mark_dynamic`",
+                "The dimension is fixed where the code needs that, and another size of it compiles again.",
+                sources=(Text(file.path, text),),
+                live=tuple(_SOFTEN.format(tensor) for tensor in tensors if is_elsewhere),
+                softens_marks=True,
+            )
             return
+
+
+def _marks_an_input(cell: KeptCell, file: SourceFile, call: cst.Call) -> bool:
+    name = file.code(call.args[0].value)
+    return name in cell.read_by([cell.text]) and hasattr(cell.namespace[name], "_dynamo_dynamic_indices")
+
+
+_SOFTEN = (
+    'torch._dynamo.maybe_mark_dynamic({0}, list(vars({0}).pop("_dynamo_dynamic_indices", ())))\n'
+    'vars({0}).pop("_dynamo_dynamic_range", None)'
+)
 
 
 def _as_hint(call: cst.Call) -> cst.Call:
@@ -86,3 +93,34 @@ def _as_hint(call: cst.Call) -> cst.Call:
     if isinstance(call.func, cst.Attribute):
         return call.with_changes(func=call.func.with_changes(attr=cst.Name("maybe_mark_dynamic")), args=kept)
     return call.with_changes(func=cst.parse_expression("torch._dynamo.maybe_mark_dynamic"), args=kept)
+
+
+_IMPORT = "from torch.autograd import Variable\n"
+EXAMPLES = (
+    Example(
+        detach_variables, _IMPORT + "def f(x):\n    return Variable(x + 1)  # <-", "return (x + 1).detach()"
+    ),
+    Example(
+        detach_variables,
+        _IMPORT + "def f(x):\n    return Variable(Variable(x, volatile=True), requires_grad=x.is_leaf)  # <-",
+        "return x.detach().detach().requires_grad_(x.is_leaf)",
+    ),
+    Example(
+        detach_variables,
+        "import torch.autograd as ag\ndef f(x):\n    return ag.Variable(x) + solver.Variable(3)  # <-",
+        "x.detach() + solver.Variable(3)",
+    ),
+    Example(
+        detach_variables,
+        _IMPORT + "def f(x):\n    return Variable(x)  # <-\ndef never_ran(y):\n    return Variable(y)",
+        "x.detach()",
+        keeps="Variable(y)",
+    ),
+    Example(detach_variables, _IMPORT + "def f(x, Variable):\n    return Variable(x)  # <-", None),
+    Example(
+        soften_marks,
+        "import torch\ndef f(x):\n    torch._dynamo.mark_dynamic(x, 0, min=2)  # <-",
+        "torch._dynamo.maybe_mark_dynamic(x, 0)",
+    ),
+    Example(soften_marks, "def f(x, tracker):\n    tracker.mark_dynamic(x, 0)  # <-", None),
+)

@@ -6,15 +6,19 @@ import collections
 import re
 from collections.abc import Iterator
 
-from ipy_inductor.bridge.carry.state import State
+import torch
+
 from ipy_inductor.bridge.replay import settings
-from ipy_inductor.bridge.replay.outcome import Outcome, Use
-from ipy_inductor.diagnose.evidence import Origin
-from ipy_inductor.remedy.workarounds import Cure, fallback, renewing_caches
+from ipy_inductor.bridge.replay.outcome import Use
+from ipy_inductor.remedy import search
+from ipy_inductor.remedy.parts import FailingPart
+from ipy_inductor.remedy.plans import Cure, Rank, fallback, renewing_caches
 
 from .settings import ROUNDING, SWITCHES
+from .situation import Situation
 
-SUSPECTS_FIRST = 8
+_SUSPECTS_FIRST = 8
+_MAX_FALLBACKS = 4  # more than these for one failure amount to not compiling
 # Seldom at fault, and costly to leave unfused.
 _EVERYWHERE = (
     "add", "sub", "mul", "div", "clone", "full", "convert_element_type", "_to_copy", "mm", "addmm", "bmm",
@@ -27,85 +31,112 @@ _WITHOUT_PATTERN = (
 _FREQUENT = 4  # steps of the whole graph that call the same function
 
 
-class GraphCures:
-    """`baseline` is how the graph, or a part of it, fails. `steps` are those of the whole graph."""
-
-    def __init__(
-        self,
-        baseline: Outcome,
-        blamed: list[Origin],
-        named: str,
-        steps: list[Origin],
-        state: State,
-        words: str,
-    ) -> None:
-        self._baseline, self._state, self._words = baseline, state, words
-        stacks, counts = (
-            [origin.stack for origin in blamed],
-            collections.Counter(step.target for step in steps),
-        )
-
-        def order(use: Use) -> tuple[int, ...]:
-            name = use.operator.split(".")[1]
-            return (
-                use.operator not in named,
-                stacks.index(use.origin.stack) if use.origin.stack in stacks else len(stacks),
-                use.backward != (baseline.phase == "backward"),
-                name not in named,
-                counts[use.origin.target] >= _FREQUENT,
-            )
-
-        self.operators = list(dict.fromkeys(use.operator for use in sorted(baseline.uses, key=order)))
-        self._rare = [name for name in self.operators if name.split(".")[1] not in _EVERYWHERE]
-        self._common = [name for name in self.operators if name not in self._rare]
-
-    @property
-    def suspects(self) -> list[str]:
-        return [*self._rare[:SUSPECTS_FIRST], *self._common[: SUSPECTS_FIRST // 2]]
-
-    def likeliest(self) -> Iterator[Cure]:
-        """Cheapest first: a rare operator costs less than a pass, and that less than an operator that is everywhere."""
-        is_wrong = self._baseline.symptom is not None and self._baseline.symptom.kind == "mismatch"
-        rare = [fallback([name]) for name in self._rare[:SUSPECTS_FIRST]]
-        if is_wrong and "half" in self._words:
-            yield from ROUNDING.cures(self._state)
-        yield from (*self._patterns_off(), *rare) if is_wrong else (*rare, *self._patterns_off())
-        yield from self._passes_off()
-        yield from (fallback([name]) for name in self.suspects if name in self._common)
-        for switch in SWITCHES:
-            if re.search(switch.pattern, self._words):
-                yield from switch.cures(self._state)
-
-    def others(self) -> Iterator[Cure]:
-        return (fallback([name]) for name in (*self._rare, *self._common) if name not in self.suspects)
-
-    def _patterns_off(self) -> Iterator[Cure]:
-        """Torch registers each in several forms, and one that is off may uncover its sibling."""
-        applied = [one.name for one in self._baseline.rewrites if one.kind == "pattern"]
-        numbered = [_NUMBERED.match(name) for name in applied]
-        names = [match[0] if match else name for name, match in zip(applied, numbered, strict=True)]
-        families = [match["family"] for match in numbered if match]
-        for name in dict.fromkeys([*names, *families]):
-            what = "attention rewrite" if "sfdp" in name else "pattern"
-            statements = (
-                settings.joint_patterns_init("cuda" if "gpu" in self._words else "cpu"),
-                "for entries in joint_graph.patterns.patterns.values():",
-                _WITHOUT_PATTERN.replace("NAME", name),
-                *renewing_caches(name),
-            )
-            title = f"Turn off {f'every {what}' if name in families else f'one {what}'} ({name})"
-            imports = ("from torch._inductor.fx_passes import joint_graph",)
-            yield Cure(title, "What it matches is compiled as it was written.", imports, statements)
-
-    def _passes_off(self) -> Iterator[Cure]:
-        if not settings.has_default(self._state, settings.INDUCTOR, "disabled_passes"):
-            return
-        for name in dict.fromkeys(one.name for one in self._baseline.rewrites if one.kind == "pass"):
-            if "custom" not in name and not name.startswith(_NEEDED_PASSES):
-                statement = f'{settings.INDUCTOR}.disabled_passes += ",{name}"'
-                cost = "Graphs go without that optimisation."
-                yield Cure(f"Turn off the pass {name}", cost, (f"import {settings.INDUCTOR}",), (statement,))
-
-
 # Lowering needs what these do.
 _NEEDED_PASSES = ("decompose_", "stable_sort", "replace_random")
+
+
+def likeliest(situation: Situation) -> Iterator[Cure]:
+    """Cheapest first: a rare operator costs less than a pass, and that less than an operator that is everywhere."""
+    if (part := situation.part) is None:
+        return
+    suspects, device = _suspects(_operators(part)), "gpu" if part.whole.uses_gpu else "cpu"
+    rare = [fallback([name]) for name in suspects if not _is_common(name)]
+    patterns = list(_patterns_off(part))
+    if part.baseline.differs and _has_half(part):
+        yield from ROUNDING(situation)
+    yield from (*patterns, *rare) if part.baseline.differs else (*rare, *patterns)
+    yield from _passes_off(part)
+    yield from (fallback([name]) for name in suspects if _is_common(name))
+    for switch in SWITCHES:
+        if switch.device in (None, device):
+            yield from switch(situation)
+
+
+def fewest_fallbacks(situation: Situation) -> Iterator[Cure]:
+    """If all the suspects together cure it, or else all the operators, the few that are needed."""
+    if (part := situation.part) is None:
+        return
+
+    def cures_it(operators: list[str]) -> bool:
+        part.bench.clock.doing = f"leaving {len(operators)} operators to ATen together"
+        return part.attempt(situation.plan.plus(fallback(operators)).code).passed
+
+    every = _operators(part)
+    for operators in dict.fromkeys([tuple(_suspects(every)), tuple(every)]):
+        if len(operators) > 1 and cures_it(list(operators)):
+            if 1 < len(needed := search.shrink(operators, cures_it)) <= _MAX_FALLBACKS:
+                yield fallback(needed, Rank.GENERAL)
+            return
+
+
+def other_fallbacks(situation: Situation) -> Iterator[Cure]:
+    operators = _operators(situation.part) if situation.part else []
+    others = [name for name in operators if name not in _suspects(operators)]
+    return (fallback([name], Rank.GENERAL) for name in sorted(others, key=_is_common))
+
+
+def _operators(part: FailingPart) -> list[str]:
+    """Likeliest first."""
+    failure, stacks = part.failure, [origin.stack for origin in part.blamed]
+    named = f"{failure['operator']['target'] if failure['operator'] else ''} {failure['headline']}"
+    counts = collections.Counter(step.target for step in part.whole.subject.steps())
+
+    def order(use: Use) -> tuple[int, ...]:
+        return (
+            use.operator not in named,
+            stacks.index(use.origin.stack) if use.origin.stack in stacks else len(stacks),
+            use.backward != (part.baseline.phase == "backward"),
+            use.operator.split(".")[1] not in named,
+            counts[use.origin.target] >= _FREQUENT,
+        )
+
+    return list(dict.fromkeys(use.operator for use in sorted(part.baseline.uses, key=order)))
+
+
+def _suspects(operators: list[str]) -> list[str]:
+    rare = [name for name in operators if not _is_common(name)]
+    return [*rare[:_SUSPECTS_FIRST], *list(filter(_is_common, operators))[: _SUSPECTS_FIRST // 2]]
+
+
+def _is_common(operator: str) -> bool:
+    return operator.split(".")[1] in _EVERYWHERE
+
+
+def _has_half(part: FailingPart) -> bool:
+    examples = (node.meta.get("example_value") for node in part.whole.subject.module.graph.nodes)
+    return any(getattr(one, "dtype", None) in (torch.float16, torch.bfloat16) for one in examples)
+
+
+def _patterns_off(part: FailingPart) -> Iterator[Cure]:
+    """Torch registers each in several forms, and one that is off may uncover its sibling."""
+    applied = [one.name for one in part.baseline.rewrites if one.kind == "pattern"]
+    numbered = [_NUMBERED.match(name) for name in applied]
+    names = [match[0] if match else name for name, match in zip(applied, numbered, strict=True)]
+    families = [match["family"] for match in numbered if match]
+    for name in dict.fromkeys([*names, *families]):
+        what = "attention rewrite" if "sfdp" in name else "pattern"
+        statements = (
+            settings.joint_patterns_init("cuda" if part.whole.uses_gpu else "cpu"),
+            "for entries in joint_graph.patterns.patterns.values():",
+            _WITHOUT_PATTERN.replace("NAME", name),
+            *renewing_caches(name),
+        )
+        title = f"Turn off {f'every {what}' if name in families else f'one {what}'} ({name})"
+        imports = ("from torch._inductor.fx_passes import joint_graph",)
+        yield Cure(
+            title, "What it matches is compiled as it was written.", imports, statements, is_for_inductor=True
+        )
+
+
+def _passes_off(part: FailingPart) -> Iterator[Cure]:
+    if not settings.has_default(part.whole.state, settings.INDUCTOR, "disabled_passes"):
+        return
+    for name in dict.fromkeys(one.name for one in part.baseline.rewrites if one.kind == "pass"):
+        if "custom" not in name and not name.startswith(_NEEDED_PASSES):
+            yield Cure(
+                f"Turn off the pass {name}",
+                "Graphs go without that optimisation.",
+                (f"import {settings.INDUCTOR}",),
+                (f'{settings.INDUCTOR}.disabled_passes += ",{name}"',),
+                is_for_inductor=True,
+            )

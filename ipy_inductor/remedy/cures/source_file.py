@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+import ast
+import collections
 import functools
+import inspect
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import libcst as cst
-from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
+from libcst.helpers import get_full_name_for_node
+from libcst.metadata import (
+    MetadataWrapper,
+    ParentNodeProvider,
+    PositionProvider,
+    QualifiedNameProvider,
+    QualifiedNameSource,
+)
+
+from ipy_inductor import user_code
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 Replacement = cst.CSTNode | Sequence[cst.BaseStatement]
-
-_NAMES_TORCH = re.compile(
-    r"^\s*import (.*, *)?torch\b(?![\w.]* as)|^(?!\s*(import|from|#)).*(?<![\w.])torch\.", re.MULTILINE
-)
+Function = cst.FunctionDef | cst.Lambda
 
 
 class SourceFile:
     def __init__(self, path: str, text: str) -> None:
         self.path, self.text = path, text
         self.module = cst.parse_module(text)
-        wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
+        wrapper = self._wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
         self._positions, self._parents = (
             wrapper.resolve(PositionProvider),
             wrapper.resolve(ParentNodeProvider),
@@ -38,8 +48,8 @@ class SourceFile:
 
     def nodes(self, kind: type[Node], within: cst.CSTNode | None = None) -> list[Node]:
         """In the order in which they end, so inner ones come first."""
-        found = [node for node in self._positions if isinstance(node, kind)]
-        found = [node for node in found if within is None or within is node or within in self.ancestors(node)]
+        everything = self._positions if within is None else _descendants(within)
+        found = [node for node in everything if isinstance(node, kind)]
         return sorted(
             found, key=lambda node: (self._positions[node].end.line, self._positions[node].end.column)
         )
@@ -54,6 +64,51 @@ class SourceFile:
 
     def enclosing(self, node: cst.CSTNode, kind: type[Node]) -> Node | None:
         return next((one for one in self.ancestors(node) if isinstance(one, kind)), None)
+
+    def function_at(self, line: int) -> Function | None:
+        """The innermost. A line with a lambda on it counts as that of the `def` around it, if there is one."""
+        return next((one for one in self._functions() if line in self.lines(one)), None)
+
+    def functions(self) -> dict[tuple[str, int], Function]:
+        """By their dotted names and their number among namesakes, which an edit inside a function leaves alone."""
+        found: dict[tuple[str, int], Function] = {}
+        numbers: collections.Counter[str] = collections.Counter()
+        for function in self._functions():
+            around = (
+                one
+                for one in (function, *self.ancestors(function))
+                if isinstance(one, Function | cst.ClassDef)
+            )
+            name = ".".join(map(self.name_of, around))
+            numbers[name] += 1
+            found[name, numbers[name]] = function
+        return found
+
+    def _functions(self) -> list[Function]:
+        return [*self.nodes(cst.FunctionDef), *self.nodes(cst.Lambda)]
+
+    def name_of(self, definition: Function | cst.ClassDef) -> str:
+        return "<lambda>" if isinstance(definition, cst.Lambda) else definition.name.value
+
+    def first_line(self, function: Function) -> int:
+        """As its code object has it."""
+        return min(self.lines(one).start for one in (function, *getattr(function, "decorators", ())))
+
+    def value_of(self, name: cst.BaseExpression, names: Mapping[str, Any]) -> object:
+        """Of a dotted name that is imported, or is among the global `names`. None for anything else."""
+        dotted = get_full_name_for_node(name) if isinstance(name, (cst.Name, cst.Attribute)) else None
+        if dotted is None or self.nodes(cst.Call, name):
+            return None
+        qualified = self._wrapper.resolve(QualifiedNameProvider).get(name, ())
+        for one in qualified() if callable(qualified) else qualified:
+            if "<locals>" in one.name:
+                return None
+            if one.source is QualifiedNameSource.IMPORT:
+                dotted, names = one.name, sys.modules
+        first, *rest = dotted.split(".")
+        return functools.reduce(
+            lambda owner, part: inspect.getattr_static(owner, part, None), rest, names.get(first)
+        )
 
     def code(self, node: cst.CSTNode) -> str:
         return self.module.code_for_node(node)
@@ -75,7 +130,8 @@ class SourceFile:
 
     def naming_torch(self, edited: str) -> str:
         """With `import torch`, if an edit is the first in the file to need it."""
-        if _NAMES_TORCH.search(self.text) or not _NAMES_TORCH.search(edited):
+        is_cell = self.path in user_code.cell_sources()  # which shares the names of the other cells
+        if _imports_torch(edited) or not _reads_torch(edited) or (is_cell and _reads_torch(self.text)):
             return edited
         module = cst.parse_module(edited)
         leading = (
@@ -85,6 +141,23 @@ class SourceFile:
         position = next((index for index, match in enumerate(leading) if not match), 0)
         body = [*module.body[:position], *self.statements("import torch"), *module.body[position:]]
         return module.with_changes(body=body).code
+
+
+def _descendants(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    yield node
+    for child in node.children:
+        yield from _descendants(child)
+
+
+def _imports_torch(text: str) -> bool:
+    imports = (one for one in ast.parse(text).body if isinstance(one, ast.Import))
+    return any(
+        (alias.asname or alias.name.partition(".")[0]) == "torch" for one in imports for alias in one.names
+    )
+
+
+def _reads_torch(text: str) -> bool:
+    return any(isinstance(node, ast.Name) and node.id == "torch" for node in ast.walk(ast.parse(text)))
 
 
 class _Replacer(cst.CSTTransformer):

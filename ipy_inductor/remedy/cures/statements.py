@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import libcst as cst
 
-from ipy_inductor.remedy.workarounds import Cure
+from ipy_inductor.remedy.plans import Cure
 
-from .fault import Fault
+from .example import Example
+from .situation import Situation
 from .source_file import SourceFile
 
-_GUARD = r"data-dependent expression (?:(Eq|Ne)\((.+?), (\w+)\)|(.+?) ([<>]=?) (.+?)) \(unhinted"
+_GUARD = re.compile(r"(Eq|Ne)\((.+?), (\w+)\)|(.+?) ([<>]=?) (.+)")
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
-def check_size(fault: Fault) -> Iterator[Cure]:
+def check_size(situation: Situation) -> Iterator[Cure]:
     """An operator asks about a size that depends on data. A branch of the user's is not settled in this way."""
-    guard, where = fault.says(_GUARD), fault.own_line()
+    guard, where = _GUARD.fullmatch(situation.names.get("expression", "")), situation.line()
     if not (guard and where) or (statement := _statement_at(*where)) is None:
         return
     file = where[0]
@@ -29,14 +31,16 @@ def check_size(fault: Fault) -> Iterator[Cure]:
     else:
         conditions = [f"{guard[4]} {sign} {guard[6]}" for sign in (guard[5], _OPPOSITE[guard[5]])]
     for condition in conditions:
-        if set(re.findall(r"[A-Za-z_]\w*", condition)) <= fault.symbols.keys():
-            spelled = re.sub(r"[A-Za-z_]\w*", lambda name: fault.symbols[name[0]], condition)
+        if set(re.findall(r"[A-Za-z_]\w*", condition)) <= situation.outcome.symbols.keys():
+            spelled = re.sub(r"[A-Za-z_]\w*", lambda name: situation.outcome.symbols[name[0]], condition)
             text = _before(file, statement, f"torch._check({spelled})")
-            yield fault.edit(f"State that `{spelled}`", f"The call raises unless `{spelled}`.", file, text)
+            yield situation.edit(
+                f"State that `{spelled}`", f"The call raises unless `{spelled}`.", file, text
+            )
 
 
-def copy_before_writing(fault: Fault) -> Iterator[Cure]:
-    if not fault.says(r"modified by an inplace operation") or (where := fault.own_line()) is None:
+def copy_before_writing(situation: Situation) -> Iterator[Cure]:
+    if (where := situation.line()) is None:
         return
     file, line = where
     function = next((one for one in file.nodes(cst.FunctionDef) if line in file.lines(one)), None)
@@ -44,7 +48,9 @@ def copy_before_writing(fault: Fault) -> Iterator[Cure]:
         written = re.match(r"(\w+)(?:\[.*\] *[-+*/]?=(?!=)| *[-+*/]=|\.\w+_\()", file.code(statement.body[0]))
         if written and file.lines(statement).start >= line:
             text = _before(file, statement, f"{written[1]} = {written[1]}.clone()")
-            yield fault.edit(f"Copy `{written[1]}` before writing to it", "It costs one copy.", file, text)
+            yield situation.edit(
+                f"Copy `{written[1]}` before writing to it", "It costs one copy.", file, text
+            )
 
 
 def _statement_at(file: SourceFile, line: int) -> cst.SimpleStatementLine | None:
@@ -55,3 +61,18 @@ def _before(file: SourceFile, statement: cst.SimpleStatementLine, code: str) -> 
     (new,) = file.statements(code)
     pair = [new.with_changes(leading_lines=statement.leading_lines), statement.with_changes(leading_lines=())]
     return file.replaced({statement: pair})
+
+
+_SIZE: dict[str, Any] = {"names": {"expression": "Eq(u0, 0)"}, "symbols": {"u0": "x.shape[0]"}}
+EXAMPLES = (
+    Example(
+        check_size,
+        "def f(x):\n    return x.max()  # <-",
+        "torch._check(x.shape[0] != 0)\n    return",
+        **_SIZE,
+    ),
+    Example(check_size, "def f(x):\n    if len(x) == 0:  # <-\n        x = -x", None, **_SIZE),
+    Example(check_size, "def f(x):\n    return x if len(x) else -x  # <-", None, **_SIZE),
+    Example(copy_before_writing, "def f(x):\n    y = x.exp()  # <-\n    y += 1", "y = y.clone()\n    y += 1"),
+    Example(copy_before_writing, "def f(x):\n    x += 1\n    return x.exp()  # <-", None),
+)

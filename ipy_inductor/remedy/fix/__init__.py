@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.recording.calls.call_list import CallList
-from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
-from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.options import Options
-from ipy_inductor.remedy import search
-from ipy_inductor.remedy.failing_part import Bench
-from ipy_inductor.report.record import Finding, Progress, Record
+from ipy_inductor.remedy import parts, wholes
+from ipy_inductor.remedy.bench import Bench
+from ipy_inductor.remedy.cures.live import Live
+from ipy_inductor.remedy.cures.situation import Situation
+from ipy_inductor.remedy.kept import Kept
+from ipy_inductor.remedy.plans import Plan
+from ipy_inductor.remedy.search import CURABLE, RECOMPILES, OutOfTime, fails_as, size_of
+from ipy_inductor.remedy.wholes import Wholes
+from ipy_inductor.report.record import Failure, Finding, Progress, Record
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
-from .failure import FailureSearch, NotReproduced
-from .finding import FindingSearch
+from . import notes
+from .goals import BreakGone, FailureGone, Goal, RecompilesGone
 from .offers import Offers
+from .search import Search
+from .trials import Trials
 
 _MAX_FINDINGS = 5
+_REPEATED_CALLS = 12  # half as many again as torch's limit on recompiles
+_RECOMPILING_CALLS = 24  # of a loop, at least
 
 
 class Fixer:
@@ -28,69 +36,122 @@ class Fixer:
     def __init__(
         self,
         record: Record,
+        kept: Kept,
         options: Options,
         budget: float | None,
         on_progress: Callable[[Progress], None],
         on_change: Callable[[], None],
     ) -> None:
-        self._record, self._options, self._budget = record, options, budget
-        self._on_progress, self._on_change = on_progress, on_change
+        self._record, self._kept, self._on_change = record, kept, on_change
+        self._live = Live(kept.cell) if kept.cell else None
+        kind = record["failures"][0]["kind"] if record["failures"] else "finding"
+        largest = max(
+            (size_of(kept.failed_graph, [call]) for call in kept.calls),
+            default=size_of(kept.failed_graph, []),
+        )
+        self._bench = Bench.of("fix", kind, largest, options, budget, on_progress)
 
-    def fix_failure(self, captured: CapturedGraph | None, calls: CallList) -> None:
-        failure, failed = self._record["failures"][0], calls.failed(captured)
-        bench = self._bench(search.size_of(captured, failed), failure["kind"])
-        found = Offers(self._record, failure, self._on_change)
-        _ending(found, bench, lambda: FailureSearch(failure, captured, failed, bench, found).run())
-
-    def fix_findings(self, calls: CallList) -> None:
-        latest = {call.wrapper_id: call for call in calls}
-        candidates = [calls.leading_to(call) for call in reversed(latest.values())]
-        bench = self._bench(max(search.size_of(None, one) for one in candidates), "finding")
-        waiting = [finding for finding in self._record["findings"] if finding["kind"] in search.CURABLE]
+    def fix(self) -> None:
+        if self._record["failures"]:
+            self._fix_failure(self._record["failures"][0])
+            return
+        waiting = [finding for finding in self._record["findings"] if finding["kind"] in CURABLE]
         for _ in range(_MAX_FINDINGS):
             if waiting:
-                waiting = self._fix_first(waiting, candidates, bench)
+                waiting = self._fix_first(waiting)
 
-    def _fix_first(
-        self, findings: list[Finding], candidates: list[list[KeptCall]], bench: Bench
-    ) -> list[Finding]:
+    def _fix_failure(self, failure: Failure) -> None:
+        goal = FailureGone(
+            failure, Wholes.of_failure(failure, self._kept, self._bench), self._live, self._bench
+        )
+        with self._searching(goal, failure) as (search, offers, ending):
+            situations = self._first_situations(goal, failure, ending)
+            search.run(situations)
+            if situations:
+                ending.append(
+                    notes.of_search(goal, offers, search.furthest, situations[0].state.is_customised())
+                )
+
+    def _first_situations(self, goal: Goal, failure: Failure, ending: list[str]) -> list[Situation]:
+        """From the failed graph if that fails by itself, since the whole may take minutes to get there."""
+        captured, note = self._kept.failed_graph, None
+        if captured and not (goal.wholes and failure["stage"] in ("trace", "aot")):
+            try:
+                part = parts.find(self._bench.graph(captured), failure, "", self._bench)
+                if part.baseline.is_conclusive and fails_as(failure, part.baseline):
+                    goal.graph = part
+                    return [goal.of_part(part)]
+                note = notes.not_reproduced(part.baseline, part.whole.subject.made_up)
+            except Uncarried as reason:
+                note = f"No search was possible: {reason}."
+        if baseline := goal.wholes.establish(goal.shows, by_tracing=failure["stage"] == "trace"):
+            return goal.situations(Plan(), baseline)
+        ending.append(
+            notes.without_subject(goal.wholes) if goal.wholes.passed_over else note or notes.NOTHING_KEPT
+        )
+        return []
+
+    def _fix_first(self, findings: list[Finding]) -> list[Finding]:
         """Returns those that are left. A plan against one break is often against the others too."""
         first, *rest = findings
-        found = Offers(self._record, first, self._on_change)
-        finding_search = FindingSearch(first, bench, found)
-        _ending(found, bench, lambda: finding_search.run(candidates))
-        cured = finding_search.cured
-        also = [
-            one
-            for one in rest
-            if one["kind"] not in search.RECOMPILES
-            and any(place["source"] in cured for place in one["locations"][:1])
-        ]
-        for finding in also:
-            finding["workarounds"], finding["fix_note"] = (
-                copy.deepcopy(first["workarounds"]),
-                "Found with the one above.",
+        goal = self._goal_for(first)
+        with self._searching(goal, first) as (search, offers, ending):
+            if baseline := goal.wholes.establish(goal.shows, by_tracing=True):
+                search.run(goal.situations(Plan(), baseline))
+                ending.append(notes.of_search(goal, offers, search.furthest, False))
+            else:
+                ending.append(notes.of_finding_without_subject(goal.wholes))
+        if not (offers.found and isinstance(goal, BreakGone)):
+            return rest
+        cured, left = goal.lines_cured(offers.found[0].plan, offers.found[0].screened), []
+        for finding in rest:
+            if finding["kind"] not in RECOMPILES and any(
+                one["source"] in cured for one in finding["locations"][:1]
+            ):
+                finding["workarounds"], finding["fix_note"] = (
+                    copy.deepcopy(first["workarounds"]),
+                    notes.SHARED,
+                )
+            else:
+                left.append(finding)
+        return left
+
+    def _goal_for(self, finding: Finding) -> Goal:
+        calls, conditions = self._kept.calls, self._bench.conditions
+        latest = {call.wrapper_id: call for call in calls}
+        sequences = [calls.leading_to(call) for call in reversed(latest.values())]
+        candidates = wholes.largest(self._kept, conditions)
+        if finding["kind"] in RECOMPILES:
+            candidates += [
+                wholes.calls_candidate(one, conditions, count=_REPEATED_CALLS) for one in sequences
+            ]
+            return RecompilesGone(
+                finding, Wholes(candidates, self._bench, _RECOMPILING_CALLS), self._live, self._bench
             )
-        return [finding for finding in rest if not any(finding is one for one in also)]
+        candidates += [wholes.calls_candidate(one[:1], conditions) for one in sequences]
+        return BreakGone(finding, Wholes(candidates, self._bench), self._live, self._bench)
 
-    def _bench(self, size: int, kind: str) -> Bench:
-        return Bench.of("fix", kind, size, self._options, self._budget, self._on_progress)
-
-
-def _ending(found: Offers, bench: Bench, run: Callable[[], str]) -> None:
-    note = "The search itself failed."
-    try:
-        note = run()
-    except JobFailed:
-        raise
-    except NotReproduced as reason:
-        note = str(reason)
-    except (Uncarried, Unavailable) as reason:
-        note = f"No search was possible: {reason}."
-    except search.OutOfTime:
-        note = f"The budget of {bench.clock.budget:g} s ran out after {found.tried}; `--budget` raises it."
-    except KeyboardInterrupt:
-        note = f"Interrupted after {found.tried}."
-        raise KeyboardInterrupt from None
-    finally:
-        found.end(note)
+    @contextlib.contextmanager
+    def _searching(
+        self, goal: Goal, subject: Failure | Finding
+    ) -> Iterator[tuple[Search, Offers, list[str]]]:
+        """The block adds its note to the list."""
+        offers, ending = Offers(self._record, subject, self._on_change), list[str]()
+        # A failure at run time may need the data of any call, and no count of graphs shows that it was reached.
+        graphs = None if subject.get("stage") == "run" else len(self._kept.graphs)
+        try:
+            with contextlib.closing(Trials(goal, graphs)) as trials:
+                yield Search(goal, trials, offers), offers, ending
+        except JobFailed:
+            raise
+        except (Uncarried, Unavailable) as reason:
+            ending.append(f"No search was possible: {reason}.")
+        except OutOfTime:
+            ending.append(
+                f"The budget of {self._bench.clock.budget:g} s ran out after {offers.tried}; `--budget` raises it."
+            )
+        except KeyboardInterrupt:
+            ending.append(f"Interrupted after {offers.tried}.")
+            raise KeyboardInterrupt from None
+        finally:
+            offers.end(ending[-1] if ending else "The search itself failed.")

@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
-import threading
+import dataclasses
 from collections.abc import Callable
-from typing import Literal
 
-from ipy_inductor.bridge.replay.outcome import CallOutcome, Outcome
+from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import count
-from ipy_inductor.remedy.workarounds import Plan
-from ipy_inductor.report.record import Attempt, Failure, Finding, Record
+from ipy_inductor.remedy import words
+from ipy_inductor.remedy.plans import Plan
+from ipy_inductor.report.record import Attempt, Failure, Finding, Record, Workaround
+
+from . import edits
 
 MAX_OFFERS = 3
-UNFINISHED = "under way"  # keeps the place of an attempt, since they end in any order
+
+
+@dataclasses.dataclass
+class Offer:
+    plan: Plan
+    workaround: Workaround
+    screened: Outcome
+    is_final: bool  # else it has passed on a part, and the proof is under way
+
+    @property
+    def merit(self) -> tuple[int, ...]:
+        """Least is best. Within a rank, that is what was measured."""
+        return (
+            self.workaround["proof"] != "call",
+            self.plan.rank,
+            len(set(self.screened.breaks)),
+            self.screened.graphs,
+        )
 
 
 class Offers:
@@ -21,64 +40,69 @@ class Offers:
         self._record, self._subject, self._on_change = record, subject, on_change
         self._earlier, subject["workarounds"], subject["attempts"] = subject["workarounds"], [], []
         self._attempts: dict[Plan, Attempt] = {}
-        self._lock = threading.Lock()
-        self.plans: list[Plan] = []  # one for each workaround
+        self.found: list[Offer] = []
+
+    @property
+    def attempts(self) -> int:
+        return len(self._attempts)
 
     @property
     def tried(self) -> str:
-        return count(sum(one["outcome"] != UNFINISHED for one in self._attempts.values()), "attempt")
+        return count(self.attempts, "attempt")
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [one.plan for one in self.found]
 
     @property
     def proven(self) -> int:
-        return sum(one["proof"] == "call" for one in self._subject["workarounds"])
+        return sum(one.is_final for one in self.found)
 
     def note(self, plan: Plan, outcome: str) -> None:
         """A later word on the same plan replaces the earlier."""
-        with self._lock:
-            self._attempts[plan] = Attempt(title=plan.title, outcome=outcome)
-            self._subject["attempts"] = list(self._attempts.values())
+        self._attempts[plan] = Attempt(title=plan.title, outcome=outcome)
+        self._subject["attempts"] = list(self._attempts.values())
 
-    def offer(self, plan: Plan, proof: Literal["call", "part"], measured: str) -> None:
-        for other in [one for one in self.plans if set(plan.cures) <= set(one.cures)]:
-            self.withdraw(other)  # the same, or with cures that are not needed
-        sources = Sources()
-        position = self.proven if proof == "call" else len(self.plans)
-        self._subject["workarounds"].insert(position, plan.as_workaround(proof, measured, sources))
-        self.plans.insert(position, plan)
-        self._record["sources"] = {**sources.texts(), **self._record["sources"]}
-        self._on_change()
+    def offer_part(self, plan: Plan, outcome: Outcome, made_up: int) -> None:
+        self._add(
+            Offer(plan, self._workaround(plan, outcome, words.measured(outcome, made_up), []), outcome, False)
+        )
+
+    def offer(self, plan: Plan, outcome: Outcome, measured: str, cells: list[str], screened: Outcome) -> None:
+        self._add(Offer(plan, self._workaround(plan, outcome, measured, cells), screened, True))
 
     def withdraw(self, plan: Plan) -> None:
-        if plan in self.plans:
-            del self._subject["workarounds"][self.plans.index(plan)]
-            self.plans.remove(plan)
+        self._keep([one for one in self.found if one.plan != plan])
 
     def end(self, note: str) -> None:
-        self._subject["workarounds"] = self._subject["workarounds"][:MAX_OFFERS] or self._earlier
-        self._subject["attempts"] = [one for one in self._subject["attempts"] if one["outcome"] != UNFINISHED]
+        """What an earlier search has proven stays, behind what is new."""
+        new = self._subject["workarounds"]
+        same = [(one["code"], one["edits"]) for one in new]
+        both = [*new, *(one for one in self._earlier if (one["code"], one["edits"]) not in same)]
+        self._subject["workarounds"] = sorted(both, key=lambda one: one["proof"] != "call")[:MAX_OFFERS]
         self._subject["fix_note"] = note
 
+    def _add(self, offer: Offer) -> None:
+        # Without those that have cures which turn out not to be needed.
+        others = [one for one in self.found if not set(offer.plan.cures) <= set(one.plan.cures)]
+        self._keep(sorted([*others, offer], key=lambda one: one.merit))
+        self._on_change()
 
-def in_words(outcome: Outcome) -> str:
-    if outcome.eager_error:
-        return f"eager fails: {outcome.eager_error}"
-    if outcome.symptom:
-        return f"{'wrong result' if outcome.symptom.kind == 'mismatch' else 'fails'}: {outcome.symptom.text}"
-    if outcome.compared:
-        return "compiles and matches eager"
-    return "traces" if isinstance(outcome, CallOutcome) else "compiles"
+    def _keep(self, found: list[Offer]) -> None:
+        self.found = found
+        self._subject["workarounds"] = [one.workaround for one in found]
 
-
-def measured_on_call(outcome: CallOutcome) -> str:
-    made = f"{count(outcome.graphs, 'graph')} with {count(outcome.kernels, 'generated kernel')}"
-    matched = f"matched eager on your inputs in {', '.join(outcome.compared) or 'all that it changes'}"
-    return " ".join([f"With it the call makes {made}, and {matched}.", *outcome.caveats])
-
-
-def measured_on_graph(outcome: Outcome, made_up: int) -> str:
-    kernels = f"With it the part has {count(outcome.kernels, 'generated kernel')}"
-    if not outcome.compared:
-        return f"{kernels}; it was compiled, and not run."
-    return " ".join(
-        [f"{kernels}, and matched eager on {'random' if made_up else 'your'} inputs.", *outcome.caveats]
-    )
+    def _workaround(self, plan: Plan, outcome: Outcome, measured: str, cells: list[str]) -> Workaround:
+        sources = Sources()
+        changed = [edit for source in plan.users_sources for edit in edits.line_edits(source, sources)]
+        self._record["sources"] = {**sources.texts(), **self._record["sources"]}
+        return Workaround(
+            title=plan.title,
+            code=plan.code,
+            cost=f"{plan.cost} {measured}".strip(),
+            edits=changed,
+            proof="part" if outcome.replayed in ("part", "graph") else "call",
+            cells=cells,
+            replayed=outcome.replayed,
+            differs=plan.differs,
+        )

@@ -7,16 +7,22 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ipy_inductor import user_code
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.isolation.replayer import Replayer
-from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
+from ipy_inductor.bridge.isolation.replayer import compile_only
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
+from ipy_inductor.bridge.replay import settings
 from ipy_inductor.bridge.replay.outcome import Symptom
+from ipy_inductor.bridge.replay.repro.source_scripts import SourceScripts
+from ipy_inductor.bridge.replay.subjects.call import Call
+from ipy_inductor.bridge.replay.subjects.part import Part
 from ipy_inductor.options import Options
-from ipy_inductor.remedy import failing_part, search, whole_call
-from ipy_inductor.remedy.failing_part import Bench, Part
+from ipy_inductor.remedy import parts, search, words
+from ipy_inductor.remedy.bench import Bench
+from ipy_inductor.remedy.kept import Kept
+from ipy_inductor.remedy.parts import FailingPart
 from ipy_inductor.remedy.side_by_side import side_by_side
-from ipy_inductor.remedy.workarounds import Plan
+from ipy_inductor.remedy.wholes import Wholes
 from ipy_inductor.report.record import Failure, Progress
 from ipy_inductor.worker.outcomes import JobFailed, Stopped, Unavailable
 
@@ -39,8 +45,7 @@ class _Found(NamedTuple):
 
 def minimize(
     failure: Failure,
-    captured: CapturedGraph | None,
-    calls: list[KeptCall],
+    kept: Kept,
     options: Options,
     budget: float | None,
     with_data: bool,
@@ -48,12 +53,17 @@ def minimize(
 ) -> None:
     """Fill in the failure's `repro` and `repro_note`, however the search ends."""
     bench = Bench.of(
-        "minimize", failure["kind"], search.size_of(captured, calls), options, budget, on_progress
+        "minimize",
+        failure["kind"],
+        search.size_of(kept.failed_graph, kept.calls.failed(kept.failed_graph)),
+        options,
+        budget,
+        on_progress,
     )
     budget, minimizer = bench.clock.budget, _Minimizer(failure, bench, with_data)
     earlier, failure["repro"] = (failure["repro"], failure["repro_note"]), None
     try:
-        failure["repro_note"] = minimizer.run(captured, calls)
+        failure["repro_note"] = minimizer.run(kept)
     except JobFailed:
         raise
     except (Uncarried, Unavailable, Stopped) as reason:
@@ -75,21 +85,24 @@ class _Minimizer:
         self._found: list[_Found] = []  # each smaller than the one before
         self._why_none = ""
 
-    def run(self, captured: CapturedGraph | None, calls: list[KeptCall]) -> str:
+    def run(self, kept: Kept) -> str:
+        captured, calls = kept.failed_graph, kept.calls.failed(kept.failed_graph)
         clock, budget, finished = self._bench.clock, self._bench.clock.budget, False
         clock.budget -= min(_VERIFY_SECONDS, budget / 3)
         with contextlib.suppress(search.OutOfTime):
             if captured and self._failure["stage"] != "trace":
                 self._from_graph(captured, has_call=bool(calls))
             if calls and not self._found and self._failure["kind"] == "exception":
-                self._from_source(calls)
+                self._from_source(kept)
             finished = True
         clock.budget = budget
         if not (self._found or finished):
             raise search.OutOfTime
         clock.doing = "running the script in a fresh process"
         for found in dict.fromkeys(self._found[-1:] + self._found[:1]):
-            if verify_repro.fails_with(found.symptom, found.text, self._bench.timeout, clock.tick):
+            if verify_repro.fails_with(
+                found.symptom, found.text, self._bench.conditions.timeout or budget, clock.tick
+            ):
                 self._failure["repro"] = found.text
                 return self._success(found, finished)
         return self._why_none or "No script failed in the same way in a fresh process."
@@ -103,22 +116,24 @@ class _Minimizer:
 
     def _from_graph(self, captured: CapturedGraph, *, has_call: bool) -> None:
         try:
-            whole = self._bench.replayer(captured)
+            whole = self._bench.graph(captured)
         except Uncarried:
             if has_call:
                 return
             raise
-        part = failing_part.find(whole, self._failure, "", self._bench, real_inputs=self._with_data)
-        if reason := search.why_not_reproduced(self._failure, part.baseline, whole.made_up):
-            self._why_none = f"{reason} So there is no script."
+        part = parts.find(whole, self._failure, "", self._bench, real_inputs=self._with_data)
+        if not search.fails_as(self._failure, part.baseline):
+            self._why_none = (
+                f"{words.not_reproduced(part.baseline, whole.subject.made_up)} So there is no script."
+            )
             return
         can_lower = self._failure["stage"] not in ("aot", "run")
         # Nested graphs, as of a checkpoint or an `autograd.Function`, seldom work as a script.
-        if is_nested := can_lower and bool(list(part.replayer.captured.original.children())):
+        if is_nested := can_lower and bool(list(part.replayer.subject.module.children())):
             self._from_lowered(part)
         if self._found:
             return
-        writer = self._shrink(part, len(whole.steps()))
+        writer = self._shrink(part, len(whole.subject.steps()))
         if can_lower and not (is_nested or self._found):
             self._from_lowered(part)
         note = "The graph does not fail in the same way as a standalone script."
@@ -133,15 +148,17 @@ class _Minimizer:
                 note if self._with_data else f"{note} It may need your values: try `--with-data`."
             )
 
-    def _from_lowered(self, part: Part) -> None:
+    def _from_lowered(self, part: FailingPart) -> None:
         """What Inductor was given is plain ATen, with no checkpoint or `autograd.Function` left in it."""
-        lowered = part.replayer.compile_only("", self._bench.timeout)[1]
-        if lowered and lowered.module and lowered.evidence:
-            aten: Replayer = part.replayer.of(lowered.module)
+        outcome, products = compile_only(part.replayer, self._bench.variant)
+        if products.lowered and outcome.evidence:
+            aten = part.replayer.of(Part.of(products.lowered.module))
             baseline = dataclasses.replace(part.baseline, phase="forward")
-            self._shrink(dataclasses.replace(part, replayer=aten, baseline=baseline), len(aten.steps()))
+            self._shrink(
+                dataclasses.replace(part, replayer=aten, baseline=baseline), len(aten.subject.steps())
+            )
 
-    def _shrink(self, part: Part, total: int) -> Writer:
+    def _shrink(self, part: FailingPart, total: int) -> Writer:
         def keep(writer: Writer, draft: Draft) -> None:
             real = [recipe.is_real for recipe in writer.stand_ins(draft).values() if recipe.is_tensor]
             size = f"{len(draft.names)} of {max(total, len(draft.names))} operators"
@@ -150,21 +167,35 @@ class _Minimizer:
                 _Found(writer.write(draft), part.baseline.symptom, size, _inputs(any(real), all(real)))
             )
 
-        shrinker = Shrinker(part, self._with_data and not part.replayer.made_up, keep)
+        shrinker = Shrinker(part, self._with_data and not part.replayer.subject.made_up, keep)
         shrinker.run()
         return shrinker.writer
 
-    def _from_source(self, calls: list[KeptCall]) -> None:
-        call, outcome = whole_call.failing(self._failure, calls, self._bench, is_large=True)
-        if (reason := search.why_not_reproduced(self._failure, outcome, 0)) or not outcome.symptom:
-            self._why_none = self._why_none or f"{reason} So there is no script."
-            return
-        self._bench.clock.doing = "trying the lines around the failure as scripts"
-        scripts = call.scripts(
-            call.fault_in(outcome, Plan()).frames, outcome.phase == "backward", self._with_data
+    def _from_source(self, kept: Kept) -> None:
+        failure, bench = self._failure, dataclasses.replace(self._bench, is_large=True)
+        calls = Wholes.of_failure(failure, dataclasses.replace(kept, cell=None), bench)
+        outcome = calls.establish(
+            lambda one: search.fails_as(failure, one),
+            by_tracing=failure["stage"] == "trace",
+            needs_eager=False,
         )
+        if not (outcome and outcome.symptom):
+            *_, last = calls.passed_over
+            if last.outcome is None or last.outcome.refusal:
+                raise Uncarried(last.reason)
+            self._why_none = (
+                self._why_none or f"{words.not_reproduced(last.outcome, 0)} So there is no script."
+            )
+            return
+        bench.clock.doing = "trying the lines around the failure as scripts"
+        call = calls.replayer()
+        assert isinstance(call.subject, Call)
+        stack = [place for place in outcome.stack if not user_code.is_runtime(place[0])]
+        preamble = [line for line in settings.as_statements(call.state) if "num_threads" not in line]
+        contexts, backward = settings.as_contexts(call.state), outcome.phase == "backward"
+        scripts = call.run(SourceScripts(call.subject, stack, preamble, contexts, backward, self._with_data))
         with contextlib.closing(
-            side_by_side(lambda one: call.run_script(one.text), scripts, self._bench.clock)
+            side_by_side(lambda one: call.run_script(one.text), scripts, bench.clock)
         ) as tries:
             for script, result in tries:
                 if result.symptom == outcome.symptom:

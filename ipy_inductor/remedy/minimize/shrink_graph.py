@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from ipy_inductor.bridge.replay import settings
 from ipy_inductor.bridge.replay.compare import Tolerance
 from ipy_inductor.bridge.replay.outcome import Outcome
-from ipy_inductor.remedy import search, versus_eager
-from ipy_inductor.remedy.failing_part import Part
+from ipy_inductor.bridge.replay.repro.listing import ListGraph
+from ipy_inductor.remedy import search
+from ipy_inductor.remedy.parts import FailingPart
 
 from .write_repro import BACKWARD, DYNAMIC, GRADIENTS, Draft, Writer
 
@@ -18,15 +19,15 @@ _RADII = (0, 1, 2, 4, 8)
 class Shrinker:
     """`on_found` gets each draft that fails as the part does, and each is smaller than the one before."""
 
-    def __init__(self, part: Part, with_data: bool, on_found: Callable[[Writer, Draft], None]) -> None:
-        self._part, self._on_found, state = part, on_found, part.replayer.captured.state
+    def __init__(self, part: FailingPart, with_data: bool, on_found: Callable[[Writer, Draft], None]) -> None:
+        self._part, self._on_found, state = part, on_found, part.replayer.state
         self._tried: dict[str, bool] = {}
         self._smallest: Draft | None = None
         self.writer = Writer(
-            part.replayer.listing(with_data),
+            part.replayer.run(ListGraph(part.replayer.subject, with_data)),
             settings.as_statements(state),
             settings.as_contexts(state),
-            _tolerance(part.bench.variant.tolerance) if versus_eager.differs(part.baseline) else None,
+            _tolerance(part.bench.variant.tolerance) if part.baseline.differs else None,
             eager_works=not part.baseline.eager_error,
         )
 
@@ -65,7 +66,7 @@ class Shrinker:
         if draft.names and text not in self._tried:
             best = f"; the smallest so far has {len(self._names)}" if self._names else ""
             bench.clock.doing = f"trying {len(draft.names)} operators{best}"
-            outcome = self._part.replayer.run_script(text, bench.timeout)
+            outcome = self._part.replayer.run_script(text)
             self._tried[text] = outcome.symptom == self._part.baseline.symptom
         if self._tried.get(text):
             self._smallest = draft

@@ -8,13 +8,14 @@ import statistics
 from collections.abc import Callable, Sequence
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.isolation.call_replayer import CallReplayer
+from ipy_inductor.bridge.isolation import replayer
 from ipy_inductor.bridge.profiling.kernels import KernelsTimed
 from ipy_inductor.bridge.profiling.timing import Doing, Round, TimeCall, WarmedUp
 from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
-from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.diagnose.locations import Sources
+from ipy_inductor.options import Options
 from ipy_inductor.plain import call_time, count
+from ipy_inductor.remedy.kept import Kept
 from ipy_inductor.remedy.search import Clock, OutOfTime, budget_for, size_of
 from ipy_inductor.report.record import (
     Finding,
@@ -53,12 +54,13 @@ class _Measured:
 
 def profile(
     record: Record,
-    calls: Sequence[KeptCall],
-    captured: Sequence[CapturedGraph],
+    kept: Kept,
+    options: Options,
     budget: float | None,
     on_progress: Callable[[Progress], None],
 ) -> None:
-    """Times the last of `calls`, and replaces what an earlier profile put in the record."""
+    """Times the last call, and replaces what an earlier profile put in the record."""
+    calls, captured = kept.calls.leading_to(kept.calls[-1]), kept.graphs
     graphs = [entry for one in captured if one.call in calls for entry in one.graphs]
     backward = _ran_backward(graphs)
     # The worker compiles all that the kernel did, and may not have its caches.
@@ -71,6 +73,7 @@ def profile(
             calls,
             backward,
             Clock("profile", budget, on_progress),
+            options.allow_effects,
         )
     finally:  # an interrupt keeps what was measured
         record["notices"] = [notice for notice in record["notices"] if notice != record["not_profiled"]]
@@ -94,7 +97,9 @@ def _ran_backward(graphs: Sequence[Graph]) -> bool:
     return any("backward" in graph["id"] and (graph["trial"] or not has_trials) for graph in graphs)
 
 
-def _measure(measured: _Measured, calls: Sequence[KeptCall], backward: bool, clock: Clock) -> None:
+def _measure(
+    measured: _Measured, calls: Sequence[KeptCall], backward: bool, clock: Clock, allow_effects: bool
+) -> None:
     def listen(event: Event) -> None:
         match event:
             case Doing(text):
@@ -105,11 +110,10 @@ def _measure(measured: _Measured, calls: Sequence[KeptCall], backward: bool, clo
                 measured.rounds.append(event)
             case KernelsTimed():
                 measured.kernels = event
-        clock.tick()
 
     try:
-        replayer = CallReplayer(calls, listen)
-        replayer.run(TimeCall(replayer.packed, backward, clock.budget - clock.elapsed), listen)
+        call = replayer.of_calls(calls, replayer.Conditions(clock.tick, allow_effects=allow_effects))
+        call.run(TimeCall(call.subject, backward, clock.budget - clock.elapsed), listen)
     except OutOfTime:
         measured.problem = f"the budget of {clock.budget:g} s ran out; raise it with --budget"
     except JobFailed:

@@ -4,14 +4,16 @@ import pytest
 import torch
 
 from ipy_inductor.bridge.checking import non_finite
-from ipy_inductor.bridge.replay.attempt import ReplayedGraph
+from ipy_inductor.bridge.replay.subjects.graph import Graph
 
 
 def first(function, x, compiled=None):
     graphs = []
     torch.compile(function, backend=lambda module, _: graphs.append(module) or module)(x)
-    graph = ReplayedGraph(graphs[0], [x], [], None)
-    return non_finite.first(graph, graph.call().forward(compiled or graph.module), None)
+    graph = Graph(graphs[0], [x], [])
+    run = graph.run_with(compiled or graph.module)
+    run.forward()
+    return non_finite.first(graph, run.results, None)
 
 
 X = torch.tensor([[1.0, 200.0], [-1.0, -2.0]])

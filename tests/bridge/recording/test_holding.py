@@ -90,7 +90,7 @@ def alive(references):
 def test_a_deleted_model_is_freed(kind):
     namespace = cases.execute(SETUP)
     tensors = tensors_of(namespace)
-    call = run(CALLS[kind], namespace)._calls[-1]
+    call = run(CALLS[kind], namespace)._kept.calls[-1]
     target, (args, kwargs) = call.parts()
     target(*args, **kwargs)
     del target, args, kwargs, namespace["model"], namespace["opt"]
@@ -105,7 +105,7 @@ def test_so_is_one_that_failed(call):
     tensors = tensors_of(namespace)
     report = run(FAILING_BACKEND.format(call), namespace)
     assert report.failed
-    copy.deepcopy(report._failed_captured.original)
+    copy.deepcopy(report._kept.failed_graph.original)
     del namespace["model"], namespace["opt"]
     assert alive(tensors) == 0
 
@@ -130,7 +130,7 @@ def test_a_model_is_freed_in_the_cell_that_compiled_it(source):
 def test_of_many_large_temporaries_only_the_last_is_kept(monkeypatch):
     monkeypatch.setattr(call_list, "_MAX_BYTES", 30)
     source = "for size in (8, 9):\n    compile(lambda m, n=size: m.weight + n)(torch.nn.Linear(size, 2))"
-    calls = run(source, cases.execute(SETUP))._calls
+    calls = run(source, cases.execute(SETUP))._kept.calls
     gc.collect()
     assert [call.holding.is_gone for call in calls] == [True, False]
 
@@ -142,7 +142,7 @@ def test_of_many_large_temporaries_only_the_last_is_kept(monkeypatch):
 )
 def test_a_model_that_only_the_call_holds_is_kept(source):
     namespace = cases.execute(SETUP)
-    call = run(source, namespace)._calls[-1]
+    call = run(source, namespace)._kept.calls[-1]
     del namespace["model"], namespace["opt"]
     gc.collect()
     target, (args, kwargs) = call.parts()

@@ -3,21 +3,23 @@
 import pytest
 import torch
 
-from ipy_inductor.bridge.replay import graph_call
 from ipy_inductor.bridge.replay.compare import Tolerance
+from ipy_inductor.bridge.replay.reference import comparison_with
+from ipy_inductor.bridge.replay.subjects.graph import GraphRun
 
 
 def judged(function, wrong, *inputs, tolerance=None):
     """What the judge says of `wrong` as a compiled form of `function`, and whether that is rounding."""
 
     def run(callee, wide=False):
-        call = graph_call.Call(inputs, [f"x{n}" for n in range(len(inputs))], [])
-        call = call.widen() if wide else call
-        return {**call.forward(callee), **(call.backward() if call.has_backward else {})}
+        torch.manual_seed(0)
+        call = GraphRun(callee, inputs, [f"x{n}" for n in range(len(inputs))], [], wide=wide)
+        call.forward()
+        if call.has_backward:
+            call.backward()
+        return call.results
 
-    judge = graph_call.comparison_with(
-        run(function), tolerance or Tolerance(), lambda wide: run(function, wide)
-    )
+    judge = comparison_with(run(function), tolerance or Tolerance(), lambda wide: run(function, wide))
     found = judge.first_difference(run(wrong))
     return found and found.text, judge.is_rounding(run(wrong))
 

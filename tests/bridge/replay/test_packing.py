@@ -11,7 +11,7 @@ from support.call_jobs import CallTwice
 
 import ipy_inductor
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.isolation.call_replayer import CallReplayer
+from ipy_inductor.bridge.isolation.replayer import Conditions, of_calls
 
 HELPERS = """
 import threading, torch
@@ -54,8 +54,8 @@ def test_each_load_is_a_new_copy_of_the_same_program(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.nn.Softsign, "forward", torch.nn.Softsign.forward)
     importlib.invalidate_caches()
     namespace = {"__name__": "__main__"}
-    replayer = CallReplayer(kept(CELL, namespace)._calls, lambda event: None)
-    assert replayer.run(CallTwice(replayer.packed), lambda event: None) == [107.5, 107.5]
+    replayer = of_calls(kept(CELL, namespace)._kept.calls, Conditions())
+    assert replayer.run(CallTwice(replayer.subject)) == [107.5, 107.5]
     assert namespace["net"].count[0] == 1
 
 
@@ -71,11 +71,11 @@ def test_a_deleted_model_is_freed_and_a_temporary_is_kept(wrapped):
     gc.collect()
     assert weight() is None
     with pytest.raises(Uncarried, match="deleted"):
-        report._calls[0].parts()
+        report._kept.calls[0].parts()
 
     report = kept("import torch\ntorch.compile(torch.nn.Tanh(), backend='eager')(torch.ones(2))", None)
     gc.collect()
-    target = weakref.ref(report._calls[0].parts()[0])
+    target = weakref.ref(report._kept.calls[0].parts()[0])
     assert isinstance(target(), torch.nn.Tanh)
     kept(source, None)
     gc.collect()

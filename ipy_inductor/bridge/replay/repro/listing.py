@@ -12,11 +12,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ipy_inductor.bridge.carry.pickling import Serializer
-from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.recording import provenance
-from ipy_inductor.bridge.replay import graph_call, inputs
-from ipy_inductor.bridge.replay.attempt import ReplayedGraph
+from ipy_inductor.bridge.replay import chance, inputs
+from ipy_inductor.bridge.replay.job import ReplayJob
+from ipy_inductor.bridge.replay.subjects.graph import Graph
 from ipy_inductor.diagnose.evidence import Origin
 
 from . import recipes
@@ -51,32 +50,29 @@ class _Observer(torch.fx.Interpreter):
         self._with_data = with_data
 
     def run_node(self, node: torch.fx.Node) -> Any:
-        before = graph_call.random_state()
+        before = chance.torchs_state()
         value = super().run_node(node)
-        if graph_call.random_state() != before:
+        if chance.torchs_state() != before:
             self.random.add(node)
         self.recipes[node] = recipes.recipe_for(value, node.meta.get("example_value"), self._with_data)
         return value
 
 
 @dataclasses.dataclass
-class ListGraph(TorchJob[Listing]):
-    contents = "the graph or an input"
-    runs_operators = True
-
-    graph: ReplayedGraph
+class ListGraph(ReplayJob[Listing]):
+    graph: Graph
     with_data: bool
 
-    def perform(self, serializer: Serializer) -> Listing:
-        self.graph.prepare()
+    def replay(self) -> Listing:
+        self.graph.complete()
         return _listing(self.graph, self.with_data)
 
 
-def _listing(graph: ReplayedGraph, with_data: bool) -> Listing:
+def _listing(graph: Graph, with_data: bool) -> Listing:
     module = graph.module
     observer = _Observer(module, with_data)
     with contextlib.suppress(Exception):  # what eager does not reach then has no stand-in
-        graph.call().forward(observer.run)
+        graph.run_with(observer.run).forward()
     names = _names(module, set(_RESERVED))
     lines = []
     for node, name in names.items():

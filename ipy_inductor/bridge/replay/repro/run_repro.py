@@ -10,30 +10,28 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ipy_inductor.bridge import patch_points
-from ipy_inductor.bridge.carry.pickling import Serializer
-from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.patching import P, Patch, R
-from ipy_inductor.bridge.replay import graph_call
-from ipy_inductor.bridge.replay.attempt import keep_out_of_caches, symptom_of
-from ipy_inductor.bridge.replay.compare import Results, Tolerance
-from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.bridge.replay.compare import Tolerance
+from ipy_inductor.bridge.replay.job import ReplayJob, keep_out_of_caches
+from ipy_inductor.bridge.replay.outcome import Outcome, Symptom
+from ipy_inductor.bridge.replay.reference import comparison_with
+from ipy_inductor.bridge.replay.results import Key, Results
 from ipy_inductor.worker import link
 
 
 @dataclasses.dataclass
-class RunRepro(TorchJob[None]):
+class RunRepro(ReplayJob[None]):
     """The script defines `f` and `run(function)`, and calls `torch.compile` once eager has run."""
 
     text: str
 
-    def perform(self, serializer: Serializer) -> None:
-        outcome = Outcome()
+    def replay(self) -> None:
+        outcome = Outcome("part")
         _run(self.text, outcome)
         link.emit(outcome)
 
 
 def _run(text: str, outcome: Outcome) -> None:
-    link.retire()
     keep_out_of_caches()
     namespace: dict[str, Any] = {"__name__": "__main__"}
 
@@ -46,7 +44,7 @@ def _run(text: str, outcome: Outcome) -> None:
             assert_close(got, want, **options)
         except AssertionError:
             # Shrinking must not drift from a wrong result to a rounding error.
-            comparison = graph_call.comparison_with(
+            comparison = comparison_with(
                 _named(want),
                 Tolerance(),
                 lambda wide: {} if wide else _named(namespace["run"](namespace["f"])),
@@ -64,8 +62,8 @@ def _run(text: str, outcome: Outcome) -> None:
         try:
             exec(compile(text, "repro.py", "exec"), namespace)
         except Exception as error:
-            outcome.symptom = symptom_of(error)
+            outcome.symptom = Symptom.of(error)
 
 
 def _named(results: Any) -> Results:
-    return {f"result {position}": value for position, value in enumerate(tree_leaves(results))}
+    return {Key("output", f"result {position}"): value for position, value in enumerate(tree_leaves(results))}

@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ipy_inductor.bridge.carry.pickling import Serializer
-from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments
-from ipy_inductor.bridge.replay.call.results import Run
-from ipy_inductor.bridge.replay.packing import PackedCalls
+from ipy_inductor.bridge.replay.job import ReplayJob
+from ipy_inductor.bridge.replay.outcome import Outcome, Products
 from ipy_inductor.bridge.replay.repro.printing import Unprintable
+from ipy_inductor.bridge.replay.subjects.call import Call
+from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.diagnose.evidence import Place
-from ipy_inductor.worker import link
 
 from .spelling import Speller, definition_of
 
@@ -46,18 +45,18 @@ class _Visit:
 
 
 @dataclasses.dataclass
-class SourceScripts(TorchJob[list[Script]]):
+class SourceScripts(ReplayJob[list[Script]]):
     """Its result is candidates, smallest first: the failing statement, more of its function, its callers, the call."""
 
-    packed: PackedCalls
+    call: Call
     stack: Sequence[Place]  # where it failed, outermost first
     preamble: list[str]  # settings
     contexts: list[str]
     backward: bool
     with_data: bool
 
-    def perform(self, serializer: Serializer) -> list[Script]:
-        link.retire()
+    def replay(self) -> list[Script]:
+        self.call.prepare(Variant(compiler="dynamo"), Outcome("call"), Products())
         self._eager_works = False
         visits, scripts = self._visits(), []
         for place in (place for place in self.stack[::-1] if place in visits):
@@ -85,11 +84,11 @@ class SourceScripts(TorchJob[list[Script]]):
 
             return on_line if place[1] and place not in found else None
 
-        loaded = self.packed.load(eager=True)
+        run = self.call.load()
         sys.settrace(on_call)
         try:
             with contextlib.suppress(Exception):  # eager may fail at the same line
-                Run(loaded).forward(loaded.target, 1)
+                run.forward()
                 self._eager_works = True
         finally:
             sys.settrace(None)
@@ -125,7 +124,7 @@ class SourceScripts(TorchJob[list[Script]]):
         return self._script(speller, [f"outputs = function({call})"])
 
     def _of_call(self) -> Script:
-        loaded, speller = self.packed.load(eager=True), Speller(self.with_data)
+        loaded, speller = self.call.load(), Speller(self.with_data)
         speller.bind("f", loaded.target)
         return self._script(speller, [line for one in loaded.arguments for line in _calling(speller, one)])
 
@@ -134,7 +133,7 @@ class SourceScripts(TorchJob[list[Script]]):
             call = [f"with {', '.join(self.contexts)}:", textwrap.indent("\n".join(call), "    ")]
         if self.backward:
             call.append("sum(one.sum() for one in torch.utils._pytree.tree_leaves(outputs)).backward()")
-        given = self.packed.compile_arguments
+        given = self.call.compile_arguments
         options = {
             "fullgraph": given.fullgraph or None,
             "dynamic": given.dynamic,
@@ -147,11 +146,12 @@ class SourceScripts(TorchJob[list[Script]]):
             f"import {line.partition('.config.')[0]}.config" for line in self.preamble if ".config." in line
         }
         imports = sorted(speller.imports | modules, key=lambda line: (line.startswith("from"), line))
+        compiled = f"run(torch.compile(f{arguments}))"
         sections = [
-            "\n".join([*imports, *[""] * bool(self.preamble), *self.preamble]),
+            "\n".join([*imports, "", *self.preamble]).rstrip(),
             *speller.definitions,
             _function("run(function)", ["torch.manual_seed(0)", *call, "return outputs"]),
-            "run(f)  # eager works\n" * self._eager_works + f"run(torch.compile(f{arguments}))",
+            f"run(f)  # eager works\n{compiled}" if self._eager_works else compiled,
         ]
         return Script("\n\n\n".join(sections) + "\n", speller.holds_values)
 

@@ -1,7 +1,4 @@
-"""Cures for a Python branch on a tensor's value: `torch.where`, `torch.cond`, or an assert that can be traced.
-
-Each comes with versions of the file in which the condition is forced, which must agree in eager on both sides.
-"""
+"""Cures for a Python branch on a tensor's value: `torch.where`, `torch.cond`, or an assert that can be traced."""
 
 from __future__ import annotations
 
@@ -10,47 +7,46 @@ from collections.abc import Callable, Iterator
 
 import libcst as cst
 
-from ipy_inductor.remedy.cures.fault import Fault
+from ipy_inductor.remedy.cures.situation import Situation
 from ipy_inductor.remedy.cures.source_file import Replacement, SourceFile
-from ipy_inductor.remedy.workarounds import Cure
+from ipy_inductor.remedy.plans import Cure
 
 from .conditions import tensor_condition
 from .forms import Branch, Form, forms_of
 
-_ON_DATA = r"Data-dependent (branching|jump|assert)|data-dependent expression|[Aa]ssertion failed on symbolic"
 
-
-def without_branch(fault: Fault) -> Iterator[Cure]:
-    if not fault.says(_ON_DATA) or (where := fault.own_line()) is None:
+def without_branch(situation: Situation) -> Iterator[Cure]:
+    if (where := situation.line()) is None:
         return
     file, line = where
     branches: list[Branch] = [*file.nodes(cst.If), *file.nodes(cst.IfExp), *file.nodes(cst.Assert)]
     # Whether the condition is a Python number or NumPy's. One that is read with `item` may be either.
     kinds = (
-        [False] if fault.says("with TensorVariable") else [True] if fault.says("jump with") else [False, True]
+        [False]
+        if "with TensorVariable" in situation.text
+        else [True]
+        if "jump with" in situation.text
+        else [False, True]
     )
     for branch in [one for one in branches if line in file.lines(one.test)][::-1]:
         if isinstance(branch.test, cst.BooleanOperation):
-            yield from _split(fault, file, branch, branch.test)
+            yield from _split(situation, file, branch, branch.test)
         else:
             forms = list(forms_of(file, branch))
-            yield from (_cure(fault, file, branch, form, is_python) for is_python in kinds for form in forms)
+            yield from (
+                _cure(situation, file, branch, form, is_python) for is_python in kinds for form in forms
+            )
 
 
-def _cure(fault: Fault, file: SourceFile, branch: Branch, form: Form, is_python: bool) -> Cure:
-    test, condition = file.code(branch.test), tensor_condition(file, branch.test, is_python)
-    sides = [
-        (
-            f"where the condition is {str(value).lower()}",
-            file.replaced({branch.test: cst.parse_expression(f"(({test}), {value})[1]")}),
-            form.rewrite(f"({condition}) {forced}"),
-        )
-        for value, forced in ((True, "| True"), (False, "& False"))
-    ]
-    return fault.edit(form.title, form.cost, file, form.rewrite(condition), *sides)
+def _cure(situation: Situation, file: SourceFile, branch: Branch, form: Form, is_python: bool) -> Cure:
+    return situation.edit(
+        form.title, form.cost, file, form.rewrite(tensor_condition(file, branch.test, is_python))
+    )
 
 
-def _split(fault: Fault, file: SourceFile, branch: Branch, test: cst.BooleanOperation) -> Iterator[Cure]:
+def _split(
+    situation: Situation, file: SourceFile, branch: Branch, test: cst.BooleanOperation
+) -> Iterator[Cure]:
     """`and` and `or` as two branches, since only one operand may be on data, and the first may protect the second."""
     is_and = isinstance(test.operator, cst.And)
     first, second = (cst.parse_expression(f"({file.code(one)})") for one in (test.left, test.right))
@@ -61,7 +57,7 @@ def _split(fault: Fault, file: SourceFile, branch: Branch, test: cst.BooleanOper
         line = file.enclosing(branch, cst.SimpleStatementLine)
         if is_and and line and len(line.body) == 1:
             pair = [line.with_changes(body=[branch.with_changes(test=one)]) for one in (first, second)]
-            yield fault.edit("", "", file, file.replaced({line: pair}))
+            yield situation.edit("", "", file, file.replaced({line: pair}))
         return
     nest: Callable[..., Branch] = functools.partial(branch.with_changes, test=first)
     if isinstance(branch, cst.IfExp):
@@ -70,4 +66,4 @@ def _split(fault: Fault, file: SourceFile, branch: Branch, test: cst.BooleanOper
     else:
         inner_if = branch.with_changes(test=second, leading_lines=())
         new = nest(body=cst.IndentedBlock([inner_if])) if is_and else nest(orelse=inner_if)
-    yield fault.edit("", "", file, file.replaced({branch: new}))
+    yield situation.edit("", "", file, file.replaced({branch: new}))

@@ -1,0 +1,291 @@
+"""What a call, a cell and a script have in common: the user's own Python, with every graph that comes of it."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import contextlib
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch._dynamo.eval_frame import OptimizedModule
+from torch._dynamo.output_graph import OutputGraph
+from torch._inductor.utils import InputType
+
+from ipy_inductor import user_code
+from ipy_inductor.bridge import patch_points
+from ipy_inductor.bridge.carry.process import TorchModes
+from ipy_inductor.bridge.carry.storages import storage_bytes
+from ipy_inductor.bridge.patching import P, Patch, R
+from ipy_inductor.bridge.recording import captured_graph, incidents
+from ipy_inductor.bridge.recording.calls.kept_call import Arguments
+from ipy_inductor.bridge.replay import arithmetic, chance, inputs, unknown_sizes
+from ipy_inductor.bridge.replay.change import Change, EditedFiles
+from ipy_inductor.bridge.replay.outcome import Called, Outcome, Products, TracedGraph
+from ipy_inductor.bridge.replay.paths import reachable
+from ipy_inductor.bridge.replay.results import Key, Results, from_numpy, gradient_of, snapshot, values_in
+from ipy_inductor.bridge.replay.variant import FEW_CALLS, Variant
+from ipy_inductor.diagnose.evidence import Place
+from ipy_inductor.diagnose.failure import recognise
+from ipy_inductor.worker import link
+
+from .subject import Run, Subject, modes_restored, requires_grad
+from .wrappers import Wrapper, Wrappers
+
+_MAX_SENT_BYTES = 64 << 20  # of a graph's inputs; larger ones are made up instead
+_MAX_KEPT_BYTES = 512 << 20  # of the outputs of one run's calls; the first call's are always kept
+
+
+class Enough(BaseException):
+    """Ends a loop that has shown what is asked. No `except Exception` of the user's stops it."""
+
+
+class Whole(Subject):
+    def prepare(self, variant: Variant, outcome: Outcome, products: Products) -> None:
+        self.variant, self.outcome, self._products = variant, outcome, products
+        self.change = Change()  # until it is applied
+        self.wrappers, self.files = Wrappers(), EditedFiles(())
+        self.last_compile = 0  # the number of the call, among those of its function
+        self.call_number = 0
+
+    def apply_change(self) -> None:
+        self.change = self.variant.change
+        self.files = EditedFiles(self.change.sources)
+        torch._dynamo.reset()  # in eager, higher-order operators use it too
+
+    def site(self) -> tuple[Place, ...]:
+        """The user's frames around the call that is being made, outermost first."""
+        frames = list(traceback.walk_stack(sys._getframe()))[::-1]
+        places = ((frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames)
+        return tuple(place for place in places if user_code.is_user(place[0]))
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        with (
+            Patch(patch_points.CALL_BACKEND, self._call_backend).applied(),
+            Patch(patch_points.TRACE_FRAME, self._trace_frame).applied(),
+            Patch(patch_points.COMPILE_FRAME, self._compile_frame).applied(),
+        ):
+            yield
+
+    def _call_backend(
+        self,
+        original: Callable[[OutputGraph, torch.fx.GraphModule, list[InputType]], R],
+        output: OutputGraph,
+        module: torch.fx.GraphModule,
+        example_inputs: list[InputType],
+    ) -> R:
+        self.outcome.graphs += 1
+        link.emit(self.outcome)
+        if self.variant.randomness == "steady":
+            chance.switch_off_dropout(module)
+        if self.variant.list_graphs:
+            self._products.graphs.append(_traced(module, example_inputs, output))
+        is_wanted = self.variant.compiler == "inductor" or output.export
+        compiled: R = original(output, module, example_inputs) if is_wanted else module.forward
+        return compiled
+
+    def _compile_frame(self, original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        outcome = self.outcome
+        self.last_compile = max(self.last_compile, self.call_number)
+        outcome.calls_needed = max(outcome.calls_needed, self.call_number)
+        outcome.recompiles += bool(getattr(kwargs["compile_id"], "frame_compile_id", 0))
+        try:
+            return original(*args, **kwargs)
+        except Exception as error:
+            cause = recognise(incidents.evidence_of(error, live=False))
+            outcome.hit_limit |= cause is not None and cause.rule == "recompile_limit"
+            raise
+
+    def _trace_frame(self, original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return original(*args, **kwargs)
+        except Exception as error:
+            self.outcome.symbols = unknown_sizes.as_source(error)
+            raise
+
+
+def _traced(module: torch.fx.GraphModule, examples: list[InputType], output: OutputGraph) -> TracedGraph:
+    values = [inputs.hint(value) if isinstance(value, inputs.SYMBOLS) else value for value in examples]
+    if storage_bytes(values) > _MAX_SENT_BYTES:
+        values = [None if torch.is_tensor(one) else one for one in values]
+    backend = getattr(output.compiler_fn, "_torchdynamo_orig_backend", output.compiler_fn)
+    options = dict(backend.config) if isinstance(backend, torch._TorchCompileInductorWrapper) else {}
+    return TracedGraph(captured_graph.copy_of(module), inputs.copied(values), TorchModes.take(), options)
+
+
+class WholeRun(Run):
+    """`tensors` are all that were there before, in the same order for each run."""
+
+    def __init__(self, subject: Whole, tensors: list[torch.Tensor], *, compiled: bool, wide: bool) -> None:
+        super().__init__()
+        self._subject, self._tensors, self._compiled = subject, tensors, compiled
+        for tensor in tensors if wide else ():
+            tensor.data = arithmetic.widened(tensor.data)
+        self._versions = [_version(tensor) for tensor in tensors]
+        self._numbers: collections.Counter[int] = collections.Counter()  # of calls, in the present statement
+        self._kept_bytes = 0
+        self._last: Wrapper | None = None
+        self._first_called: float | None = None
+        self.cuts_loops = True
+
+    @abc.abstractmethod
+    def execute(self) -> None:
+        """Run the user's code."""
+
+    @abc.abstractmethod
+    def variables(self) -> Mapping[str, Any]:
+        """The names from which its tensors and its wrappers are reached."""
+
+    def forward(self) -> None:
+        subject = self._subject
+        subject.wrappers.on_call, subject.wrappers.compiles = self._call, self._compiled
+        is_steady = subject.variant.randomness == "steady" and not self._compiled
+        names = self._names_of_tensors()
+        try:
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(modes_restored())
+                stack.enter_context(chance.NoDropout() if is_steady else contextlib.nullcontext())
+                stack.enter_context(subject.compiling() if self._compiled else contextlib.nullcontext())
+                self.execute()
+        finally:
+            if self._compiled:
+                self._note_last_call()
+        if self._first_called and not (self._compiled or subject.outcome.loop_seconds):
+            subject.outcome.loop_seconds = time.monotonic() - self._first_called
+        if subject.variant.compiler == "inductor":
+            self._note_state(names)
+
+    @contextlib.contextmanager
+    def statement(self) -> Iterator[None]:
+        """A loop in the block may be cut short."""
+        self._numbers.clear()
+        self._subject.last_compile = 0
+        try:
+            yield
+        except Enough:
+            self.was_cut = True
+
+    def results_for(self, expected: Results) -> Results:
+        """What is missing is None. Python's numbers include times, so they count only where no call's output does."""
+        has_outputs = any(key.kind == "output" for key in expected)
+        found = {}
+        for key, want in expected.items():
+            if key.kind == "gradient" and key not in self.results and torch.is_tensor(want):
+                found[key] = torch.zeros_like(want)
+            elif not (key.kind == "number" and has_outputs):
+                found[key] = self.results.get(key)
+        return found
+
+    def _call(self, wrapper: Wrapper, given: Arguments) -> Any:
+        subject, outcome = self._subject, self._subject.outcome
+        self._numbers[wrapper.identity] = subject.call_number = self._numbers[wrapper.identity] + 1
+        if self.cuts_loops and subject.call_number > self._limit():
+            raise Enough
+        if subject.call_number == 1 and subject.variant.compiler == "inductor":
+            self._watch_gradients(wrapper, given)
+        if self._compiled and (wrapper is not self._last or subject.call_number == 1):
+            outcome.called = Called(
+                wrapper.name, wrapper.fullgraph, wrapper.made_at, wrapper.keywords, subject.site()
+            )
+        self._last, self._first_called = wrapper, self._first_called or time.monotonic()
+        self.calls.append(wrapper.name)
+        before = chance.torchs_state()
+        result = (wrapper.compiled if self._compiled else wrapper.eager)(*given.args, **given.kwargs)
+        self.is_random |= chance.torchs_state() != before
+        if self._compiled:
+            outcome.graphs_after.append(outcome.graphs)
+        self._note_outputs(result)
+        return result
+
+    def _limit(self) -> int:
+        variant = self._subject.variant
+        if variant.reference:
+            return variant.calls
+        return max(variant.calls, 2 * self._subject.last_compile + FEW_CALLS // 2)
+
+    def _note_outputs(self, result: Any) -> None:
+        found = dict(values_in(result, "the output"))
+        self.outputs = [one for one in found.values() if requires_grad(one)]
+        if self._subject.variant.compiler == "inductor" and self._kept_bytes <= _MAX_KEPT_BYTES:
+            which = f" of call {len(self.calls)}" if len(self.calls) > 1 else ""
+            self.results |= {Key("output", f"{name}{which}"): snapshot(one) for name, one in found.items()}
+            self._kept_bytes += sum(_size(one) for one in found.values() if torch.is_tensor(one))
+            self.counts["output"] += sum(one is not None for one in found.values())
+
+    def _watch_gradients(self, wrapper: Wrapper, given: Arguments) -> None:
+        """An optimizer's step would hide a wrong gradient, and then clear it."""
+        arguments = {f"argument {key}": one for key, one in (*enumerate(given.args), *given.kwargs.items())}
+        roots = {**self.variables(), wrapper.name: wrapper.target, **arguments}
+        named = [(one.name, one.value) for one in reachable(roots)]
+        named += [(_nameless(position, one), one) for position, one in enumerate(self._tensors)]
+        known = set(map(id, self.leaves.values()))
+        for name, leaf in named:
+            if requires_grad(leaf) and leaf.is_leaf and id(leaf) not in known and name not in self.leaves:
+                known.add(id(leaf))
+                self.leaves[name] = leaf
+                leaf.register_hook(torch.compiler.disable(lambda one, name=name: self._seen(name, one)))
+
+    def _seen(self, name: str, gradient: torch.Tensor | None) -> None:
+        self.outputs = []  # the code has run its own backward
+        if gradient is not None and gradient_of(name) not in self.results:
+            self.results[gradient_of(name)] = snapshot(gradient)
+            self.counts["gradient"] += 1
+
+    def _names_of_tensors(self) -> list[str]:
+        names: dict[int, str] = {}
+        for one in reachable(self.variables()):
+            names.setdefault(id(one.value), one.name)
+        return [names.get(id(one)) or _nameless(position, one) for position, one in enumerate(self._tensors)]
+
+    def _note_state(self, names: list[str]) -> None:
+        afterwards = "after the call" if self._subject.replayed == "call" else "at the end"
+        for name, tensor, version in zip(names, self._tensors, self._versions, strict=True):
+            self.results[Key("state", f"{name}, {afterwards},")] = tensor.detach()
+            self.counts["changed tensor"] += _version(tensor) != version
+        known = set(map(id, self._tensors))
+        for one in reachable(self.variables()):
+            name, value = f"{one.name}, {afterwards},", one.value
+            if issubclass(type(value), torch.Tensor) or (value := from_numpy(value)) is not None:
+                if id(value) not in known and not value.is_meta:
+                    self.results[Key("variable", name)] = value.detach()
+                    self.counts["variable"] += 1
+            elif type(one.value) in (bool, int) and issubclass(type(one.holder), torch.nn.Module):
+                if type(one.holder) is not OptimizedModule:
+                    self.results[Key("variable", name)] = one.value
+            elif type(one.value) is float and (one.holder is None or type(one.holder) in (list, tuple)):
+                self.results[Key("number", name)] = torch.tensor(one.value, dtype=torch.float32, device="cpu")
+
+    def _note_last_call(self) -> None:
+        outcome, wrapper = self._subject.outcome, self._last
+        outcome.was_cut = self.was_cut
+        if wrapper and outcome.called:
+            outcome.called.expression, outcome.called.made_by = _expression_of(wrapper, self.variables())
+            outcome.last_call = self._subject.call_number
+
+
+def _expression_of(wrapper: Wrapper, variables: Mapping[str, Any]) -> tuple[str | None, Any]:
+    for one in reachable(variables):
+        if type(one.value) is OptimizedModule and vars(one.value).get("forward") is wrapper.observed:
+            return one.expression, "module"
+        if one.value is wrapper.observed:
+            in_place = one.expression.removesuffix("._compiled_call_impl")
+            return in_place, "function" if in_place == one.expression else "method"
+    return None, "module" if isinstance(wrapper.target, torch.nn.Module) else "function"
+
+
+def _nameless(position: int, tensor: torch.Tensor) -> str:
+    return f"a tensor of {tensor.ndim} dimensions (number {position})"
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def _size(tensor: torch.Tensor) -> int:
+    """As if it were float32, so that a run in float64 keeps as many."""
+    return 4 * int(tensor.numel())

@@ -1,0 +1,31 @@
+"""How an experiment departs from what the kernel did."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Literal
+
+from .chance import Randomness
+from .change import Change
+from .compare import Tolerance
+
+FEW_CALLS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    change: Change = dataclasses.field(default_factory=Change)
+    tolerance: Tolerance = dataclasses.field(default_factory=Tolerance)
+    compiler: Literal["dynamo", "inductor"] = "inductor"  # with Dynamo alone, nothing is compared
+    reference: bool = True  # the unchanged subject first runs in eager
+    backward: bool = True  # is run if the subject leaves one undone
+    randomness: Randomness = "own"
+    # Cache keys leave out lowerings and fallbacks, so only a change that renews the keys may "share".
+    caches: Literal["ignore", "read", "share"] = "ignore"
+    # A statement of a cell is cut short once it has called one compiled function this often. With no reference to keep
+    # in step with, it goes on for as long as it compiles.
+    calls: int = FEW_CALLS
+    steps: int | None = None  # only this many of a graph's steps
+    list_operators: bool = False
+    list_graphs: bool = False
+    weighs_rounding: bool = False  # says whether rounding explains a difference, whatever the tolerance

@@ -1,0 +1,124 @@
+"""Try this plan on this subject: once, and ahead of time where a worker is free."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextvars
+import functools
+import threading
+from collections.abc import Callable, Hashable
+
+from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.replay.change import Change
+from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.bridge.replay.variant import Variant
+from ipy_inductor.remedy import side_by_side, words
+from ipy_inductor.remedy.cures.situation import Situation
+from ipy_inductor.remedy.plans import Plan
+
+from . import cells
+from .goals import Goal
+
+_POLL_SECONDS = 0.1
+
+
+class Trials:
+    """Close it, to stop what is still under way. `graphs_wanted` is how many the kernel made up to its failure."""
+
+    def __init__(self, goal: Goal, graphs_wanted: int | None) -> None:
+        self._goal, self._wholes, self._bench, self._graphs_wanted = (
+            goal,
+            goal.wholes,
+            goal.bench,
+            graphs_wanted,
+        )
+        self._stop = threading.Event()
+        self.width = side_by_side.width()
+        self._threads = concurrent.futures.ThreadPoolExecutor(
+            self.width + 1, "ipy_inductor attempt", self._bench.clock.stop_at, (self._stop,)
+        )
+        self._futures: dict[Hashable, concurrent.futures.Future[Outcome]] = {}
+
+    def close(self) -> None:
+        self._stop.set()
+        self._threads.shutdown(cancel_futures=True)
+
+    def start_screening(self, plan: Plan, situation: Situation) -> concurrent.futures.Future[Outcome]:
+        """On the smallest thing that shows the situation."""
+        if (plan.cures[-1].is_for_inductor or not self._wholes) and (part := situation.part):
+            return self._started(("part", plan), functools.partial(part.attempt, plan.draft.code))
+        return self._started(("traced", plan), lambda: self._wholes.trace(plan.draft))
+
+    def screen(self, plan: Plan, situation: Situation) -> Outcome:
+        return _result(self.start_screening(plan, situation))
+
+    def prove(self, plan: Plan, screened: Outcome) -> Outcome:
+        """On the largest subject that can be had. One that nothing has shown to be sound gives way if it is not."""
+        wholes = self._wholes
+        while wholes:
+            self._bench.clock.doing = (
+                f"running your {wholes.replayed} again in a worker, to prove: {plan.title}"
+            )
+            key = ("proof", plan, len(wholes.passed_over), wholes.calls)
+            outcome = _result(self._started(key, lambda: self._on_whole(plan, screened.calls_needed + 2)))
+            if wholes.baseline:
+                return outcome
+            if reason := words.why_inconclusive(outcome):
+                wholes.give_way(reason, outcome)
+            elif outcome.passed and outcome.was_cut and not self._has_reached_failure(outcome):
+                wholes.establish(self._goal.shows, by_tracing=False)
+            else:
+                return outcome
+        return _result(self._started(("graph", plan), lambda: self._on_graph(plan)))
+
+    def by_the_plans_lines(self, plan: Plan, proof: Outcome) -> Outcome:
+        """A proof runs edited functions from the workaround's text, so its stacks name no line of their files."""
+        live = self._goal.live
+        in_place = {live.cell.path} if live else {source.path for source in plan.users_sources}
+        is_moved = any(source.path not in in_place for source in plan.sources)
+        if not (is_moved and proof.evidence and self._wholes):
+            return proof
+        return _result(self._started(("compiled", plan), lambda: self._wholes.compare(plan.draft)))
+
+    def cells_of(self, plan: Plan) -> list[str]:
+        """Raises Uncarried."""
+        return cells.of(plan, self._goal.live) if self._goal.live else []
+
+    def _on_whole(self, plan: Plan, calls: int) -> Outcome:
+        change: Change = (
+            cells.as_change(self.cells_of(plan), self._goal.live) if self._goal.live else plan.change
+        )
+        # The user's own run can then take the compiled code. Their own fix may change what no cache key covers.
+        is_keyed = not any(cure.is_users_own for cure in plan.cures)
+        return self._wholes.compare(
+            change, calls=calls, caches="share" if is_keyed and self._goal.live else "ignore"
+        )
+
+    def _on_graph(self, plan: Plan) -> Outcome:
+        graph = self._goal.graph
+        if graph is None or plan.sources:
+            raise Uncarried(self._wholes.passed_over[-1].reason)
+        self._bench.clock.doing = f"proving on the whole graph: {plan.title}"
+        return graph.whole.compare(Variant(Change(plan.code), self._bench.variant.tolerance))
+
+    def _has_reached_failure(self, outcome: Outcome) -> bool:
+        return self._graphs_wanted is not None and outcome.graphs >= self._graphs_wanted
+
+    def _started(self, key: Hashable, attempt: Callable[[], Outcome]) -> concurrent.futures.Future[Outcome]:
+        def conclusive_or_not() -> Outcome:
+            try:
+                return attempt()
+            except Uncarried as reason:
+                return Outcome("call", problem=str(reason))
+
+        if key not in self._futures:
+            # ipykernel finds the cell that the progress line belongs to in the context.
+            self._futures[key] = self._threads.submit(contextvars.copy_context().run, conclusive_or_not)
+        return self._futures[key]
+
+
+def _result(future: concurrent.futures.Future[Outcome]) -> Outcome:
+    """In short waits, since an interrupt does not end a long one on Windows."""
+    while not future.done():
+        concurrent.futures.wait([future], _POLL_SECONDS)
+    return future.result()

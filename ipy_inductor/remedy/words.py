@@ -1,0 +1,90 @@
+"""An outcome in words. Nothing reads them again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import get_args
+
+from ipy_inductor.bridge.replay.outcome import Counted, Outcome
+from ipy_inductor.diagnose.locations import Sources
+from ipy_inductor.plain import count
+
+
+def counted(counts: Mapping[Counted, int]) -> str:
+    """Such as "2 outputs, 1 gradient"."""
+    return ", ".join(count(counts[noun], noun) for noun in get_args(Counted) if counts.get(noun))
+
+
+def why_inconclusive(outcome: Outcome) -> str | None:
+    if refusal := outcome.refusal:
+        place = Sources().locate(refusal.place) if refusal.place else None
+        where = f" at {place['file']}, line {place['line']}" if place else ""
+        return f"your code {refusal.what}{where}, which a search may do only with `--allow-effects`"
+    if outcome.eager_error:
+        return f"in a worker it fails in eager ({outcome.eager_error})"
+    return outcome.problem
+
+
+def of_attempt(outcome: Outcome) -> str:
+    if reason := why_inconclusive(outcome):
+        return f"cannot be tried: {reason}"
+    if outcome.symptom:
+        return f"{'wrong result' if outcome.differs else 'fails'}: {outcome.symptom.text}"
+    if outcome.has_values:
+        return "compiles and matches eager"
+    return "compiles" if outcome.kernels or outcome.compared or outcome.replayed == "part" else "traces"
+
+
+def not_reproduced(outcome: Outcome, made_up: int) -> str:
+    """`outcome` is of the subject as it was."""
+    how = f"failed in another way ({outcome.symptom.text})" if outcome.symptom else "did not fail"
+    if outcome.replayed in ("cell", "script"):
+        return f"Run again in a worker, the {outcome.replayed} {how if outcome.symptom else 'did not do the same'}."
+    inputs = (
+        "made-up inputs, since the real ones are gone" if made_up else "the inputs that it was compiled for"
+    )
+    return f"Compiled again in a worker, on {inputs}, it {how}."
+
+
+def steadied(outcome: Outcome) -> str:
+    """How values were compared, where they would have hung on chance."""
+    if outcome.randomness == "aten":
+        return "ATen's random numbers in place of Inductor's"
+    return "ATen's random numbers, and dropout off" if outcome.is_random else "dropout off"
+
+
+def caveats(outcome: Outcome) -> list[str]:
+    """What a comparison that passed did not cover."""
+    found = []
+    if outcome.randomness != "own" and outcome.has_values:
+        start = "It was compiled only" if outcome.lacks_own_random else "Values were compared"
+        found.append(f"{start} with {steadied(outcome)}.")
+    if outcome.skipped:
+        found.append(
+            "Where results depend on random numbers or the time, only shapes and dtypes were compared."
+        )
+    if outcome.no_gradients:
+        found.append(f"Gradients were not compared, since eager has none ({outcome.no_gradients}).")
+    if outcome.was_cut:
+        found.append(
+            f"A long loop was stopped, after {count(len(outcome.graphs_after), 'compiled call')} in all."
+        )
+    if outcome.lacks_original:
+        found.append("It compiles other functions than before, so it was held only against itself in eager.")
+    return found
+
+
+def measured(outcome: Outcome, made_up: int = 0) -> str:
+    """What a proof showed. `made_up` counts a graph's random inputs."""
+    if outcome.replayed in ("part", "graph"):
+        made = f"With it the part has {count(outcome.kernels, 'generated kernel')}"
+        if not outcome.compared:
+            return f"{made}; it was compiled, and not run."
+        matched = f"matched eager on {'random' if made_up else 'your'} inputs"
+    else:
+        graphs, kernels = count(outcome.graphs, "graph"), count(outcome.kernels, "generated kernel")
+        made = f"With it the {outcome.replayed} makes {graphs} with {kernels}"
+        matched = f"matched eager on your inputs in {counted(outcome.compared) or 'all that it changes'}"
+    if outcome.skipped and not outcome.has_values:
+        matched = "ran, but its values could not be compared with eager's"
+    return " ".join([f"{made}, and {matched}.", *caveats(outcome)])

@@ -1,0 +1,22 @@
+"""What a cure is proposed for, made from marked source without compiling anything."""
+
+from ipy_inductor.bridge.carry.state import State
+from ipy_inductor.bridge.recording.kept_cell import KeptCell
+from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.remedy.cures.live import Live
+from ipy_inductor.remedy.cures.situation import Situation
+from support import cases
+
+
+def situation_in(marked, symbols=None, **fields):
+    """At the marked line of a cell that has been run. Also gives the source without the mark."""
+    case = cases.parse(marked)
+    namespace = cases.execute(f"{case.source}\n")
+    path = namespace["__cell__"]
+    outcome, live = Outcome("call", symbols=dict(symbols or {})), Live(KeptCell(path, namespace))
+    stack = ((path, case.marked[0], "f"),)
+    return Situation(None, stack, State.take(), outcome=outcome, live=live, **fields), case.source
+
+
+def rewritten(source, cure):
+    return next((one.text.removesuffix("\n") for one in cure.sources), source)
