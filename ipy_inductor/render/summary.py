@@ -150,6 +150,8 @@ def repro_note(failure: Failure, room: int | None = None) -> str:
             "The script is too long to show whole, and this part of it will not run. "
             "A report saved as .html or .json has all of it."
         )
+        if failure["repro_data"] == "held":
+            note += " It holds values of your tensors."
     if failure["repro_retry"]:
         note += f" A later search left it as it was: {one_line(failure['repro_retry'], 1000)}"
     return note

@@ -27,6 +27,8 @@ export function Actions({ index, activity }) {
   const expired = activity.expired || activity.disconnected;
   const { failures, findings, graphs, id } = payload.record;
   const { rerun, needed } = payload;
+  const values =
+    failures.at(0)?.repro_data === "held" ? " The script in it holds values of your tensors." : "";
   const formats = host.formats.filter((extension) => extension !== ".log" || payload.counts.trace > 0);
 
   // The kernel's searches work on the first failure.
@@ -57,7 +59,7 @@ export function Actions({ index, activity }) {
   const copyBugReport = () =>
     withExport(".md", async (text) =>
       (await copy(text))
-        ? `Copied the bug report${needed && `, with ${needed} of yours`}.`
+        ? `Copied the bug report${needed && `, with ${needed} of yours`}.${values}`
         : "The browser refused to copy. Save it as .md instead.",
     );
   /** @param {string} extension */
@@ -118,7 +120,7 @@ export function Actions({ index, activity }) {
           ))}
           <span class="muted">
             Home folders and secrets are redacted. Your code and logs are included
-            {needed && `, with ${needed}`}.
+            {needed && `, with ${needed}`}.{values}
           </span>
         </div>
       )}

@@ -97,18 +97,21 @@ torch.compile(model)(x).sum().backward()
 
 
 @pytest.mark.slow
-def test_values_are_written_only_when_asked_for(report_of):
+def test_values_are_written_only_when_asked_for_and_that_script_stays(report_of):
     report = report_of("""\
 import torch
 torch.set_num_threads(2)
 table, tokens = torch.randn(100, 256), torch.arange(4096) % 101
 torch.compile(lambda table, tokens: table[tokens])(table, tokens)
 """)
+    report.minimize()
+    assert (report.failures[0]["repro"], report.failures[0]["repro_data"]) == (None, "needed")
     assert "98, 99, 100, 0" in minimized(report, with_data=True)
     report.minimize()
     failure = report.to_dict()["failures"][0]
-    assert failure["repro"] is None
-    assert "--with-data" in failure["repro_note"]
+    assert "98, 99, 100, 0" in failure["repro"]
+    assert (failure["repro_verified"], failure["repro_data"]) == (True, "held")
+    assert "--with-data" in failure["repro_retry"]
 
 
 @pytest.mark.parametrize("needed", [{0}, {19}, {3, 4}, {0, 9, 19}, set(range(20))])

@@ -27,11 +27,11 @@ from ipy_inductor.report.record import Failure, Progress
 from ipy_inductor.worker.outcomes import JobFailed, Stopped, Unavailable
 
 from . import verify_repro
+from .result import Result, write
 from .shrink_graph import Shrinker
 from .write_repro import Draft, Writer
 
 _VERIFY_SECONDS = 30  # of the budget, kept for the fresh process
-_HOLDS_VALUES = "It holds values of your tensors"
 
 
 class _Found(NamedTuple):
@@ -40,7 +40,14 @@ class _Found(NamedTuple):
     text: str
     symptom: Symptom
     size: str  # "2 of 310 operators"
-    inputs: str  # a sentence on whose values it holds
+    some_are_real: bool  # of its inputs
+    all_are_real: bool
+
+    def result(self, note: str, *, is_verified: bool) -> Result:
+        if not self.some_are_real:
+            return Result(f"{note} Its inputs are random.", self.text, is_verified)
+        rest = "" if self.all_are_real else "; the largest are random instead"
+        return Result(f"{note} It holds values of your tensors{rest}.", self.text, is_verified, "held")
 
 
 def minimize(
@@ -61,31 +68,27 @@ def minimize(
         on_progress,
     )
     budget, minimizer = bench.clock.budget, _Minimizer(failure, bench, with_data)
-    earlier, failure["repro"] = (failure["repro"], failure["repro_note"]), None
     try:
-        failure["repro_note"] = minimizer.run(kept)
+        ending = minimizer.run(kept)
     except JobFailed:
         raise
     except (Uncarried, Unavailable, Stopped) as reason:
-        failure["repro_note"] = f"No script could be made: {reason}."
+        ending = Result(f"No script could be made: {reason}.")
     except search.OutOfTime:
-        failure["repro_note"] = f"The budget of {budget:g} s ran out. {minimizer.unfinished()}"
+        ending = minimizer.unfinished(f"The budget of {budget:g} s ran out.")
     except KeyboardInterrupt:
-        failure["repro_note"] = f"Interrupted. {minimizer.unfinished()}"
+        write(failure, minimizer.unfinished("Interrupted."))
         raise KeyboardInterrupt from None
-    finally:
-        # An earlier script with the user's data must not outlive a request for one without.
-        if not failure["repro"] and earlier[0] and (with_data or _HOLDS_VALUES not in (earlier[1] or "")):
-            failure["repro"], failure["repro_note"] = earlier
+    write(failure, ending)
 
 
 class _Minimizer:
     def __init__(self, failure: Failure, bench: Bench, with_data: bool) -> None:
         self._failure, self._bench, self._with_data = failure, bench, with_data
         self._found: list[_Found] = []  # each smaller than the one before
-        self._why_none = ""
+        self._why_none, self._may_need_data = "", False
 
-    def run(self, kept: Kept) -> str:
+    def run(self, kept: Kept) -> Result:
         captured, calls = kept.failed_graph, kept.calls.failed(kept.failed_graph)
         clock, budget, finished = self._bench.clock, self._bench.clock.budget, False
         clock.budget -= min(_VERIFY_SECONDS, budget / 3)
@@ -103,16 +106,18 @@ class _Minimizer:
             if verify_repro.fails_with(
                 found.symptom, found.text, self._bench.conditions.timeout or budget, clock.tick
             ):
-                self._failure["repro"] = found.text
-                return self._success(found, finished)
-        return self._why_none or "No script failed in the same way in a fresh process."
+                return found.result(self._success(found, finished), is_verified=True)
+        note = self._why_none or "No script failed in the same way in a fresh process."
+        return Result(note, data="needed" if self._may_need_data else None)
 
-    def unfinished(self) -> str:
-        """Also keeps the smallest script so far."""
+    def unfinished(self, why: str) -> Result:
+        """With the smallest script so far."""
         if not self._found:
-            return "No script had been found."
-        self._failure["repro"], inputs = self._found[-1].text, self._found[-1].inputs
-        return f"This script failed in the same way in a worker, but was not verified in a fresh process. {inputs}"
+            return Result(f"{why} No script had been found.")
+        note = (
+            f"{why} This script failed in the same way in a worker, but was not verified in a fresh process."
+        )
+        return self._found[-1].result(note, is_verified=False)
 
     def _from_graph(self, captured: CapturedGraph, *, has_call: bool) -> None:
         try:
@@ -143,10 +148,10 @@ class _Minimizer:
             self._why_none = (
                 f"{note} Your own passes or lowerings take part in this compile, and a script has none."
             )
+        elif self._with_data:
+            self._why_none = note
         else:
-            self._why_none = (
-                note if self._with_data else f"{note} It may need your values: try `--with-data`."
-            )
+            self._why_none, self._may_need_data = f"{note} It may need your values: try `--with-data`.", True
 
     def _from_lowered(self, part: FailingPart) -> None:
         """What Inductor was given is plain ATen, with no checkpoint or `autograd.Function` left in it."""
@@ -163,9 +168,7 @@ class _Minimizer:
             real = [recipe.is_real for recipe in writer.stand_ins(draft).values() if recipe.is_tensor]
             size = f"{len(draft.names)} of {max(total, len(draft.names))} operators"
             assert part.baseline.symptom
-            self._found.append(
-                _Found(writer.write(draft), part.baseline.symptom, size, _inputs(any(real), all(real)))
-            )
+            self._found.append(_Found(writer.write(draft), part.baseline.symptom, size, any(real), all(real)))
 
         shrinker = Shrinker(part, self._with_data and not part.replayer.subject.made_up, keep)
         shrinker.run()
@@ -200,9 +203,7 @@ class _Minimizer:
             for script, result in tries:
                 if result.symptom == outcome.symptom:
                     size = f"{len(script.text.splitlines())} lines"
-                    self._found.append(
-                        _Found(script.text, outcome.symptom, size, _inputs(script.holds_values, True))
-                    )
+                    self._found.append(_Found(script.text, outcome.symptom, size, script.holds_values, True))
                     return
         self._why_none = self._why_none or "No script of the lines around the failure fails in the same way."
 
@@ -213,10 +214,4 @@ class _Minimizer:
         module = next((place["module"] for place in self._failure["locations"] if place["module"]), None)
         where = f", from the submodule `{module}`" if module else ""
         note = f"{found.size}{where}. Verified: it {how} in a fresh process."
-        return f"{note}{'' if finished else ' The budget ran out, so it may shrink further.'} {found.inputs}"
-
-
-def _inputs(some_are_real: bool, all_are_real: bool) -> str:
-    if not some_are_real:
-        return "Its inputs are random."
-    return f"{_HOLDS_VALUES}{'' if all_are_real else '; the largest are random instead'}."
+        return note if finished else f"{note} The budget ran out, so it may shrink further."
