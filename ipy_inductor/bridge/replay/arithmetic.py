@@ -10,12 +10,15 @@ import torch
 from torch._ops import OperatorBase, OpOverload
 from torch.fx.node import Argument
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from . import short_floats
 
 _WIDER = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     torch.complex64: torch.complex128,
 }
+_SHAKEN_BITS = 3  # that a run which looks for near ties drops from TF32
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 
 
@@ -74,6 +77,7 @@ class Jitter(EveryOperator):
     """Moves each result by about a rounding error, as another order of operations would.
 
     This shows which results hang on a near tie (an argmax, a ReLU's gradient) or on uninitialised memory.
+    Where the settings allow TF32, products get operands of that precision.
     """
 
     def __init__(self, seed: int, epsilons: int = 1) -> None:
@@ -81,6 +85,8 @@ class Jitter(EveryOperator):
         super().__init__()
         self._epsilons = epsilons
         self._generator = torch.Generator().manual_seed(seed)
+        self._rounding = self._generator if seed else None  # one of the runs cuts off
+        self._more_bits = _SHAKEN_BITS if epsilons > 1 else 0
 
     def __torch_dispatch__(
         self,
@@ -89,6 +95,12 @@ class Jitter(EveryOperator):
         args: Sequence[Argument] = (),
         kwargs: dict[str, Argument] | None = None,
     ) -> Any:
+        if setting := short_floats.setting_of(op):
+            args = tree_map_only(
+                torch.Tensor,
+                lambda one: short_floats.shortened(one, setting, self._rounding, self._more_bits),
+                args,
+            )
         result = op(*args, **(kwargs or {}))
         schema = getattr(op, "_schema", None)
         if schema is None or any(value.alias_info for value in schema.returns) or "view" in schema.name:

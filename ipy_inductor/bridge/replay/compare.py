@@ -20,6 +20,7 @@ _MARGIN = 4  # how many times further off than eager's own runs compiled code ma
 # below the given share of the largest element, or where the exact result is zero, as for a bias before a norm.
 _MARGIN_OF_SUMS, _SLIGHT = 128, 0.002
 _BY_TIES = 0.05  # the most that near ties may move a gradient, as a share of its length
+_BY_MANY_TIES = 0.2  # the same, where they are seen to move eager's about as far, as under TF32
 _NEAR = 0.1  # a float64 run that is further from eager than this share measures more than rounding
 _CLOSER = 8  # how many times closer to a float64 run compiled code is, where eager has lost the value
 _HUGE = 1e6  # times a tensor's typical size
@@ -114,8 +115,11 @@ class Comparison:
         peers += _like(want, [run.get(key) for run in self._jittered])
         wrong = _outliers(got, want, peers, rounding, _MARGIN_OF_SUMS if is_slight and epsilon else _MARGIN)
         # A ReLU's near tie moves a few elements of a gradient far, and is too rare for a few light runs to meet one.
-        if wrong.any() and key.kind == "gradient" and _length(got - want) <= _BY_TIES * _length(want):
-            return _outliers(got, want, peers + _like(want, [self._shaken.get(key)]), rounding)
+        moved, length = _length(got - want), _length(want)
+        if wrong.any() and key.kind == "gradient" and moved <= _BY_MANY_TIES * length:
+            shaken = _like(want, [self._shaken.get(key)])
+            if moved <= _BY_TIES * length or any(moved <= 2 * _length(one - want) for one in shaken):
+                return _outliers(got, want, peers + shaken, rounding)
         return wrong
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 import torch
-from support import cases
+from support import cases, confined
 from support.differential import assert_same_program
 from support.kernel import Kernel
 from support.processes import gone
@@ -171,3 +171,14 @@ with torch.no_grad():
         kernel.run(cell).check()
         assert kernel.report()["graphs"][0]["check"].startswith("Matches eager")
         assert kernel.evaluate(peak) - before < 8192 * 24576 * 4 // 2
+
+
+@pytest.mark.parametrize("layer", confined.LAYERS)
+def test_a_confined_worker_can_compile_for_the_gpu(layer, tmp_path):
+    source = """
+    import torch
+    torch._inductor.config.compile_threads = 1
+    x = torch.ones(8, 8, device="cuda")
+    result = torch.compile(lambda x: (x @ x).sum() + 1)(x).item()
+    """
+    assert confined.results(layer, tmp_path, source, times=2) == [513, 513]
