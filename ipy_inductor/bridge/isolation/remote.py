@@ -20,6 +20,7 @@ from ipy_inductor.bridge.carry.state import Baseline, State
 from ipy_inductor.bridge.carry.storages import SharedCopies
 from ipy_inductor.bridge.jobs import gpu, triton_pool
 from ipy_inductor.bridge.jobs.base import AskBaseline, FakeCall, PickledJob, TorchJob
+from ipy_inductor.bridge.jobs.import_ahead import ImportAhead
 from ipy_inductor.bridge.raising import passing_through_torch
 from ipy_inductor.bridge.recording import incidents, logs, trace
 from ipy_inductor.bridge.recording.recorder import Recorder
@@ -111,8 +112,15 @@ def _send(
 
     triton_processes = triton_pool.wanted_size() if uses_cuda else 0
     pickled = PickledJob(packer.pickled(), request.uses_gpu, triton_processes, job.first_step())
+    ahead = (
+        ImportAhead.of(packer.imports, request.state.process, request.uses_gpu)
+        if packer.imports.packages
+        else None
+    )
     with gpu_turns.turn(lambda: listen(Waiting())) if uses_cuda else contextlib.nullcontext():
-        result = pool.run(pickled, listen, timeout=request.timeout, key=key, apart=request.uses_gpu)
+        result = pool.run(
+            pickled, listen, timeout=request.timeout, key=key, apart=request.uses_gpu, preparation=ahead
+        )
     if isinstance(result, Uncarried):
         raise result
     return serializer.unpack(result), serializer

@@ -115,7 +115,7 @@ class Jitter(EveryOperator):
         return result
 
     def _move(self, tensor: torch.Tensor) -> None:
-        steps = torch.randint(-1, 2, tensor.shape, generator=self._generator, dtype=torch.int8)
+        steps = torch.randint(-1, 2, tensor.shape, generator=self._generator, dtype=torch.int8, device="cpu")
         # Whole numbers are most likely exact, and moving them would excuse a wrong `floor` or `==`.
         steps = steps.to(tensor.device) * (tensor != tensor.round())
         size = torch.finfo(tensor.dtype).eps * (self._epsilons if tensor.element_size() > 2 else 1)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import torch
 from torch._inductor.utils import InputType
-from torch.autograd.function import FunctionCtx
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.carry.objects.of_torch import computed_from
 from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.patching import Patch
 
@@ -60,7 +60,7 @@ def completed(module: torch.fx.GraphModule, values: Sequence[InputType]) -> list
     found = list(values)
     for position, example in enumerate(examples_of(module)):
         if found[position] is None and position in numbers:
-            found[position] = torch.tensor(hint(numbers[position]), dtype=example.dtype)
+            found[position] = torch.tensor(hint(numbers[position]), dtype=example.dtype, device="cpu")
         elif found[position] is None and isinstance(example, torch.Tensor):
             found[position] = _made_up(example, generator)
     return found
@@ -102,7 +102,7 @@ def _made_up(
         torch._prims_common.make_contiguous_strides_for(shape) if shape else list(map(hint, example.stride()))
     )
     shape = shape or list(map(hint, example.shape))
-    flat = torch.randn(span(shape, stride), generator=generator)
+    flat = torch.randn(span(shape, stride), generator=generator, device="cpu")
     if not (example.is_floating_point() or example.is_complex()):
         flat = flat > 0  # 0 and 1 are valid as a mask, and nearly always as an index
     tensor = flat.to(example.device, example.dtype).as_strided(shape, stride)
@@ -145,21 +145,6 @@ def settle_floats(module: torch.fx.GraphModule, fakes: Sequence[InputType]) -> N
         fakes[position].item_memo = number
 
 
-class _Computed(torch.autograd.Function):
-    @staticmethod
-    def forward(context: FunctionCtx, tensor: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
-        context.mark_dirty(tensor)
-        return tensor
-
-    @staticmethod
-    def backward(context: FunctionCtx, gradient: torch.Tensor) -> tuple[None, torch.Tensor]:
-        return None, gradient
-
-
 def with_history(values: Sequence[InputType], positions: Sequence[int]) -> list[InputType]:
     """Copies are leaves, which a graph may not write to. Those at `positions` were not, in the kernel."""
-    with torch.enable_grad():
-        return [
-            _Computed.apply(value.detach(), value) if position in positions else value
-            for position, value in enumerate(values)
-        ]
+    return [computed_from(value) if position in positions else value for position, value in enumerate(values)]

@@ -11,15 +11,17 @@ import pickle
 import random
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo.eval_frame import DisableContext, OptimizedModule
 
-from ipy_inductor import user_code
 from ipy_inductor.bridge.carry import Uncarried, functions
-from ipy_inductor.bridge.carry.pickling import Packer, Serializer, Unpacker
+from ipy_inductor.bridge.carry.imports import Imports
+from ipy_inductor.bridge.carry.objects import libraries
+from ipy_inductor.bridge.carry.objects.packer import ObjectPacker
+from ipy_inductor.bridge.carry.pickling import Serializer, Unpacker
 from ipy_inductor.bridge.carry.reducing import Reduced, made_by
 from ipy_inductor.bridge.carry.state import Baseline
 from ipy_inductor.bridge.carry.storages import SharedCopies
@@ -59,7 +61,9 @@ class Loaded:
 class Packed:
     data: bytes
     buffers: list[bytes]
+    imports: Imports
     modules: dict[int, types.ModuleType] = dataclasses.field(default_factory=dict)  # made by the first load
+    kept: list[object] = dataclasses.field(default_factory=list)  # what the latest load refers to weakly
 
     @classmethod
     def of(
@@ -77,18 +81,20 @@ class Packed:
         `builtin` names the operators that a worker has. `mentioned` are the words of source that will run there: they
         may name the user's modules, and what is in those.
         """
+        mentioned = list(mentioned)
         packer = _CallPacker(builtin, copies, set(mentioned))
         module = packer.stand_in_for(namespace) if namespace is not None else None
         packer.add((value, module, packer.imported()), _CONTENTS)
         for name in names:
             assert namespace is not None
+            packer.name_next(name, namespace[name])
             packer.add([(module, name, namespace[name])], f"`{name}`")
         while bindings := list(packer.new_bindings()):
             packer.add(bindings, _CONTENTS)
         packer.add(None, _CONTENTS)
-        packer.add((packer.tensors, packer.classes), _CONTENTS)
+        packer.add((packer.tensors, packer.classes, packer.kept), _CONTENTS)
         data, buffers = packer.pickled()
-        return cls(data, [bytes(buffer) for buffer in buffers])
+        return cls(data, [bytes(buffer) for buffer in buffers], Imports.among((*packer.by_name, *mentioned)))
 
     def load(self) -> Loaded:
         """In a worker. The user's classes and modules are the same at each load, so only the latest can be run."""
@@ -100,7 +106,7 @@ class Packed:
                 for bindings in iter(unpacker.load, None):
                     for binding in bindings:
                         setattr(*binding)
-                tensors, classes = unpacker.load()
+                tensors, classes, self.kept = unpacker.load()
                 return Loaded(value, module, tensors, [*classes, *self.modules.values()])
         except Uncarried:
             raise
@@ -125,11 +131,10 @@ class _Loader:
 _LOADER = _Loader({})
 
 
-class _CallPacker(Packer):
+class _CallPacker(ObjectPacker):
     def __init__(self, builtin: frozenset[str], copies: SharedCopies, mentioned: set[str]) -> None:
-        super().__init__(builtin, runnable=True, known={id(_LOADER): 0}, copies=copies)
+        super().__init__(builtin, {id(_LOADER): 0}, copies)
         self._scopes = functions.SharedScopes(lambda key, names: made_by(_Loader.module, _LOADER, key, names))
-        self.tensors: list[torch.Tensor] = []
         self.classes: list[type] = []  # the user's
         self._names = mentioned  # that the user's code mentions
         self._users_modules: list[types.ModuleType] = []
@@ -146,50 +151,43 @@ class _CallPacker(Packer):
         named = [
             one for name, one in loaded if name != "__main__" and self._names.issuperset(name.split("."))
         ]
-        return [one for one in named if type(one) is types.ModuleType and functions.is_users(one)]
+        return [one for one in named if type(one) is types.ModuleType and self.is_users(one)]
 
     def new_bindings(self) -> Iterator[_Binding]:
-        """What the code so far names in the user's modules, and what the user has patched into its libraries."""
+        """What the code so far names in the user's modules, and what the user has changed in its libraries."""
+        self._library_owners.update((id(owner), owner) for owner in self.libraries.new_owners())
         for owner in [*self._users_modules, *self._library_owners.values()]:
             for name, value in list(vars(owner).items()):
-                is_library = id(owner) in self._library_owners
-                is_wanted = _is_patch(value) if is_library else name in self._names and name[:2] != "__"
-                if is_wanted and (id(owner), name) not in self._bound:
+                if (id(owner), name) not in self._bound and self._is_wanted(owner, name, value):
                     self._bound.add((id(owner), name))
+                    self.name_next(name, value)
                     yield _Binding(owner, name, value)
+
+    def _is_wanted(self, owner: type | types.ModuleType, name: str, value: Any) -> bool:
+        if id(owner) not in self._library_owners:
+            return name in self._names and not name.startswith("__")
+        if type(value) is types.FunctionType:
+            return self.is_patch(value)
+        # One that is not installed may be the user's own, with globals that they have set.
+        return functions.is_users(owner) and libraries.is_data(owner, name, value)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is types.CodeType:
             self._names.update(_names_in(value))
-        if issubclass(kind, torch.Tensor):
-            return self._reduce_tensor(value)
-        if kind is types.ModuleType and functions.is_users(value):
+        if kind is types.ModuleType and self.is_users(value):
             self._users_modules.append(value)
             return self._scopes.empty_module(value)
-        if reduced := _reduce_wrapper(value) or _reduce_random_function(value):
+        if reduced := _reduce_wrapper(value, self.is_users) or _reduce_random_function(value):
             return reduced
-        if issubclass(kind, type) and functions.is_users(value):
+        if kind is types.FunctionType and self.is_users(value):
+            self._users_modules += filter(self.is_users, functions.modules_imported_by(value))
+        elif issubclass(kind, type) and self.is_users(value):
             self.classes.append(value)
-        elif issubclass(kind, type) and issubclass(value, torch.nn.Module):
+        elif issubclass(kind, type) and issubclass(value, torch.nn.Module) and functions.found_by_name(value):
             for owner in filter(None, (value, functions.defining_module(value))):
                 self._library_owners[id(owner)] = owner
         return super().reducer_override(value)
-
-    def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
-        self.tensors.append(tensor)
-        try:
-            reduced = super().reducer_override(tensor)
-        except Uncarried:  # a subclass or a sparse one: Dynamo needs no more than torch's own pickling keeps
-            return NotImplemented
-        # Among the attributes are the marks of `mark_dynamic`.
-        state = (vars(tensor), tensor.grad if tensor.is_leaf else None)
-        return (*reduced[:2], state, None, None, _fill_tensor)
-
-
-def _fill_tensor(tensor: torch.Tensor, state: tuple[dict[str, Any], torch.Tensor | None]) -> None:
-    vars(tensor).update(state[0])
-    tensor.grad = state[1]
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -201,21 +199,23 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
             yield constant
 
 
-def _is_patch(value: Any) -> bool:
-    return type(value) is types.FunctionType and user_code.is_user(value.__code__.co_filename)
-
-
-def _reduce_wrapper(value: Any) -> Reduced | None:
+def _reduce_wrapper(value: Any, is_users: Callable[[types.ModuleType], bool]) -> Reduced | None:
     """What `torch.compile` and `torch.compiler.disable` return holds Dynamo's live state."""
-    if isinstance(value, OptimizedModule):
+    if issubclass(type(value), OptimizedModule):
         target, context = value._orig_mod, value.dynamo_ctx
     elif type(value) is types.FunctionType and value.__code__.co_filename == _EVAL_FRAME:
         cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
         if not {"fn", "self"} <= cells.keys():
             return None
-        target, context = as_given(cells["fn"].cell_contents), cells["self"].cell_contents
-        if not functions.is_users(value) and _is_found_by_name(value):
-            return None
+        target, context = cells["fn"].cell_contents, cells["self"].cell_contents
+        # What `Module.compile` has made is part of the module, and must not go through its `__call__` again.
+        if getattr(as_given(target), "_compiled_call_impl", None) is value:
+            target = as_given(target)._call_impl  # type: ignore[attr-defined]
+        else:
+            target = as_given(target)
+        home = sys.modules.get(value.__module__)
+        if home and not is_users(home) and functions.found_by_name(value):
+            return None  # in a library, where a worker finds it with its decorator
     else:
         return None
     if isinstance(context, DisableContext):
@@ -224,12 +224,6 @@ def _reduce_wrapper(value: Any) -> Reduced | None:
 
 
 _EVAL_FRAME = torch._dynamo.eval_frame.__file__
-
-
-def _is_found_by_name(function: types.FunctionType) -> bool:
-    """In a library, where a worker finds it with its decorator."""
-    module = sys.modules.get(function.__module__)
-    return module is not None and not functions.is_users(module) and functions.found_by_name(function)
 
 
 def _reduce_random_function(value: Any) -> Reduced | None:

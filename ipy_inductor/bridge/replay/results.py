@@ -46,7 +46,7 @@ def from_numpy(value: Any) -> torch.Tensor | None:
     is_array = type(value).__module__ == "numpy" and not isinstance(value, type) and hasattr(value, "dtype")
     if is_array and value.dtype.kind in "biufc":
         with contextlib.suppress(TypeError, ValueError):  # a dtype or a byte order that torch lacks
-            return torch.tensor(value.copy())
+            return torch.tensor(value.copy(), device="cpu")
     return None
 
 

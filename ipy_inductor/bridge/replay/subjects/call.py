@@ -60,6 +60,8 @@ class CallRun(WholeRun):
         self.cuts_loops, self._call_subject = False, subject
         self.target: Target = loaded.value[0]
         self.arguments: list[Arguments] = loaded.value[1]
+        if isinstance(self.target, torch.nn.Module):  # what `Module.compile` did is done anew below
+            vars(self.target).pop("_compiled_call_impl", None)
         given = subject.compile_arguments
         fullgraph = given.fullgraph and not subject.change.allows_breaks
         self.function = dataclasses.replace(given, fullgraph=fullgraph).wrap(self.target)
