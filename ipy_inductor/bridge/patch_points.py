@@ -64,6 +64,10 @@ COMPILE_FRAME = PatchPoint(f"{_DYNAMO}.convert_frame", "_compile", "Following Dy
     "Dynamo's callbacks give neither the frame nor the exception.", ("compile_id",))
 HANDLE_FRAME_ERRORS = PatchPoint(f"{_DYNAMO}.convert_frame", "ConvertFrame.__call__",
     "Telling suppressed errors from caught ones", "Only here are errors swallowed.")
+WRAPPER_ATTRIBUTE = PatchPoint(f"{_DYNAMO}.eval_frame", "OptimizedModule.__getattr__",
+    "Noticing calls that go round a compiled model", "The wrapper hands out the original's methods without a word.")
+WRAPPER_CREATED = PatchPoint(f"{_DYNAMO}.eval_frame", "OptimizedModule.__init__", WRAPPER_ATTRIBUTE.feature,
+    "A wrapper that is thrown away leaves no other trace.")
 COMPILE_FX = PatchPoint(_COMPILE_FX, "compile_fx", "Checking, minimizing and workarounds",
     "The graph is needed as Dynamo captured it, before passes rewrite it.", ("config_patches",))
 COMPILE_FX_INNER = PatchPoint(_COMPILE_FX, "_compile_fx_inner", "Following graphs",

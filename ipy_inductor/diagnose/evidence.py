@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ipy_inductor import plain, user_code
 from ipy_inductor.report.record import Diagnostic, Graph, Kind, Operator, Remark, Stage
@@ -60,12 +60,34 @@ class TracedNode(NamedTuple):
     overwrites: int | None  # the storage that it writes in place
 
 
+class ShapeGuard(NamedTuple):
+    expression: str  # "Eq(s77, 4)"
+    origin: Origin
+
+
+class Feature(NamedTuple):
+    """Something that the compiler supports only in part, and a line that uses it."""
+
+    name: str  # "nested tensors"
+    origin: Origin
+
+
+class Wrapper(NamedTuple):
+    """A variable in the statement that raised, whose value may have come from compiling."""
+
+    name: str  # "self.model"
+    kind: Literal["model", "function", "none"]
+    original: str  # the name of the type that was compiled
+    place: Place
+    has_missing_key: bool = False  # the original has what a KeyError asked for
+
+
 class Dimension(NamedTuple):
     """A dimension that the user asked to keep dynamic."""
 
     source: str  # "L['x'].size()[0]"
     name: str  # in torch's messages: that of its `Dim`, or else its source
-    constrained_at: list[Origin]  # the latest first
+    guards: list[ShapeGuard]  # the latest first
 
 
 class EagerRun(NamedTuple):
@@ -104,6 +126,7 @@ class Evidence:
     chain: list[Raised]  # outermost first
     exception: str = ""  # the type that reached the cell, if torch wrapped it further
     process: str = "kernel"
+    handled: str | None = "caught"  # until it is seen to be suppressed, or to stop the cell
     callers: list[Step] = dataclasses.field(default_factory=list)
     call_site: Origin | None = None
     traced: list[Place] = dataclasses.field(default_factory=list)  # the user's stack that Dynamo was tracing
@@ -137,6 +160,14 @@ class Evidence:
     # The backward involves several results of one compiled graph, which autograd sees as a single node.
     shares_backward: bool = False
     eager: EagerRun | None = None
+    is_fullgraph: bool = False  # Dynamo was asked for one graph, by the user or by torch itself
+    masked: str = ""  # the message of an error that torch was still writing when it failed
+    unknown_from: Place | None = (
+        None  # the line that took the number in a failed guard from a tensor's values
+    )
+    features: list[Feature] = dataclasses.field(default_factory=list)
+    wrappers: list[Wrapper] = dataclasses.field(default_factory=list)
+    module_labels: dict[str, str] = dataclasses.field(default_factory=dict)  # by path: "`LlamaModel.norm`"
     # Worked out from the rest, in the copy that the rules read:
     subject: str | None = None  # the operator or the kernel
     operator: Operator | None = None
@@ -150,7 +181,9 @@ class Evidence:
         """What the rules read. Their regular expressions can take quadratic time, and messages have no limit."""
         chain = [dataclasses.replace(raised, message=bound(raised.message)) for raised in self.chain]
         eager = self.eager and self.eager._replace(error=self.eager.error and bound(self.eager.error))
-        return dataclasses.replace(self, chain=chain, stderr=bound(self.stderr), eager=eager)
+        return dataclasses.replace(
+            self, chain=chain, stderr=bound(self.stderr), eager=eager, masked=bound(self.masked)
+        )
 
     def graph_break(self) -> GraphBreak | None:
         """What stopped Dynamo, with its id and type in torch's registry of graph breaks."""
@@ -196,12 +229,24 @@ class Evidence:
         """What patterns are searched in: "Type: message" of the root and its causes, then what was printed."""
         causes = self.up_to_first()[len(self.up_to_root()) - 1 :]
         said = [f"{raised.type}: {raised.message}" for raised in causes]
-        return bound("\n".join([*said, self.stderr, *(one["message"] for one in self.errors)]))
+        return bound(
+            "\n".join(
+                [*said, *filter(None, [self.masked]), self.stderr, *(one["message"] for one in self.errors)]
+            )
+        )
 
     @property
     def place(self) -> Place | None:
         """The innermost line that its author could change: the user's or a library's, not torch's."""
         return next((place for place in reversed(self.stack) if not user_code.is_runtime(place[0])), None)
+
+    @property
+    def users_call(self) -> Place | None:
+        """The user's innermost line around the compiler."""
+        steps = [step[:3] for step in (*self.callers, *self.chain[0].steps)]
+        stack = self.call_site.stack if self.call_site else steps
+        outside = itertools.takewhile(lambda place: place[2] != "compile_wrapper", stack)
+        return next((place for place in reversed(list(outside)) if user_code.is_user(place[0])), None)
 
     def passes_through(self, file: str, function: str | None = None) -> bool:
         """Whether the stack has a frame in the file that ends so."""

@@ -27,7 +27,7 @@ def diagnose(whole: Evidence, sources: Sources) -> Failure:
     cause = rules.cause_of(evidence)
     found = _locations(evidence, cause or Cause(), suspects, sources)
     # Where the user's line only calls the model, the headline says which part of it failed.
-    module = next((one["module"] for one in found[:2] if not sources.is_users(one)), None)
+    module = next((one["module"] for one in found[:2] if not (one["guess"] or sources.is_users(one))), None)
 
     failure = new_failure(
         evidence.stage or "trace", evidence.kind, headlines.headline(evidence, cause or Cause(), module)
@@ -43,7 +43,12 @@ def diagnose(whole: Evidence, sources: Sources) -> Failure:
     failure["frames"] = tracebacks.frames_of(evidence, sources)
     failure["traceback"] = tracebacks.as_text(failure["frames"])
     failure["locations"] = found
-    failure["hints"] = hints.hints_for(evidence, cause, failure["headline"])
+    failure["hints"] = hints.for_failure(
+        evidence,
+        cause,
+        failure["headline"],
+        offers_search=bool(cause and cause.fixable and not evidence.is_export),
+    )
     return failure
 
 
@@ -54,26 +59,17 @@ def recognise(evidence: Evidence) -> Cause | None:
 
 def recognise_break(text: str) -> Cause | None:
     """The cause of a graph break, from the text that Dynamo traces for it."""
-    return _cause_of_break(_break_evidence(remarks.break_message(text), remarks.break_stack(text)))
+    return examine_break(remarks.break_message(text), remarks.break_stack(text))[1]
 
 
-def describe_break(message: str, stack: Sequence[Place]) -> tuple[str, str, list[str]]:
-    """The rule's id, the headline and the hints for a graph break that stopped nothing."""
-    evidence = _break_evidence(message, stack)
-    cause = dataclasses.replace(_cause_of_break(evidence), fixable=False)
-    headline = headlines.headline(evidence, cause, None)
-    return cause.rule, headline, hints.hints_for(evidence, cause, headline)
-
-
-def _break_evidence(message: str, stack: Sequence[Place]) -> Evidence:
-    return Evidence(
-        "exception", "trace", [Raised("Unsupported", message, [], "raised")], stack=tuple(stack)
-    ).bounded()
-
-
-def _cause_of_break(evidence: Evidence) -> Cause:
-    """Some breaks are not in torch's registry, and do not have the form of those that are."""
-    return rules.cause_of(evidence) or Cause(rule="graph_break")
+def examine_break(
+    message: str, stack: Sequence[Place], callers: Sequence[Place] = ()
+) -> tuple[Evidence, Cause]:
+    """For a graph break that stopped nothing. `stack` was being traced, and `callers` are around the call."""
+    evidence = Evidence("exception", "trace", [Raised("Unsupported", message, [], "raised")]).bounded()
+    evidence.stack, evidence.call_site = tuple(stack), Origin(tuple(callers), None, "", guess=False)
+    # Some breaks are not in torch's registry, and do not have the form of those that are.
+    return evidence, rules.cause_of(evidence) or Cause(rule="graph_break")
 
 
 def _examine(whole: Evidence) -> tuple[Evidence, builds.Build, list[Suspect]]:

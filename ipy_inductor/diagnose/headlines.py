@@ -38,22 +38,45 @@ _MAX_SUBJECT = 70
 
 
 def headline(evidence: Evidence, cause: Cause, module: str | None) -> str:
-    """The best wording that fits whole or, failing that, without its last clauses."""
+    """The best wording that fits whole or, failing that, without its last clauses. `module` is a path in the model."""
     wordings = [evidence.headline] if evidence.headline else cause.headlines
     plain_wordings = list(_by_stage(evidence, cause.detail))
     if evidence.kind != "exception" and not evidence.headline:
         wordings = []
-    text = _fitting(wordings) or _fitting(plain_wordings[:1]) or _fitting(plain_wordings)
-    if module and not cause.detail and len(named := f"{text} (in the submodule {module})") <= MAX_LENGTH:
+    if evidence.kind == "exception" and cause.detail:
+        room = MAX_LENGTH - len(cause.detail) - 3
+        start = (
+            _fitting(wordings, room) or _fitting(plain_wordings[:1], room) or _fitting(plain_wordings, room)
+        )
+        text = f"{start} ({cause.detail})"
+    else:
+        text = _fitting(wordings) or _fitting(plain_wordings[:1]) or _fitting(plain_wordings)
+    if module and not cause.detail and len(named := f"{text} (in {_label(evidence, module)})") <= MAX_LENGTH:
         return sentences.flat(named)
     return text
 
 
-def _fitting(wordings: Sequence[str]) -> str:
+def reason_of_break(evidence: Evidence, cause: Cause, room: int) -> str:
+    """What follows "Graph break: " in a finding."""
+    detail = f" ({cause.detail})" if cause.detail else ""
+    room -= len(detail)
+    wordings = [*cause.headlines, cause_of(evidence.root())]
+    start = sentences.within(_fitting(wordings), room) or _fitting(wordings, room)
+    return f"{start}{detail}" if start else ""
+
+
+def _label(evidence: Evidence, module: str) -> str:
+    path = messages.module_path(module)
+    return evidence.module_labels.get(module) or (
+        f"the model's `{path}`" if path.startswith("[") else f"`{path}`"
+    )
+
+
+def _fitting(wordings: Sequence[str], room: int = MAX_LENGTH) -> str:
     flat = [sentences.flat(wording) for wording in wordings]
-    whole = [text for text in flat if len(text) <= MAX_LENGTH and "…" not in text]
+    whole = [text for text in flat if len(text) <= room and "…" not in text]
     # What follows a cut is unknown, so the text counts as too long and loses its last clause.
-    cut = (sentences.within(text.partition("…")[0].ljust(MAX_LENGTH + 1, "…"), MAX_LENGTH) for text in flat)
+    cut = (sentences.within(text.partition("…")[0].ljust(room + 1, "…"), room) for text in flat)
     return next(filter(None, (*whole, *cut)), "")
 
 

@@ -91,6 +91,11 @@ def _before_graph(message: str) -> str:
     return message.partition("\n\nWhile executing ")[0]
 
 
+def module_path(path: str) -> str:
+    """As Python spells it: "layers[3].attn"."""
+    return re.sub(r"(?:^|\.)(\d+)(?=\.|$)", r"[\1]", path)
+
+
 def readable(text: str) -> str:
     """With the names of things in place of their reprs."""
     for pattern, replacement in _REPRS:

@@ -8,6 +8,7 @@ from ipy_inductor import user_code
 from ipy_inductor.report.record import Stage
 
 from .evidence import Evidence, Step, bound
+from .rules import wrapper
 
 # (end of the file's path, function). The innermost of these on the stack decides.
 _ENTRIES: dict[tuple[str, str], Stage] = {
@@ -98,6 +99,8 @@ def is_models_own(evidence: Evidence) -> bool:
 
 def _from_signs(evidence: Evidence) -> Stage | None:
     raised = evidence.chain[0]
+    if wrapper.explains(evidence.bounded()):
+        return "run"
     if evidence.shares_backward and "appears to not have been used in the graph" in raised.message:
         return "run"
     # A fake tensor outside its mode enters that mode itself. Whoever uses the mode on purpose is in it already.

@@ -56,6 +56,60 @@ def _on_line(place: Place) -> list[ast.stmt]:
     ]
 
 
+def text(place: Place) -> str:
+    """Of the statement, however long, and of a compound one up to its colon."""
+    node = _statement(place)
+    return ast.unparse(node).partition("\n")[0] if node else ""
+
+
+def last_name(node: ast.expr) -> str:
+    """Of `a.b.c`, "c"."""
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def function_at(place: Place) -> ast.FunctionDef | None:
+    return next((one for one in reversed(statements(place)) if isinstance(one, ast.FunctionDef)), None)
+
+
+def place_at(file: str, line: int) -> Place:
+    function = function_at((file, line, ""))
+    return file, line, function.name if function else "<module>"
+
+
+def uses_of(dotted_name: str, function: Place) -> list[Place]:
+    defined = function_at(function)
+    nodes = (one for one in ast.walk(defined) if isinstance(one, ast.Attribute)) if defined else ()
+    return sorted((function[0], one.lineno, function[2]) for one in nodes if ast.unparse(one) == dotted_name)
+
+
+def calls_at(place: Place) -> list[ast.Call]:
+    return [one for holder in _on_line(place) for one in _own_nodes(holder) if isinstance(one, ast.Call)]
+
+
+def lines_calling(place: Place, attribute: str) -> range:
+    """Those of the statement, if it calls an attribute of that name."""
+    node = _statement(place)
+    is_called = any(last_name(call.func) == attribute for call in calls_at(place))
+    return _lines(node) if node and is_called else range(0)
+
+
+def discards_compile(place: Place) -> bool:
+    match _statement(place):
+        case ast.Expr(ast.Call(function, [_, *_])):
+            return ast.unparse(function) == "torch.compile"
+    return False
+
+
+def variables_at(place: Place) -> list[ast.expr]:
+    """The names and dotted names in the statement and, for a `raise`, in the condition that led to it."""
+    chain = statements(place)
+    holders = chain[-2:] if chain and isinstance(chain[-1], ast.Raise) else _on_line(place)
+    nodes = (one for holder in holders for one in _own_nodes(holder))
+    return [
+        one for one in nodes if isinstance(one, (ast.Name, ast.Attribute)) and isinstance(one.ctx, ast.Load)
+    ]
+
+
 def failed_check(place: Place) -> str:
     """The assert, or the condition that led to the raise: many have no message."""
     *outer, node = [None, *statements(place)]
@@ -63,7 +117,7 @@ def failed_check(place: Place) -> str:
         return f"assert {ast.unparse(node.test)}"
     if isinstance(node, ast.Raise) and isinstance(guard := outer[-1], ast.If) and guard.body[0] is node:
         return f"if {ast.unparse(guard.test)}"
-    return ast.unparse(node).partition("\n")[0] if node else ""
+    return text(place)
 
 
 def loops_around(place: Place) -> list[tuple[Place, range]]:
@@ -98,7 +152,7 @@ def shows_a_write(place: Place) -> bool:
 def writes_before(place: Place) -> list[Place]:
     """The earlier statements of this function or cell that look like in-place writes, the latest first."""
     file, line, function = place
-    scopes = [_tree(file), *(node for node in statements(place) if isinstance(node, _Function))]
+    scopes = [tree(file), *(node for node in statements(place) if isinstance(node, _Function))]
     pending, found = list(scopes[-1].body), []
     while pending:
         node = pending.pop()
@@ -126,7 +180,7 @@ def statements(place: Place) -> list[ast.stmt]:
     """Those that hold the line, outermost first."""
     file, line, _ = place
     found: list[ast.stmt] = []
-    pending: list[ast.AST] = [_tree(file)]
+    pending: list[ast.AST] = [tree(file)]
     while pending:
         for child in ast.iter_child_nodes(pending.pop()):
             if isinstance(child, ast.stmt) and line in _lines(child):
@@ -159,7 +213,7 @@ def _quote(node: ast.AST) -> str:
     return text if len(text) <= _MAX_QUOTE and "..." not in text and "`" not in text else ""
 
 
-def _tree(file: str) -> ast.Module:
+def tree(file: str) -> ast.Module:
     return _parse("\n".join(user_code.compiled_lines(file)))
 
 

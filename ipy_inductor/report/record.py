@@ -21,13 +21,14 @@ Replayed = Literal["part", "graph", "call", "cell", "script"]  # smallest first
 FindingKind = Literal[
     "non_finite",
     "recompile_limit",
+    "bypassed",
     "skipped_function",
     "slower_than_eager",
     "graph_break",
     "recompile",
     "cudagraphs_skipped",
 ]
-SERIOUS: tuple[FindingKind, ...] = get_args(FindingKind)[:4]  # a cell with one of these gets no plain tick
+SERIOUS: tuple[FindingKind, ...] = get_args(FindingKind)[:5]  # a cell with one of these gets no plain tick
 _MAX_HEADLINE = 200
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
@@ -429,7 +430,7 @@ def new_failure(stage: Stage, kind: Kind, headline: str) -> Failure:
 
 def new_finding(kind: FindingKind, headline: str) -> Finding:
     if len(headline) > _MAX_HEADLINE:
-        headline = headline[: _MAX_HEADLINE - 1] + "…"
+        headline = _whole_names(headline[:_MAX_HEADLINE]) + "…"
     return Finding(
         kind=kind,
         headline=headline,
@@ -442,6 +443,12 @@ def new_finding(kind: FindingKind, headline: str) -> Finding:
         fix_note=None,
         rule=None,
     )
+
+
+def _whole_names(start: str) -> str:
+    """Without its last word, or the code in backticks that it ends in, since the cut may have gone through that."""
+    is_in_code = start.count("`") % 2 == 1
+    return start.rpartition("`" if is_in_code else " ")[0].rstrip() or start[:-1]
 
 
 def add_findings(record: Record, *findings: Finding) -> None:

@@ -66,7 +66,7 @@ class Capture(Observer):
 
                 first = conclude(recorder, error, cell)
                 self._keep_for_remedies(first, kept_cell)
-                if error is not None and first and first.handled is None:
+                if error is not None and first and first.evidence.handled is None:
                     failure = recorder.record["failures"][0]
                     vars(error)[SUMMARY] = (failure["headline"], failure["locations"][:1])
         finally:

@@ -36,7 +36,7 @@ def conclude(recorder: Recorder, error: BaseException | None, cell: str | None =
         conclude_findings.add_remarks(recorder, sources)
     with recorder.shield("Listing findings"):
         conclude_findings.add_what_was_found(recorder, sources)
-    ranked = sorted(recorder.incidents, key=lambda incident: incident.handled is not None)
+    ranked = sorted(recorder.incidents, key=lambda incident: incident.evidence.handled is not None)
     for incident in ranked[:_MAX_FAILURES]:
         _add_failure(recorder, incident, sources)
     for graph in recorder.graphs:
@@ -98,7 +98,7 @@ def _find_stopper(recorder: Recorder, error: BaseException) -> None:
         incident = Incident(error, evidence)
         recorder.incidents.append(incident)
         _find_running_graph(recorder, incident)
-    incident.handled = None
+    incident.evidence.handled = None
     incident.evidence.exception = type(error).__name__
     if incident.error is error:  # export adds its advice on the way out
         incident.evidence.chain[0].message = text_of(error)
@@ -139,7 +139,7 @@ def _add_failure(recorder: Recorder, incident: Incident, sources: Sources) -> No
             evidence.graph, evidence.lines = graph.entry, graph.lines
             if evidence.stage == "build":
                 triton_ir.add_failed(graph, time.time() - recorder.timeline.now())
-        if incident.handled is None:
+        if incident.evidence.handled is None:
             _ask_eager(recorder, incident)
         failure = diagnose(evidence, sources)
         if (
@@ -148,7 +148,7 @@ def _add_failure(recorder: Recorder, incident: Incident, sources: Sources) -> No
             and (failure["diagnostics"] or "CompileError" in failure["headline"])
         ):
             graph.add_artifact("compiler output", "text", "compiler_output", evidence.root().message)
-    failure["handled"] = incident.handled
+    failure["handled"] = incident.evidence.handled
     recorder.record["failures"].append(failure)
 
 
@@ -167,6 +167,8 @@ def _why_nothing_compiled(recorder: Recorder) -> str:
         return "Nothing was compiled by Inductor: torch.export only traces the model."
     if recorder.ran_package and recorder.backend is None:
         return "Nothing was compiled: a packaged model is compiled already."
+    if any(finding["kind"] == "bypassed" for finding in recorder.record["findings"]) and not recorder.traced:
+        return "Nothing was compiled: the code ran in eager."
     if recorder.backend is None and not recorder.traced:
         return (
             "Nothing was compiled: no compiled function was called. "

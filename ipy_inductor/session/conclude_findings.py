@@ -9,10 +9,12 @@ from ipy_inductor.bridge.hooks import fresh
 from ipy_inductor.bridge.recording.graph import RecordedGraph
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.diagnose import remarks
-from ipy_inductor.diagnose.findings import breaks, cudagraphs, recompiles
+from ipy_inductor.diagnose.findings import breaks, bypassed, cudagraphs, recompiles
 from ipy_inductor.diagnose.findings.frames import TracedFrame
 from ipy_inductor.diagnose.locations import Sources, distinct
 from ipy_inductor.report.record import add_findings
+
+_CURE = "`%inductor_fix` looks for a change that cures this."
 
 
 def add_remarks(recorder: Recorder, sources: Sources) -> None:
@@ -35,11 +37,17 @@ def add_what_was_found(recorder: Recorder, sources: Sources) -> None:
     failed = {id(one.evidence.call_site) for one in recorder.incidents if one.evidence.stage == "trace"}
     for finding, origins in recorder.findings:
         finding["locations"] = distinct(filter(None, map(sources.best, origins)))
+    of_frames = [
+        *recompiles.findings(frames, sources),
+        *breaks.findings([frame for frame in frames if id(frame.call_site) not in failed], sources),
+        *bypassed.findings(filter(None, recorder.detours.values()), sources),
+    ]
+    for finding in of_frames:
+        finding["hints"].append(_CURE)
     add_findings(
         recorder.record,
         *(finding for finding, _ in recorder.findings),
-        *recompiles.findings(frames, sources),
-        *breaks.findings([frame for frame in frames if id(frame.call_site) not in failed], sources),
+        *of_frames,
         *cudagraphs.findings(recorder.record["logs"], sources),
         *cudagraphs.without_gpu(
             [one.call_site for one in recorder.graphs if one.call_site and _lacks_gpu(one)], sources

@@ -14,7 +14,7 @@ from torch._dynamo.exc import format_graph_break_message
 from ipy_inductor.diagnose import evidence as evidences
 from ipy_inductor.diagnose import rules, sentences
 from ipy_inductor.diagnose.evidence import EagerRun, Evidence, Raised
-from ipy_inductor.diagnose.failure import describe_break, diagnose
+from ipy_inductor.diagnose.failure import diagnose, recognise_break
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.diagnose.rules.rule import Rule
 from ipy_inductor.report.record import STAGES
@@ -54,9 +54,7 @@ def test_a_break_is_known_by_its_id_whatever_its_words():
     reworded = re.sub(r"(?i)data-dependent|branching", "other words", message)
     found = Evidence("exception", "trace", [Raised("Unsupported", reworded, [], "raised")]).graph_break()
     assert (found.id, found.type) == ("GB0170", "other words other words")
-    _, headline, hints = describe_break(reworded, [])
-    assert "data-dependent branch" in headline
-    assert not any("%inductor_fix" in hint for hint in hints)
+    assert recognise_break(reworded).rule == "data_dependent_branch"
 
 
 def test_where_one_break_led_to_another_the_first_is_the_cause():
@@ -132,7 +130,7 @@ def test_no_rule_reads_more_than_the_bound(monkeypatch):
             failure = failure_of(kind, text, generator.choice(STAGES), stderr=text, eager=EagerRun(text))
         assert failure["message"] == text
         assert 0 < len(failure["headline"]) <= 200 and "…" not in failure["headline"]
-        assert all(len(hint) <= 1000 for hint in failure["hints"])
+        assert all(len(line) <= 1000 for hint in failure["hints"] for line in hint.split("\n"))
     assert max(map(len, read)) <= evidences.MAX_TEXT + 100
     assert max(len(line) for text in read for line in text.split("\n")) <= evidences.MAX_LINE
 

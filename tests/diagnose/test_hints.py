@@ -122,12 +122,28 @@ def test_a_triton_with_no_device():
     assert "found no device" in " ".join(failure_of(WITH_TRITON)["hints"])
 
 
-def test_torchs_advice_comes_first_and_ours_after_it():
-    hints = failure_of(cases.load("dynamo_branch_on_value").source)["hints"]
-    theirs = [hint.startswith("Torch") for hint in hints]
-    assert theirs == sorted(theirs, reverse=True) and sum(theirs) > 2
-    assert "%inductor_fix" in hints[-2]
-    assert hints[-1].startswith("More from torch: https://")
+def test_one_thing_to_do_comes_first_and_torchs_words_last_and_together():
+    first, *_, theirs = hints = failure_of(cases.load("print_call").source)["hints"]
+    assert first.startswith("Move it out") and len(hints) == 3
+    lines = theirs.splitlines()
+    assert (
+        lines[0].startswith("Torch says:")
+        and lines[-1].startswith("https://")
+        and len(set(lines)) == len(lines)
+    )
+    assert theirs.index("reorderable_logging_functions") < theirs.index("report an issue")
+
+
+@pytest.mark.parametrize(
+    ("how", "is_named"),
+    [
+        ("torch.compile(f, fullgraph=True)", True),
+        ("torch.compile(torch._dynamo.error_on_graph_break(True)(f))", False),
+    ],
+)
+def test_fullgraph_is_named_only_where_the_user_asked_for_it(how, is_named):
+    failure = failure_of(f"def f(x):\n    return x if x.sum() > 0 else -x\n{how}(x)")
+    assert ("fullgraph" in " ".join(failure["hints"])) == is_named
 
 
 @pytest.mark.parametrize("statement", ["assert False", "{}['key']", "raise ValueError('unsupported')"])

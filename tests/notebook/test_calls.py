@@ -99,7 +99,7 @@ def test_in_a_library_the_users_call_comes_first_then_its_line_and_the_submodule
         failure = kernel.report()["failures"][0]
         places = [(one["file"], one["line"]) for one in failure["locations"]]
         assert places[:2] == [(f"In[{result.count}]", 2), (str(installed / "gates.py"), 4)]
-        assert re.search(r"`x\.sum\(\) > 0`.*submodule 1\.0", failure["headline"])
+        assert re.search(r"`x\.sum\(\) > 0`.*the Gate `Sequential\[1\]\[0\]`", failure["headline"])
 
 
 def test_exports_partial_graph_goes_to_the_report_and_stays_on_the_exception(kernel):

@@ -12,7 +12,7 @@ from ipy_inductor.bridge.recording import recorder as recorders
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.bridge.shared_pool import pool
 
-from . import calls, dynamo, fresh, idle_pool, inductor, interrupt, packaged, tracing
+from . import calls, dynamo, fresh, idle_pool, inductor, interrupt, packaged, tracing, wrapper
 
 PATCHES = Patches(
     *dynamo.PATCHES,
@@ -20,6 +20,7 @@ PATCHES = Patches(
     idle_pool.PATCH,
     *tracing.PATCHES,
     *packaged.PATCHES,
+    *wrapper.PATCHES,
     *probes.shared_in(lambda: pool.scratch),
 )
 
@@ -50,6 +51,7 @@ def attached(recorder: Recorder) -> Iterator[None]:
         try:
             yield
         finally:
+            wrapper.stop_watching()
             for group in groups:
                 for feature, name in group.missing.items():
                     recorder.notices.add_missing(feature, name)

@@ -34,7 +34,7 @@ def _handle_errors(recorder: Recorder, original: Callable[P, R], /, *args: P.arg
                 recorder.incidents.remove(incident)
                 _note_skip(recorder, incident.evidence)
             else:
-                incident.handled = "suppressed"
+                incident.evidence.handled = "suppressed"
     return result
 
 
@@ -75,7 +75,7 @@ def _compile_frame(
         finally:
             with recorder.shield("Reading a frame's variables"):
                 if activity.frame:
-                    read_variables(activity.frame, *cast("tuple[Scope, Scope]", args[:2]))
+                    read_variables(activity.frame, code, *cast("tuple[Scope, Scope]", args[:2]))
 
 
 def keep_call(recorder: Recorder) -> KeptCall | None:

@@ -12,6 +12,7 @@ from ipy_inductor.bridge.patching import P, Patch, R
 from ipy_inductor.bridge.recording import frame_locals, provenance
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.diagnose import stages
+from ipy_inductor.diagnose.evidence import ShapeGuard
 
 from . import dynamo
 from .common import hook, observed
@@ -79,7 +80,7 @@ def _log_guard(
             nodes = provenance.suspects_in(frames) if activity.stage == "aot" else []
             if nodes or activity.stage == "trace":
                 origin = nodes[0].origin if nodes else frame_locals.being_traced(frames)
-                activity.shape_guards.append(frame_locals.ShapeGuard(str(guard), origin))
+                activity.shape_guards.append(ShapeGuard(str(guard), origin))
     return original(shapes, prefix, guard, *args, **kwargs)
 
 

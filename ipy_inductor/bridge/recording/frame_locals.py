@@ -7,15 +7,15 @@ import dataclasses
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ipy_inductor import user_code
-from ipy_inductor.diagnose.evidence import Dimension, Evidence, Origin, Place, TracedNode, bound
+from ipy_inductor.diagnose.evidence import Evidence, Origin, Place, TracedNode, bound
 from ipy_inductor.diagnose.rules.operators import CALLED_OPERATOR, CHECKED_OPERATOR
 
-from . import provenance
+from . import features, provenance
 
 if TYPE_CHECKING:
     import torch
@@ -26,13 +26,6 @@ Frames = Sequence[FrameType]  # outermost first
 _IN_PLACE_OPERATORS = re.compile(
     r"setitem|i(?:add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)"
 )
-_SYMBOL = re.compile(r"\b[a-z]+\d+\b")
-_EQUAL_SYMBOLS = re.compile(r"Eq\((\w+\d), (\w+\d)\)")
-
-
-class ShapeGuard(NamedTuple):
-    expression: str  # "Eq(s77, 4)"
-    origin: Origin
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +47,7 @@ class Operation:
     kwargs: dict[str, Any]
 
 
-def add_to(evidence: Evidence, frames: Frames, guards: Sequence[ShapeGuard]) -> None:
+def add_to(evidence: Evidence, frames: Frames) -> None:
     message = bound(evidence.root().message)
     in_backward = any(frame.f_code.co_name == "_engine_run_backward" for frame in frames)
     with if_still_there():
@@ -69,8 +62,12 @@ def add_to(evidence: Evidence, frames: Frames, guards: Sequence[ShapeGuard]) -> 
     with if_still_there():
         evidence.shares_backward = in_backward and _shares_backward(frames)
     with if_still_there():
-        if "Constraints violated" in message:
-            evidence.dimensions = list(_dimensions(frames, guards))
+        evidence.is_fullgraph = any(
+            one["one_graph"] for one in locals_of(frames, "_dynamo/convert_frame.py", "_compile")
+        )
+    with if_still_there():
+        if evidence.kind == "exception" and (graph := _traced_graph(frames)):
+            evidence.features = features.used_in(graph)
     with if_still_there():
         if checked := CHECKED_OPERATOR.search(message) or CALLED_OPERATOR.search(message):
             evidence.fake_function = _fake_function("::".join(checked.groups()))
@@ -83,7 +80,9 @@ def if_still_there() -> contextlib.suppress:
 
 def being_traced(frames: Frames) -> Origin:
     """The user's code as Dynamo is following it, or as export is running it."""
-    translators = dict.fromkeys(one["self"] for one in _locals(frames, "_dynamo/symbolic_convert.py", "run"))
+    translators = dict.fromkeys(
+        one["self"] for one in locals_of(frames, "_dynamo/symbolic_convert.py", "run")
+    )
     if translators:
         summaries = (translator.frame_summary() for translator in translators)
         stack = tuple((one.filename, one.lineno or 0, one.name) for one in summaries)
@@ -102,12 +101,12 @@ def rejected_operation(frames: Frames) -> Operation | None:
             (one["node"].target, one["args"], one["kwargs"])
             # Torch 2.16 raises the error anew, without the frames that are further in.
             for function in ("run_node", "_get_fake_value_impl")
-            for one in _locals(frames, "_dynamo/utils.py", function)
+            for one in locals_of(frames, "_dynamo/utils.py", function)
             if "args" in one
         ),
         *(
             (one["func"], one["args"], one["kwargs"] or {})
-            for one in _locals(frames, "_export/non_strict_utils.py", "__torch_function__")
+            for one in locals_of(frames, "_export/non_strict_utils.py", "__torch_function__")
         ),
     ]
     if not calls:
@@ -121,7 +120,7 @@ def rejected_operation(frames: Frames) -> Operation | None:
 
 def graph_inputs(frames: Frames) -> list[InputType] | None:
     """What Dynamo's graph was called with, if the failure came from that call."""
-    calls = _locals(frames, "_functorch/aot_autograd.py", "forward")
+    calls = locals_of(frames, "_functorch/aot_autograd.py", "forward")
     return next((list(one["runtime_args"]) for one in calls if "runtime_args" in one), None)
 
 
@@ -150,7 +149,7 @@ def _is_in(frame: FrameType, file: str, function: str) -> bool:
     return frame.f_code.co_name == function and frame.f_code.co_filename.replace("\\", "/").endswith(file)
 
 
-def _locals(frames: Frames, file: str, function: str) -> list[dict[str, Any]]:
+def locals_of(frames: Frames, file: str, function: str) -> list[dict[str, Any]]:
     """Of the calls of one function, but for those that have been cleared."""
     return [dict(frame.f_locals) for frame in frames if _is_in(frame, file, function) and frame.f_locals]
 
@@ -161,7 +160,7 @@ def _is_layer(place: Place) -> bool:
 
 def _exported_module(frames: Frames) -> str | None:
     names = [
-        one.get("module_qualified_name") for one in _locals(frames, "fx/_symbolic_trace.py", "call_module")
+        one.get("module_qualified_name") for one in locals_of(frames, "fx/_symbolic_trace.py", "call_module")
     ]
     return re.sub(r"^(?:_export_root|mod)\b\.?", "", names[-1] or "") or None if names else None
 
@@ -169,9 +168,10 @@ def _exported_module(frames: Frames) -> str | None:
 def _traced_graph(frames: Frames) -> torch.fx.Graph | None:
     """Dynamo's, finished and with the backend; or else one that is being traced, as far as it has got."""
     graphs = [
-        *(one["gm"].graph for one in _locals(frames, "_dynamo/output_graph.py", "_call_user_compiler")),
-        *(one["self"].output.graph for one in _locals(frames, "_dynamo/symbolic_convert.py", "run")[:1]),
-        *(one["self"].graph for one in _locals(frames, "fx/_symbolic_trace.py", "trace")),
+        *(one["gm"].graph for one in locals_of(frames, "_dynamo/output_graph.py", "_call_user_compiler")),
+        *(one["self"].output.graph for one in locals_of(frames, "_dynamo/symbolic_convert.py", "run")[:1]),
+        *(one["self"].graph for one in locals_of(frames, "fx/_symbolic_trace.py", "trace")),
+        *(one["gm"].graph for one in locals_of(frames, "export/_trace.py", "_produce_guards_callback")),
     ]
     # Torch 2.16 empties Dynamo's graph once the failure has left it.
     return next((graph for graph in graphs if graph.nodes), None)
@@ -205,10 +205,10 @@ def _storage(node: torch.fx.node.Argument) -> int | None:
 
 
 def _shares_backward(frames: Frames) -> bool:
-    running = [one["ctx"] for one in _locals(frames, "_aot_autograd/runtime_wrappers.py", "backward")]
+    running = [one["ctx"] for one in locals_of(frames, "_aot_autograd/runtime_wrappers.py", "backward")]
     wanted = [
         getattr(tensor, "grad_fn", None)
-        for one in _locals(frames, "torch/autograd/__init__.py", "grad")
+        for one in locals_of(frames, "torch/autograd/__init__.py", "grad")
         for tensor in sys.modules["torch.utils._pytree"].tree_leaves(one["inputs"])
     ]
     compiled = [node for node in (*running, *wanted) if type(node).__name__ == "CompiledFunctionBackward"]
@@ -217,35 +217,6 @@ def _shares_backward(frames: Frames) -> bool:
 
 def _differentiable_results(node: torch.autograd.graph.Node) -> int:
     return sum(bool(output.requires_grad) for output in node._forward_cls.metadata.output_info)
-
-
-def _dimensions(frames: Frames, guards: Sequence[ShapeGuard]) -> Iterator[Dimension]:
-    for one in _locals(frames, "experimental/symbolic_shapes.py", "produce_guards_verbose")[:1]:
-        shapes = one["self"]
-        known = guards or [_guard_from_torch(guard) for guard in shapes.guards]
-        for source in {*shapes.source_to_var, *shapes.source_name_to_debug_name}:
-            symbols = {str(shapes.source_to_var.get(source))}
-            for guard in known:  # of two equal symbols, later guards may name either
-                if (equal := _EQUAL_SYMBOLS.fullmatch(guard.expression)) and symbols & set(equal.groups()):
-                    symbols |= set(equal.groups())
-            origins = [
-                guard.origin
-                for guard in reversed(known)
-                # That a size is not 0 or 1 is taken for granted.
-                if symbols & set(_SYMBOL.findall(guard.expression))
-                and guard.origin.stack
-                and not guard.expression.startswith("Ne(")
-            ]
-            name = shapes.source_name_to_debug_name.get(source, source)
-            yield Dimension(source, name, list(dict.fromkeys(origins)))
-
-
-def _guard_from_torch(guard: torch._guards.ShapeGuard) -> ShapeGuard:
-    """With no capture to have seen it made, there is only the one frame that torch kept."""
-    frame = guard.sloc.framework_loc
-    is_users = hasattr(frame, "filename") and user_code.is_user(frame.filename)
-    stack = ((frame.filename, frame.lineno, frame.name),) if is_users else ()
-    return ShapeGuard(str(guard.expr), Origin(stack, None, "", guess=False))
 
 
 def _fake_function(name: str) -> Place | None:

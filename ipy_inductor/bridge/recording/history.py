@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 if TYPE_CHECKING:
     import torch
 
-    from ipy_inductor.diagnose.evidence import LineMap
+    from ipy_inductor.diagnose.evidence import LineMap, Place
 
     from .captured_graph import CapturedGraph
     from .timeline import Activity
@@ -41,6 +41,7 @@ class Latest(Generic[Key, Value]):
 
 line_maps: Latest[str, LineMap] = Latest(64)  # by the key of the generated module
 awaiting_backward: Latest[int | None, Activity] = Latest(32)  # by Inductor's id for the pair
+keywords: Latest[Place, list[str] | None] = Latest(256)  # in `**kwargs`, when each function was last compiled
 # Those of torch's own modules that were compiled, by id
 wrapped_models: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
 # For --check in a later cell, by their names. The last report keeps them alive, and so does checked code.
@@ -50,5 +51,6 @@ captured_graphs: weakref.WeakValueDictionary[str, CapturedGraph] = weakref.WeakV
 def clear() -> None:
     line_maps.clear()
     awaiting_backward.clear()
+    keywords.clear()
     wrapped_models.clear()
     captured_graphs.clear()

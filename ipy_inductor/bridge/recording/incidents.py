@@ -12,7 +12,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from ipy_inductor import user_code
-from ipy_inductor.diagnose.evidence import Evidence, Raised, Step
+from ipy_inductor.diagnose.evidence import Evidence, Raised, ShapeGuard, Step
 from ipy_inductor.diagnose.stacks import parse_fault_dump, parse_traceback
 from ipy_inductor.errors import CompileTimeout
 from ipy_inductor.report.notices import Notices
@@ -20,7 +20,7 @@ from ipy_inductor.report.record import Kind, Stage
 from ipy_inductor.worker.exceptions import PROCESS_MARK, text_of
 from ipy_inductor.worker.outcomes import ExitEvidence
 
-from . import frame_locals, provenance
+from . import features, frame_locals, models, provenance, symbols
 from .events import SuspectsSeen
 from .timeline import Activity, Timeline
 
@@ -37,13 +37,12 @@ _HIDE_THEIR_CAUSE = ("LoweringException", "InternalTorchDynamoError", "TorchRunt
 
 @dataclasses.dataclass(eq=False)
 class Incident:
-    """A failure that has been seen and not yet diagnosed."""
+    """The live objects that belong to an `Evidence`, which holds only plain values. They go when the capture ends."""
 
     error: BaseException
     evidence: Evidence
     graph: RecordedGraph | None = None
     captured: CapturedGraph | None = None
-    handled: str | None = "caught"  # until it is seen to be suppressed, or to stop the cell
     thread: int = dataclasses.field(default_factory=threading.get_ident)
     # What eager can be asked about: the one call that tracing rejected, or the inputs that compiled code failed on.
     operation: frame_locals.Operation | None = None
@@ -76,7 +75,10 @@ class IncidentList(list[Incident]):
         evidence.stage, evidence.call_site = evidence.stage or activity.stage, activity.call_site
         if graph := activity.graph:
             graph.entry["status"] = "failed"
-        self.append(Incident(error, evidence, graph, graph.captured if graph else activity.captured))
+        captured = graph.captured if graph else activity.captured
+        if captured and evidence.kind == "exception" and not evidence.features:
+            evidence.features = features.used_in(captured.original.graph)
+        self.append(Incident(error, evidence, graph, captured))
 
     def behind(self, error: BaseException) -> Incident | None:
         """The incident of this exception, or of one that torch has wrapped in it."""
@@ -96,7 +98,7 @@ def evidence_of(
     *,
     live: bool = True,
     names: Mapping[torch.fx.Node, str] | None = None,
-    guards: Sequence[frame_locals.ShapeGuard] = (),
+    guards: Sequence[ShapeGuard] = (),
 ) -> Evidence:
     """With `live`, the present stack is that of the exception's callers. `names` are the report's for FX nodes."""
     kind: Kind = "interrupt" if isinstance(error, KeyboardInterrupt) else "exception"
@@ -122,8 +124,18 @@ def evidence_of(
     if "torch.fx" in sys.modules:
         evidence.traced_module = provenance.traced_module(frames)
         evidence.suspects = provenance.suspects_in(frames, names)
-        frame_locals.add_to(evidence, _frames_of(error, live=live), guards)
+        every_frame = _frames_of(error, live=live)
+        frame_locals.add_to(evidence, every_frame)
+        symbols.add_to(evidence, every_frame, guards)
+        evidence.module_labels = models.labels(_module_paths(evidence), every_frame)
+        evidence.wrappers = [] if live else models.wrappers_at(error)
     return evidence
+
+
+def _module_paths(evidence: Evidence) -> set[str]:
+    guards = (guard for dimension in evidence.dimensions for guard in dimension.guards)
+    origins = (one.origin for group in (evidence.suspects, evidence.nodes, guards) for one in group)
+    return set(filter(None, [evidence.traced_module, *(origin.module for origin in origins)]))
 
 
 def _callers_of(error: BaseException) -> list[FrameType]:

@@ -150,4 +150,6 @@ def _module_path(stack: Mapping[str, tuple[str, type]] | None) -> str | None:
         if part not in ("_modules", "getattr", "_orig_mod", "_export_root")
     ]
     parts = parts[1:] if parts[:1] in (["L"], ["G"]) else parts
+    if parts[:2] == ["args", "0"]:  # `self`, as a decorator's wrapper has it
+        return ".".join(parts[2:]) or None
     return ".".join(parts[1:] if parts[:1] in (["self"], ["fn"]) else parts) or None

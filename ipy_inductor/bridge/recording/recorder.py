@@ -9,7 +9,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
-from ipy_inductor.diagnose.evidence import Origin
+from ipy_inductor.diagnose.evidence import Origin, Place, ShapeGuard
+from ipy_inductor.diagnose.findings.bypassed import Detour
 from ipy_inductor.options import Options
 from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Finding, new_record
@@ -17,7 +18,6 @@ from ipy_inductor.worker.messages import Event
 
 from .calls.call_list import CallList
 from .events import FeatureFailed, FeatureMissing, GuardAdded, LineMapEvent, StageEntered
-from .frame_locals import ShapeGuard
 from .graph import GraphList
 from .incidents import IncidentList
 from .logbook import Logbook
@@ -48,6 +48,8 @@ class Recorder:
         self.graphs = GraphList()
         self.calls = CallList()
         self.findings: list[tuple[Finding, list[Origin]]] = []  # made during the capture, and where
+        # By line and attribute. None where a use of a model's wrapper was not seen to go round it.
+        self.detours: dict[tuple[Place, str | None], Detour | None] = {}
         self.backend: str | None = None  # of the first compiled function that was called
         self.traced = False
         self.exported = False

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ipy_inductor.diagnose.evidence import Origin, Place
+from ipy_inductor.diagnose.evidence import Origin, Place, ShapeGuard
 from ipy_inductor.diagnose.findings.frames import TracedFrame
 from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Progress, Span, Stage
@@ -18,7 +18,6 @@ from .observer import Observer
 
 if TYPE_CHECKING:
     from .captured_graph import CapturedGraph
-    from .frame_locals import ShapeGuard
     from .graph import RecordedGraph
 
 

@@ -12,16 +12,15 @@ from collections.abc import Sequence
 from ipy_inductor import user_code
 from ipy_inductor.report.record import Finding, Location, new_finding
 
-from .. import locations, remarks, sentences, syntax
+from .. import headlines, hints, locations, remarks, syntax
 from ..evidence import Place
-from ..failure import describe_break
+from ..failure import examine_break
 from ..locations import Sources
 from .frames import TracedFrame
-from .recompiles import CURE, hit_limit
+from .recompiles import hit_limit
 
 _MAX_PLACES_APART = 5  # a cause at more places than this is one finding
 _MAX_PLACES_LISTED = 50
-_MAX_HEADLINE = 200
 # The blocks in which Dynamo cannot resume, the most certain first.
 _BLOCKS = (
     ((ast.For, ast.While), "a loop"),
@@ -54,7 +53,8 @@ def findings(frames: Sequence[TracedFrame], sources: Sources) -> list[Finding]:
     for same in by_cause.values():
         groups = [same] if len(same) > _MAX_PLACES_APART else [[one] for one in same]
         found += [_finding(group, sources) for group in groups]
-    return found
+    # Every compiled optimizer has these breaks, and is fast all the same.
+    return [one for one in found if (one["kind"], one["rule"]) != ("graph_break", "optimizer_step")]
 
 
 def _breaks(frames: Sequence[TracedFrame]) -> list[_Break]:
@@ -89,37 +89,26 @@ def _is_ddps_own(one: _Break) -> bool:
 
 def _finding(group: Sequence[_Break], sources: Sources) -> Finding:
     first = group[0]
-    rule, reason, hints = describe_break(remarks.break_message(first.text), first.paths[0])
-    reason = reason.removeprefix("Tracing failed: Unsupported: ")
-    if "graph_break()" in first.title and not user_code.is_user(
-        first.stack[-1][0]
-    ):  # as torch's optimizers do
-        reason, hints = f"`{first.stack[-1][2]}`, in a library, asks for one", []
+    path = first.paths[0]
+    evidence, cause = examine_break(remarks.break_message(first.text), path, first.stack[: -len(path)])
     places = f" at {len(group)} places, such as" if len(group) > 1 else ""
     start = _skip(group) if first.skipped else f"Graph break{'s' if places else ''}"
-    reason = sentences.within(reason, _MAX_HEADLINE - len(f"{start}{places}: ")) or first.title
+    reason = headlines.reason_of_break(evidence, cause, headlines.MAX_LENGTH - len(f"{start}{places}: "))
     finding = new_finding(
-        "skipped_function" if first.skipped else "graph_break", f"{start}{places}: {reason}"
+        "skipped_function" if first.skipped else "graph_break", f"{start}{places}: {reason or first.title}"
     )
-    finding["rule"] = rule
+    finding["rule"] = cause.rule
     finding["count"] = sum(one.count() for one in group)
-    finding["detail"], finding["hints"] = first.text, _briefly(hints)
+    finding["detail"], finding["hints"] = first.text, hints.for_break(evidence, cause)
     if len(group) == 1:
-        finding["locations"] = _locations(first, sources)
+        switched = [*filter(None, map(sources.best, cause.origins[:1]))]
+        finding["locations"] = locations.distinct([*switched, *_locations(first, sources)])
     else:
         ranked = (locations.rank_stack(one.stack) for one in group[:_MAX_PLACES_LISTED])
         finding["locations"] = [
             sources.locate(place) for place in dict.fromkeys(one[0] for one in ranked if one)
         ]
     return finding
-
-
-def _briefly(hints: list[str]) -> list[str]:
-    """Ours first. A break does not need a failure's room, and `detail` has all that torch said."""
-    ours = [hint for hint in hints if not hint.startswith(("Torch", "More from torch"))]
-    theirs = [hint for hint in hints if hint.startswith("Torch's hint") and "issue" not in hint]
-    links = [hint for hint in hints if hint.startswith("More from torch")]
-    return [*[*ours[:1], *theirs][:2], CURE, *links[:1]]
 
 
 def _skip(group: Sequence[_Break]) -> str:

@@ -34,6 +34,11 @@ class TracedFrame:
     breaks: list[str] = dataclasses.field(default_factory=list)  # torch's text of each
     guards: list[str] = dataclasses.field(default_factory=list)  # one for each older version, latest first
     value: str | None = None  # what the first of those guards found, as source text
+    spellings: dict[str, str] = dataclasses.field(default_factory=dict)  # "args[1]" -> "input_ids"
+    # If that guard is on the keyword arguments as a whole: how they differ from those of the version before.
+    new_keywords: list[str] = dataclasses.field(default_factory=list)
+    dropped_keywords: list[str] = dataclasses.field(default_factory=list)
+    is_called_differently: bool = False  # that guard is on the number of `*args` or of `**kwargs`
     gave_up: str | None = None  # torch's reason for running the frame in eager
     gave_up_at: tuple[Place, ...] = ()
 

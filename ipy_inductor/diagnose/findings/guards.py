@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 Aspect = Literal["shape", "tensor", "number", "mode", "identity", "length", "value", "other"]
 
 _TENSOR = re.compile(
-    r"tensor '(.+)' ([\w ]+?) mismatch(?: at index (\d+))?\. expected (.+?)(?:, actual (.+))?$"
+    r"tensor '(.+)' ([\w ]+?) mismatch(?: at index (\d+))?\. expected (.+?)(?:, actual (.+?))?(?:\. [A-Z].*)?$"
 )
 _IDENTITY = re.compile(r"___check_(obj|type)_id\((.+), \d+\)(?:, type=<class '(?:[\w.<>]+\.)?(\w+)'>)?")
 _UNSET = re.compile(r"(not )?___dict_contains\('(\w+)', (.+)\.__dict__\)")

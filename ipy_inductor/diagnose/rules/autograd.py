@@ -146,9 +146,9 @@ RULES = (
     ),
     Rule(
         "checkpoint_mismatch",
-        "The recomputation ran another graph than the forward did, or ran uncompiled: a guard failed in between, or "
-        "a size became dynamic. Put `checkpoint` inside the compiled function, or compile with a fixed `dynamic=`; "
-        "the recompiles name the guard.",
+        "Most likely the recomputation ran another graph than the forward did, or ran uncompiled: a guard failed in "
+        "between, or a size became dynamic. Put `checkpoint` inside the compiled function, or compile with a fixed "
+        "`dynamic=`; the recompiles name the guard.",
         r"^CheckpointError",
         headlines=["Checkpointing recomputed other tensors than the compiled forward had saved"],
     ),

@@ -62,11 +62,13 @@ RULES = (
         ],
         extract=_what_was_asked,
         fixable=True,
+        asks_for_rewrite=True,
     ),
     Rule(
         "data_dependent_branch",
         "Python branches on a tensor's value, which is unknown while compiling. Use `torch.where` or `torch.cond`, "
-        "and `torch._assert_async` for a branch that only raises.",
+        "and `torch._assert_async` for a branch that only raises. If a condition on a size always holds, state it "
+        "with `torch._check`.",
         when=_is_a_jump,
         headlines=[
             "$tracer cannot trace the data-dependent branch on `$condition`, which needs a tensor's values",
@@ -75,6 +77,7 @@ RULES = (
         ],
         extract=_what_was_asked,
         fixable=True,
+        asks_for_rewrite=True,
     ),
     Rule(
         "data_dependent_size",
@@ -87,14 +90,23 @@ RULES = (
         ],
         extract=_what_was_asked,
         fixable=True,
+        asks_for_rewrite=True,
     ),
-    Rule("data_dependent_size", _DATA_DEPENDENT, _GUARD, extract=_what_was_asked, fixable=True),
+    Rule(
+        "data_dependent_size",
+        _DATA_DEPENDENT,
+        _GUARD,
+        extract=_what_was_asked,
+        fixable=True,
+        asks_for_rewrite=True,
+    ),
     Rule(
         "data_dependent_size",
         _DATA_DEPENDENT,
         r"Cannot convert symbols to int",
         lambda evidence: re.search(r"\bu\d+\b", str(evidence.operator)) is not None,
         fixable=True,
+        asks_for_rewrite=True,
     ),
     Rule(
         "scalar_output",
@@ -106,6 +118,7 @@ RULES = (
             f"The code takes Python numbers from a tensor's values with `item()` or `tolist()`, {_UNKNOWN}",
         ],
         fixable=True,
+        asks_for_rewrite=True,
     ),
     Rule(
         "scalar_output",
@@ -115,8 +128,15 @@ RULES = (
             "Dynamo cannot trace `tolist()` on a non-integer tensor, whose values are unknown while tracing"
         ],
         fixable=True,
+        asks_for_rewrite=True,
     ),
-    Rule("dynamic_output_shape", _DATA_DEPENDENT, breaks=["GB0036", "GB0037", "GB0038"], fixable=True),
+    Rule(
+        "dynamic_output_shape",
+        _DATA_DEPENDENT,
+        breaks=["GB0036", "GB0037", "GB0038"],
+        fixable=True,
+        asks_for_rewrite=True,
+    ),
     Rule(
         "failed_size_check",
         "The compiled code checks what `torch._check`, or an operator, assumed about a size or a number that "

@@ -21,8 +21,8 @@ RULES = (
     ),
     Rule(
         "zero_tensor",
-        "An input is a ZeroTensor: zeros with no memory behind them, which autograd returns for some gradients "
-        "and which compiled code reads anyway. Pass `tensor.clone()` instead.",
+        "The likely cause is that an input is a ZeroTensor: zeros with no memory behind them, which autograd returns "
+        "for some gradients and which compiled code reads anyway. Pass `tensor.clone()` instead.",
         when=lambda evidence: evidence.has_zero_tensor and evidence.signal == "SIGSEGV",
     ),
     Rule(
@@ -33,7 +33,7 @@ RULES = (
     ),
     Rule(
         "integer_division_by_zero",
-        "SIGFPE in compiled code is an integer division or remainder by zero. Check the divisor for zeros.",
+        "SIGFPE in compiled code is nearly always an integer division or remainder by zero. Check the divisor.",
         when=lambda evidence: evidence.signal == "SIGFPE" and evidence.stage == "run",
     ),
     Rule(

@@ -167,8 +167,8 @@ RULES = (
     ),
     Rule(
         "leaked_fake_tensor",
-        "Code that ran while it was traced, under export or `allow_in_graph`, stored a tensor in a cache, a list or "
-        "an attribute. Clear that, and store nothing while `torch.compiler.is_compiling()`.",
+        "Most likely code that ran while it was traced, under export or `allow_in_graph`, stored a tensor in a cache, "
+        "a list or an attribute. Clear that, and store nothing while `torch.compiler.is_compiling()`.",
         r"Please convert all Tensors to FakeTensors first",
         lambda evidence: evidence.stage == "run",
         headlines=["A fake tensor, which has no values, was left behind by tracing and then used"],

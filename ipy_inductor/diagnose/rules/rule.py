@@ -19,7 +19,7 @@ class Cause:
     hints: Sequence[str] = ()
     origins: Sequence[Origin] = ()  # lines that come before those that the failure itself points at
     also: Sequence[Origin] = ()  # lines that come after them
-    detail: str = ""  # a clause for the headline of a timeout
+    detail: str = ""  # a clause for the end of the headline
     fixable: bool = False  # `%inductor_fix` is worth a try
     settles_blame: bool = True  # it explains the failure, which is then not called a bug in torch
     rule: str = ""  # the rule's id
@@ -37,6 +37,7 @@ class Rule:
     breaks: Sequence[str] = ()  # ids in torch's registry of graph breaks
     headlines: Sequence[str] = ()  # one with a name that is not known is passed over
     fixable: bool = False
+    asks_for_rewrite: bool = False  # its hint is of no use where the line is a library's
     extract: Callable[[Evidence], Mapping[str, str]] = lambda evidence: {}  # names that no one pattern gives
     explain: Callable[[Evidence], Cause | None] | None = None  # where fixed text cannot say enough
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from ipy_inductor.diagnose import messages
-from ipy_inductor.diagnose.evidence import Dimension, Evidence
+from ipy_inductor import user_code
+from ipy_inductor.diagnose import messages, syntax
+from ipy_inductor.diagnose.evidence import Dimension, Evidence, Origin
 from ipy_inductor.diagnose.stacks import parse_traceback
 
 from .rule import Cause, Rule, at
@@ -20,55 +21,104 @@ _RELATED = re.compile(
     re.MULTILINE,
 )
 _GUARD = re.compile(r"^  - Not all values of (\S+) .* satisfy the generated guard (.+?)\.?$", re.MULTILINE)
+_NUMBER = re.compile(r"\b\d+\b")
+_MAX_VIOLATIONS = 3
 
 
-def violated_constraint(evidence: Evidence) -> Cause | None:
-    leave = "use `torch.export.Dim.AUTO`" if evidence.is_export else "use `torch._dynamo.maybe_mark_dynamic`"
-    fixed, equal, related, guard = (
-        pattern.search(evidence.text) for pattern in (_FIXED, _EQUAL, _RELATED, _GUARD)
-    )
-    match = fixed or equal or related or guard
-    if match is None:
+def violated_constraint(evidence: Evidence) -> Cause:
+    """Torch lists all that are violated. The first has the headline, and each has its hint and its line."""
+    found = [
+        explain(evidence, match)
+        for pattern, explain in ((_FIXED, _fixed), (_EQUAL, _equal), (_RELATED, _related), (_GUARD, _guarded))
+        for match in list(pattern.finditer(evidence.text))[:_MAX_VIOLATIONS]
+    ][:_MAX_VIOLATIONS]
+    if not found:
         return Cause()
-    dimension = _dimension(evidence, match[1])
-    named = _describe(dimension)
-    origins = dimension.constrained_at
-    if fixed and int(fixed[2]) < 2:
-        headline = (
-            f"The example has size {fixed[2]} in {named}, and torch specializes sizes 0 and 1 to constants"
-        )
-        hint = "Trace with an example that has size 2 or more in that dimension."
-    elif fixed:
-        headline = f"The code specialized {named} to the constant {fixed[2]}, though it is marked as dynamic"
-        hint = (
-            f"An operation works only for size {fixed[2]}. Write it for any size: `x.shape[0]` or -1 for a number, no "
-            f"`len(x)` or `int()` of a size, a slice of a table that has a fixed length. Or {leave}, which lets the "
-            "size be fixed."
-        )
-        origins = origins[:1]
-    elif equal:
-        headline = f"The code needs {named} to equal {_describe(_dimension(evidence, equal[2]))}"
-        hint = "Give both dimensions the same `Dim`."
-        origins = origins[:1]
-    elif related:
-        headline = f"The code ties {named} to {_describe(_dimension(evidence, related[2]))} by `{related[3]}`"
-        hint = "Derive one `Dim` from the other, as in `{0: length + 1}`."
-        origins = origins[:1]
-    else:
-        condition = match[2].replace(dimension.source, "size").replace(" and size <= IntInfinity()", "")
-        headline = (
-            f"The code needs `{messages.readable(condition)}` for {named}, which its range does not ensure"
-        )
-        hint = f"Declare a range or a multiple that meets this, rewrite the line for any size, or {leave}."
-        is_guess = len({origin.stack for origin in origins}) > 1
-        origins = [origin._replace(guess=is_guess) for origin in origins[:3]]
+    first, *others = found
     quoted = parse_traceback(evidence.text.partition("User stack:")[2].partition("\n  - ")[0])
+    hints = [*first.hints]
+    hints += [f"{one.headlines[0]}. {one.hints[0]}" for one in others if one.hints != first.hints]
     return Cause(
-        [headline, f"The code constrains {named} more than its declaration allows"],
-        [hint],
-        origins or ([at(*quoted)] if quoted else []),
+        [*first.headlines, "The code constrains a dimension more than its declaration allows"],
+        hints,
+        first.origins or ([at(*quoted)] if quoted else []),
+        also=[origin for one in others for origin in one.origins[:1]],
+        names=first.names,
         fixable=not evidence.is_export,
     )
+
+
+def _fixed(evidence: Evidence, match: re.Match[str]) -> Cause:
+    dimension, size = _dimension(evidence, match[1]), match[2]
+    named = _describe(dimension)
+    if int(size) < 2:
+        return Cause(
+            [f"The example has size {size} in {named}, and torch specializes sizes 0 and 1 to constants"],
+            ["Trace with an example that has size 2 or more in that dimension."],
+            names={"dimension": dimension.name},
+        )
+    return Cause(
+        [f"The code specialized {named} to the constant {size}, though it is marked as dynamic"],
+        [
+            f"An operation works only for size {size}. Write it for any size: `x.shape[0]` or -1 for a number, no "
+            "`len(x)` or `int()` of a size, a slice of a table that has a fixed length. "
+            f"Or {_leave_it(evidence)}, which lets the size be fixed."
+        ],
+        _latest(dimension),
+        names={"dimension": dimension.name},
+    )
+
+
+def _equal(evidence: Evidence, match: re.Match[str]) -> Cause:
+    one, other = _dimension(evidence, match[1]), _dimension(evidence, match[2])
+    headline = f"The code needs {_describe(one)} to equal {_describe(other)}"
+    return Cause(
+        [headline], ["Give both dimensions the same `Dim`."], _latest(one), names={"dimension": one.name}
+    )
+
+
+def _related(evidence: Evidence, match: re.Match[str]) -> Cause:
+    one, other = _dimension(evidence, match[1]), _dimension(evidence, match[2])
+    headline = f"The code ties {_describe(one)} to {_describe(other)} by `{match[3]}`"
+    hint = "Derive one `Dim` from the other, as in `{0: length + 1}`."
+    return Cause([headline], [hint], _latest(one), names={"dimension": one.name})
+
+
+def _guarded(evidence: Evidence, match: re.Match[str]) -> Cause:
+    dimension = _dimension(evidence, match[1])
+    named = _describe(dimension)
+    condition = match[2].replace(dimension.source, "size").replace(" and size <= IntInfinity()", "")
+    origins = _origins_of(condition, dimension)
+    headlines = [
+        f"The code needs `{messages.readable(condition)}` for {named}, which its range does not ensure"
+    ]
+    hint = f"Declare a range or a multiple that meets this, rewrite the line for any size, or {_leave_it(evidence)}."
+    lines = [place for origin in origins[:1] for place in origin.stack if not user_code.is_runtime(place[0])]
+    if lines and not origins[0].guess and (branch := syntax.condition(lines[-1])):
+        headlines.insert(
+            0, f"The branch on `{branch}` does not go the same way for every size that {named} may have"
+        )
+        hint = (
+            "A graph holds only the side that the example took. Write the code so that it needs no branch, "
+            f"or use `torch.cond`, or declare only sizes with `{messages.readable(condition)}`."
+        )
+    return Cause(headlines, [hint], origins, names={"dimension": dimension.name})
+
+
+def _origins_of(condition: str, dimension: Dimension) -> list[Origin]:
+    """The lines whose guards have the condition's numbers. If that leaves several, or none, they are guesses."""
+    numbers = set(_NUMBER.findall(re.sub(r"^2 <= size and |\.size\(\)\[\d+\]", "", condition)))
+    exact = [one for one in dimension.guards if numbers & set(_NUMBER.findall(one.expression)) - {"0"}]
+    origins = list({guard.origin.stack: guard.origin for guard in exact or dimension.guards}.values())
+    return [origin._replace(guess=len(origins) > 1) for origin in origins[:3]]
+
+
+def _latest(dimension: Dimension) -> list[Origin]:
+    return [guard.origin for guard in dimension.guards[:1]]
+
+
+def _leave_it(evidence: Evidence) -> str:
+    return "use `torch.export.Dim.AUTO`" if evidence.is_export else "use `torch._dynamo.maybe_mark_dynamic`"
 
 
 def _dimension(evidence: Evidence, name: str) -> Dimension:

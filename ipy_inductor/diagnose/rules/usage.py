@@ -42,8 +42,8 @@ RULES = (
     ),
     Rule(
         "compiled_state_dict",
-        "`torch.compile(model)` returns a wrapper that holds the model as `_orig_mod`. Save and load the original "
-        "model, which shares its weights, or compile in place with `model.compile()`. For a checkpoint that you "
+        "Save and load the original model, which the wrapper from `torch.compile(model)` holds as `_orig_mod`, or "
+        "compile in place with `model.compile()`. For a checkpoint that you "
         'have: `{key.replace("_orig_mod.", ""): value for key, value in state.items()}`.',
         r"key\(s\) in state_dict: .*_orig_mod\.",
         headlines=[

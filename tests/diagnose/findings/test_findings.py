@@ -251,3 +251,62 @@ for _ in range(2):
     finally:
         torch.distributed.destroy_process_group()
     assert {finding["locations"][0]["line"] for finding in findings} == set(marked)
+
+
+DECORATED = """
+import functools
+def logged(function):
+    @functools.wraps(function)
+    def wrapped_func(*args, **kwargs):
+        return function(*args, **kwargs)
+    return wrapped_func
+class Net(torch.nn.Module):
+    scale = 1
+    @logged
+    def forward(self, tokens, mask=None, cache=None):
+        return tokens * self.scale
+net = Net()
+g = fast(net)
+g(ones(2), cache=None)
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "says"),
+    [
+        ("g(ones(2), cache=None, mask=ones(2))", "`mask` is passed now and was not before"),
+        ("g(ones(2))", "`cache` is no longer passed"),
+        ("g(ones(2).double(), cache=None)", "the dtype of `tokens` changed"),
+        ("net.scale = 2; g(ones(2), cache=None)", "`self.scale` changed"),
+    ],
+)
+def test_a_recompile_under_a_decorator_has_the_users_names(call, says):
+    (finding,), _ = found(DECORATED + call)
+    assert finding["headline"].startswith("`Net.forward` was compiled again") and says in finding["headline"]
+
+
+def test_a_long_name_is_left_out_whole():
+    name = "very_long_" * 20
+    (finding,), _ = found(f"g = fast(lambda x, {name}: x * {name})\ng(ones(2), 1), g(ones(2), 2)")
+    assert "very_long" not in finding["headline"] and "…" not in finding["headline"]
+
+
+def test_a_compiled_optimizer_is_told_only_of_its_changing_learning_rate():
+    (finding,), marked = found("""
+weight = torch.nn.Parameter(ones(2))
+weight.grad = ones(2)
+optimizer = torch.optim.SGD([weight], lr=0.1)  # <- culprit
+schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+step = fast(lambda: optimizer.step())
+for _ in range(2):
+    step(), schedule.step()
+""")
+    assert "lr=torch.tensor" in finding["hints"][0] and [finding["locations"][0]["line"]] == marked
+
+
+def test_a_break_in_a_layer_of_torchs_points_at_the_argument_that_led_there():
+    (finding, *_), marked = found("""
+norm = torch.nn.BatchNorm1d(2, momentum=None)  # <- culprit
+fast(lambda x: norm(x + 1) * 2)(ones(3, 2))
+""")
+    assert "`momentum=None`" in finding["headline"] and [finding["locations"][0]["line"]] == marked
