@@ -116,20 +116,20 @@ def _of_choice(scope: Scope, branch: Branch, condition: Condition) -> list[Draft
     limits = [*Scenarios(choice, traits).limits(), *inner.limits]
 
     for_gradients = gradients.with_own_definitions(choice)
-    zeros, writes = gradients.where_zeros_go(for_gradients), gradients.writes_with_gradients(choice)
+    zeros, fragile = gradients.where_zeros_go(for_gradients), gradients.must_have_none(choice)
     guards = [gradients.to_guard(for_gradients, index) for index in (0, 1)]
-    if not torch.is_grad_enabled() and (zeros or writes or _WITHOUT_GRADIENTS in limits):
+    if not torch.is_grad_enabled() and (zeros or fragile or _WITHOUT_GRADIENTS in limits):
         limits.append(_WITHOUT_GRADIENTS)
         guards = [[], []]
-    elif writes:
-        raise Unsound("it writes to a tensor that has a gradient")
+    elif any(tensor.requires_grad for tensor in fragile):
+        raise Unsound("the side not taken would raise for a gradient")
     else:
-        floats = [
+        names = [
             name
-            for name in sorted(choice.written_back)
-            if scope.is_data(name) and scope.values[name].is_floating_point()
+            for name in scope.values
+            if scope.is_data(name) and any(scope.values[name] is one for one in fragile)
         ]
-        limits += [Limit(f"not {name}.requires_grad") for name in floats]
+        limits += [Limit(f"not {name}.requires_grad") for name in names]
         choice = for_gradients
         differences.update([_FOR_ZEROS[zeros]] if zeros else [])
 
@@ -144,8 +144,8 @@ def _of_choice(scope: Scope, branch: Branch, condition: Condition) -> list[Draft
     # With several results, its backward often fails on gradients that alias.
     if takes_cond and not (drafts and choice.results[1:]):
         # Only one form is used, so they may share their names, unless another branch is to hold this one.
-        names = scope.names.copy() if drafts else scope.names
-        drafts.append(Draft("cond", forms.with_cond(choice, names), frozenset(differences), tuple(limits)))
+        unused = scope.names.copy() if drafts else scope.names
+        drafts.append(Draft("cond", forms.with_cond(choice, unused), frozenset(differences), tuple(limits)))
     if not drafts:
         raise Unsound("neither form fits")
     return drafts

@@ -123,7 +123,14 @@ def _in_what_is_returned(choice: Choice) -> Zeros:
     return max(_worst(one ^ other) for one, other in zip(*histories, strict=True))
 
 
-def writes_with_gradients(choice: Choice) -> bool:
-    """`copy_` on the side not taken would raise for a leaf, and spoil a tensor that a backward needs."""
-    pairs = [pair for name, *pair in choice.pairs(choice.today) if name in choice.written_back]
-    return any(_live_history(choice.today, value) for pair in pairs for value in pair)
+def must_have_none(choice: Choice) -> list[torch.Tensor]:
+    """The live tensors for which a gradient would make the side not taken raise.
+
+    An operator may have no derivative, and `copy_` refuses a leaf and spoils a saved tensor.
+    """
+    nodes: set[Any] = set()
+    for name, *pair in choice.pairs(choice.today):
+        history = _history(pair)
+        if name in choice.written_back or any(node.name().endswith("NotImplemented") for node in history):
+            nodes |= history
+    return [real for fake, real in choice.today.inputs if fake.grad_fn in nodes]
