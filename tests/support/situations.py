@@ -6,6 +6,13 @@ from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.remedy.cures.live import Live
 from ipy_inductor.remedy.cures.situation import Situation
 from support import cases
+from support.branches import visit
+
+
+class _InThisProcess(Situation):
+    def visit(self, place, visitor, times=1):
+        cell = compile(self.text_of(place[0]), place[0], "exec")
+        return visit(lambda: exec(cell, {"__name__": "__main__"}), *place, visitor, times)
 
 
 def situation_in(marked, symbols=None, **fields):
@@ -15,7 +22,7 @@ def situation_in(marked, symbols=None, **fields):
     path = namespace["__cell__"]
     outcome, live = Outcome("call", symbols=dict(symbols or {})), Live(KeptCell(path, namespace))
     stack = ((path, case.marked[0], "f"),)
-    return Situation(None, stack, State.take(), outcome=outcome, live=live, **fields), case.source
+    return _InThisProcess(None, stack, State.take(), outcome=outcome, live=live, **fields), case.source
 
 
 def rewritten(source, cure):

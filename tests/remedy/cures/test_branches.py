@@ -9,8 +9,10 @@ import torch
 from support import cases, random_branches
 from support.branches import drafts_for
 from support.marks import slow_except
+from support.situations import situation_in
 
 from ipy_inductor.bridge.replay.branches import Difference
+from ipy_inductor.remedy.cures.branches import without_branch
 
 
 def function(body, parameters="x"):
@@ -80,10 +82,18 @@ KNOWN = {
 }
 
 
-@pytest.mark.parametrize("difference", slow_except(KNOWN, Difference.PARAMETERS))
+@pytest.mark.parametrize("difference", slow_except(KNOWN, Difference.RANDOM))
 def test_a_known_difference_is_named(difference):
     found = drafts(function(KNOWN[difference], "x, layer"), torch.ones(2, requires_grad=True), LINEAR)
     assert {draft.differences for draft in found} == {frozenset([difference])}
+
+
+def test_an_edit_that_would_train_another_model_is_offered_only_against_an_error():
+    body = KNOWN[Difference.PARAMETERS].replace(":\n", f":{cases.MARK}\n", 1)
+    source = f"{function(body, 'x, layer')}f(torch.ones(2), torch.nn.Linear(2, 2))"
+    assert list(without_branch(situation_in(source, is_fatal=False)[0])) == []
+    (cure,) = without_branch(situation_in(source)[0])
+    assert cure.differs == (Difference.PARAMETERS.value,)
 
 
 def test_a_branch_whose_gradients_differ_is_edited_only_for_calls_without_any():
@@ -104,6 +114,18 @@ def test_no_side_is_run(stance, tmp_path):
             found = drafts(source, torch.ones(2), str(path), seen, count)
         assert bool(found) == effect.startswith("count")
     assert not (path.exists() or seen or count)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for _ in range(3):\n    if x.sum() > 9:\n        break\n    x = x * 2\nreturn x",
+        "try:\n    if x.sum() > 0:\n        raise KeyError\nexcept KeyError:\n    x = -x\nreturn x",
+        "if x.sum() > 0:\n    print('large')\nreturn x",
+    ],
+)
+def test_a_branch_that_is_more_than_a_choice_of_values_gets_no_edit(body):
+    assert drafts(function(body), torch.ones(2)) == []
 
 
 def test_an_exception_that_is_waited_for_stays():

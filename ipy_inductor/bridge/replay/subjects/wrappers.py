@@ -20,6 +20,7 @@ from ipy_inductor import user_code
 from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.patching import Patch
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments, CompileArguments, Target, as_given
+from ipy_inductor.bridge.replay.branches import tracing
 from ipy_inductor.diagnose.evidence import Place
 
 # The modules that lie between a caller of `torch.compile` and the making of the wrapper.
@@ -64,7 +65,8 @@ class Wrappers:
         if not is_wanted or type(compiled) is not types.FunctionType:
             return compiled
         place = _maker()
-        if user_code.is_torch(place[0]):  # as `torch.cond` compiles, in eager too
+        # `torch.cond` compiles in eager too, and so does the look at a branch's sides.
+        if user_code.is_torch(place[0]) or place[0] == tracing.__file__:
             return compiled
         eager = vars(compiled)["__wrapped__"]
         made_at = None if user_code.is_runtime(place[0]) else place

@@ -1,69 +1,59 @@
-"""Cures for a Python branch on a tensor's value: `torch.where`, `torch.cond`, or an assert that can be traced."""
+"""Cures for a Python branch on a tensor's value, which a worker drafts from the live frame."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-import libcst as cst
-
+from ipy_inductor.bridge.replay.branches import Difference, Draft, Form, Rewriter, has_branch
+from ipy_inductor.remedy.cures.example import Example
 from ipy_inductor.remedy.cures.situation import Situation
-from ipy_inductor.remedy.cures.source_file import Replacement, SourceFile
 from ipy_inductor.remedy.plans import Cure
 
-from .conditions import tensor_condition
-from .forms import Branch, Form, forms_of
+from .examples import SOURCES
+
+_ARRIVALS = 3  # the same line may serve several modules
+
+_NEW_TENSOR = "Its result is a new tensor, even where the branch left one as it was."
+_WORDS: dict[Form, tuple[str, str]] = {
+    "where": ("Write the branch with `torch.where`", f"Both sides of the branch are computed. {_NEW_TENSOR}"),
+    "cond": ("Write the branch with `torch.cond`", f"Nothing is fused across the branch. {_NEW_TENSOR}"),
+    "check": (
+        "Write the check as an assert that can be traced",
+        "In compiled code, a failed check raises a RuntimeError with a fixed message. It waits for a GPU.",
+    ),
+    "never": (
+        "Ask first whether the probability is above 0",
+        "With a probability above 0, the branch is on a tensor's value again.",
+    ),
+}
 
 
 def without_branch(situation: Situation) -> Iterator[Cure]:
-    if (where := situation.line()) is None:
+    where = situation.line()
+    if where is None or not has_branch(where[0].text, where[1]):
         return
     file, line = where
-    branches: list[Branch] = [*file.nodes(cst.If), *file.nodes(cst.IfExp), *file.nodes(cst.Assert)]
-    # Whether the condition is a Python number or NumPy's. One that is read with `item` may be either.
-    kinds = (
-        [False]
-        if "with TensorVariable" in situation.text
-        else [True]
-        if "jump with" in situation.text
-        else [False, True]
-    )
-    for branch in [one for one in branches if line in file.lines(one.test)][::-1]:
-        if isinstance(branch.test, cst.BooleanOperation):
-            yield from _split(situation, file, branch, branch.test)
-        else:
-            forms = list(forms_of(file, branch))
-            yield from (
-                _cure(situation, file, branch, form, is_python) for is_python in kinds for form in forms
-            )
+    compiled = frozenset((path, function) for path, _, function in situation.stack)
+    answers = situation.visit((file.path, line), Rewriter(file.text, line, compiled), _ARRIVALS)
+    for draft in _agreed([answer for answer in answers if answer is not None]):
+        # It would train another model, which is too much to pay for one graph break less.
+        if Difference.PARAMETERS in draft.differences and not situation.is_fatal:
+            continue
+        title, cost = _WORDS[draft.form]
+        if draft.limits:
+            holds = " and ".join(dict.fromkeys(limit.holds for limit in draft.limits))
+            cost += f" Where `{holds}` does not hold, the edit is passed over."
+        differs = tuple(one.value for one in Difference if one in draft.differences)
+        yield situation.edit(title, cost, file, draft.code, differs)
 
 
-def _cure(situation: Situation, file: SourceFile, branch: Branch, form: Form, is_python: bool) -> Cure:
-    return situation.edit(
-        form.title, form.cost, file, form.rewrite(tensor_condition(file, branch.test, is_python))
-    )
+def _agreed(answers: list[list[Draft]]) -> Iterator[Draft]:
+    """The forms that suit every arrival. The longest code is the most careful, and all differences count."""
+    for first in answers[0] if answers else ():
+        drafts = [draft for answer in answers for draft in answer if draft.form == first.form]
+        if len(drafts) == len(answers):
+            longest = max(drafts, key=lambda draft: len(draft.code))
+            yield longest._replace(differences=frozenset().union(*(draft.differences for draft in drafts)))
 
 
-def _split(
-    situation: Situation, file: SourceFile, branch: Branch, test: cst.BooleanOperation
-) -> Iterator[Cure]:
-    """`and` and `or` as two branches, since only one operand may be on data, and the first may protect the second."""
-    is_and = isinstance(test.operator, cst.And)
-    first, second = (cst.parse_expression(f"({file.code(one)})") for one in (test.left, test.right))
-    if "\n" not in file.code(test):
-        first, second = (one.with_changes(lpar=(), rpar=()) for one in (first, second))
-    new: Replacement
-    if isinstance(branch, cst.Assert):
-        line = file.enclosing(branch, cst.SimpleStatementLine)
-        if is_and and line and len(line.body) == 1:
-            pair = [line.with_changes(body=[branch.with_changes(test=one)]) for one in (first, second)]
-            yield situation.edit("", "", file, file.replaced({line: pair}))
-        return
-    nest: Callable[..., Branch] = functools.partial(branch.with_changes, test=first)
-    if isinstance(branch, cst.IfExp):
-        inner = branch.with_changes(test=second, lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
-        new = nest(body=inner) if is_and else nest(orelse=inner)
-    else:
-        inner_if = branch.with_changes(test=second, leading_lines=())
-        new = nest(body=cst.IndentedBlock([inner_if])) if is_and else nest(orelse=inner_if)
-    yield situation.edit("", "", file, file.replaced({branch: new}))
+EXAMPLES = tuple(Example(without_branch, source, gives) for source, gives in SOURCES)
