@@ -162,6 +162,8 @@ MAKE_WRAPPER = PatchPoint(f"{_DYNAMO}.eval_frame", "_TorchDynamoContext.__call__
     "A stance would run `torch.cond` without its own compile too, and shows no call's result.")
 LOAD_SOURCE = PatchPoint("importlib._bootstrap_external", "SourceLoader.get_code", _REMEDIES,
     "A file that is imported during a replay must have its edits, and none is written.")
+RUN_BACKWARD = PatchPoint("torch.autograd", "_engine_run_backward", "Profiling",
+    "`backward` and `grad` both pass here, and no hook marks the start of either.")
 TORCH_COMPILE = PatchPoint("torch", "compile", _REMEDIES, "It marks the end of a repro's eager run.")
 ASSERT_CLOSE = PatchPoint("torch.testing", "assert_close", _REMEDIES,
     "A shrinking repro must not drift from a wrong result to a rounding error.")

@@ -137,6 +137,7 @@ class Outcome(Event):
     lacks_own_random: bool = False  # it was never compiled with Inductor's generator
     no_gradients: str | None = None  # eager's error in the backward
     lacks_original: bool = False  # it was held only against itself in eager
+    error: float | None = None  # relative to eager's values, if the variant measures it
     is_rounding: bool = False  # the difference is, by the float64 run
 
     graphs: int = 0

@@ -14,6 +14,7 @@ from ipy_inductor.bridge.jobs import gpu
 
 from . import arithmetic, chance, effects
 from .compare import Comparison, Tolerance
+from .deviation import relative_error
 from .outcome import Outcome, Symptom
 from .results import Key, Results, in_pieces, is_same
 from .subjects.subject import Run, Subject
@@ -102,7 +103,21 @@ class Reference:
         outcome.has_values = outcome.has_values or has_values or not outcome.skipped
         if difference and self._variant.weighs_rounding:
             outcome.is_rounding = comparison.is_rounding(steady)
-        return difference
+        return self._by_error(steady, comparison, difference) if self._variant.measures_error else difference
+
+    def _by_error(
+        self, results: Results, comparison: Comparison, difference: Symptom | None
+    ) -> Symptom | None:
+        error, limit = relative_error(results, comparison.eager), self._variant.max_error
+        if error is not None:
+            self._outcome.error = max(error, self._outcome.error or 0.0)
+        if limit is None:
+            return difference
+        if error is None or error <= limit:
+            return None
+        return Symptom(
+            "mismatch", "values", text=f"the relative error is {error:.2g}, and {limit:g} is the most"
+        )
 
     def _comparison_for(self, run: Run) -> Comparison:
         if self._comparison is None:

@@ -28,4 +28,6 @@ class Variant:
     steps: int | None = None  # only this many of a graph's steps
     list_operators: bool = False
     list_graphs: bool = False
+    measures_error: bool = False
+    max_error: float | None = None  # for a change that gives up precision: the measured error alone decides
     weighs_rounding: bool = False  # says whether rounding explains a difference, whatever the tolerance

@@ -7,8 +7,10 @@ import asyncio
 import codeop
 import contextlib
 import dataclasses
+import functools
 import inspect
 from collections.abc import Mapping
+from types import CodeType
 from typing import Any
 
 from ipy_inductor.bridge.recording import incidents
@@ -18,7 +20,7 @@ from ipy_inductor.bridge.replay.packing import Loaded, Packed
 from ipy_inductor.diagnose import stages
 from ipy_inductor.report.record import Replayed
 
-from .whole import Whole, WholeRun
+from .whole import Statement, Whole, WholeRun
 from .wrappers import Wrapper
 
 _VALUE = "_"  # IPython's name for the value of the last expression
@@ -90,10 +92,15 @@ class CellRun(WholeRun):
                     ast.Assign([ast.Name(_VALUE, ast.Store())], statement.value), statement
                 )
             code = compiler(ast.fix_missing_locations(ast.Module([statement], [])), cell.path, "exec")
-            with self.statement():
+            with self.statement(Statement(cell.path, statement, functools.partial(self._run_again, code))):
                 result = eval(code, self._namespace)
                 if code.co_flags & inspect.CO_COROUTINE:
                     loop.run_until_complete(result)
+
+    def _run_again(self, code: CodeType) -> None:
+        result = eval(code, self._namespace)
+        if code.co_flags & inspect.CO_COROUTINE:
+            asyncio.run(result)
 
     def _call(self, wrapper: Wrapper, given: Arguments) -> Any:
         try:

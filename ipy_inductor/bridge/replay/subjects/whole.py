@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import abc
+import ast
 import collections
 import contextlib
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo.eval_frame import OptimizedModule
@@ -42,6 +43,14 @@ _MAX_KEPT_BYTES = 512 << 20  # of the outputs of one run's calls; the first call
 
 class Enough(BaseException):
     """Ends a loop that has shown what is asked. No `except Exception` of the user's stops it."""
+
+
+class Statement(NamedTuple):
+    """One of a program's outermost statements."""
+
+    path: str
+    node: ast.stmt
+    run: Callable[[], None]  # again, on the variables as they are then
 
 
 class Whole(Subject):
@@ -123,7 +132,7 @@ class WholeRun(Run):
 
     def __init__(self, subject: Whole, tensors: list[torch.Tensor], *, compiled: bool, wide: bool) -> None:
         super().__init__()
-        self._subject, self._tensors, self._compiled = subject, tensors, compiled
+        self._subject, self.tensors, self._compiled = subject, tensors, compiled
         for tensor in tensors if wide else ():
             tensor.data = arithmetic.widened(tensor.data)
         self._versions = [_version(tensor) for tensor in tensors]
@@ -132,6 +141,7 @@ class WholeRun(Run):
         self._last: Wrapper | None = None
         self._first_called: float | None = None
         self.cuts_loops = True
+        self.on_statement: Callable[[Statement | None], None] = lambda statement: None
 
     @abc.abstractmethod
     def execute(self) -> None:
@@ -161,8 +171,9 @@ class WholeRun(Run):
             self._note_state(names)
 
     @contextlib.contextmanager
-    def statement(self) -> Iterator[None]:
+    def statement(self, statement: Statement | None = None) -> Iterator[None]:
         """A loop in the block may be cut short."""
+        self.on_statement(statement)
         self._numbers.clear()
         self._subject.last_compile = 0
         try:
@@ -222,7 +233,7 @@ class WholeRun(Run):
         arguments = {f"argument {key}": one for key, one in (*enumerate(given.args), *given.kwargs.items())}
         roots = {**self.variables(), wrapper.name: wrapper.target, **arguments}
         named = [(one.name, one.value) for one in reachable(roots)]
-        named += [(_nameless(position, one), one) for position, one in enumerate(self._tensors)]
+        named += [(_nameless(position, one), one) for position, one in enumerate(self.tensors)]
         known = set(map(id, self.leaves.values()))
         for name, leaf in named:
             if requires_grad(leaf) and leaf.is_leaf and id(leaf) not in known and name not in self.leaves:
@@ -240,14 +251,14 @@ class WholeRun(Run):
         names: dict[int, str] = {}
         for one in reachable(self.variables()):
             names.setdefault(id(one.value), one.name)
-        return [names.get(id(one)) or _nameless(position, one) for position, one in enumerate(self._tensors)]
+        return [names.get(id(one)) or _nameless(position, one) for position, one in enumerate(self.tensors)]
 
     def _note_state(self, names: list[str]) -> None:
         afterwards = "after the call" if self._subject.replayed == "call" else "at the end"
-        for name, tensor, version in zip(names, self._tensors, self._versions, strict=True):
+        for name, tensor, version in zip(names, self.tensors, self._versions, strict=True):
             self.results[Key("state", f"{name}, {afterwards},")] = tensor.detach()
             self.counts["changed tensor"] += _version(tensor) != version
-        known = set(map(id, self._tensors))
+        known = set(map(id, self.tensors))
         for one in reachable(self.variables()):
             name, value = f"{one.name}, {afterwards},", one.value
             if issubclass(type(value), torch.Tensor) or (value := from_numpy(value)) is not None:
@@ -264,11 +275,11 @@ class WholeRun(Run):
         outcome, wrapper = self._subject.outcome, self._last
         outcome.was_cut = self.was_cut
         if wrapper and outcome.called:
-            outcome.called.expression, outcome.called.made_by = _expression_of(wrapper, self.variables())
+            outcome.called.expression, outcome.called.made_by = expression_of(wrapper, self.variables())
             outcome.last_call = self._subject.call_number
 
 
-def _expression_of(wrapper: Wrapper, variables: Mapping[str, Any]) -> tuple[str | None, Any]:
+def expression_of(wrapper: Wrapper, variables: Mapping[str, Any]) -> tuple[str | None, Any]:
     for one in reachable(variables):
         if type(one.value) is OptimizedModule and vars(one.value).get("forward") is wrapper.observed:
             return one.expression, "module"
