@@ -131,7 +131,7 @@ class Diversion:
         self, write: bool, follow: bool, original: Function, path: Any, *args: Any, **kwargs: Any
     ) -> Any:
         is_ready = isinstance(path, int) and not (write and self._path_of(path))
-        if is_ready or (not write and self._shadow.is_empty()):
+        if is_ready or (not write and self._shadow.is_as_it_was(path)):
             return original(path, *args, **kwargs)
         resolved = self._resolve(path, kwargs.pop("dir_fd", None), kwargs.get("follow_symlinks", follow))
         place = self._shadow.to_write(resolved) if write else self._shadow.to_read(resolved)
@@ -187,12 +187,12 @@ class Diversion:
         original(src, self._shadow.to_write(link, keep=False), *args, **options)
 
     def _listdir(self, original: Function, path: Any = None) -> Any:
-        if self._shadow.is_empty():
+        if self._shadow.is_as_it_was(path):
             return original(path)
         return [entry.name for entry in self._entries(path)]
 
     def _scandir(self, original: Function, path: Any = None) -> Any:
-        return original(path) if self._shadow.is_empty() else _Listing(self._entries(path))
+        return original(path) if self._shadow.is_as_it_was(path) else _Listing(self._entries(path))
 
     def _entries(self, path: Any) -> list[_Entry]:
         path = os.curdir if path is None else path

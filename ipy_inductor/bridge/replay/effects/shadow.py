@@ -10,6 +10,7 @@ import errno
 import hashlib
 import os
 import shutil
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
@@ -29,11 +30,17 @@ class Shadow:
             os.path.join(self._home, "removed"),
         )
         self._shared = shared
+        libraries = (os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "purelib"))
+        self._libraries = {one: self._copy_of(os.path.realpath(one)) for one in libraries}
 
     def forget(self) -> None:
         shutil.rmtree(self._home, ignore_errors=True)
 
-    def is_empty(self) -> bool:
+    def is_as_it_was(self, path: object) -> bool:
+        """A quick test of any path, which may miss. One compile looks at the files of libraries thousands of times."""
+        for library, copy in self._libraries.items():
+            if isinstance(path, str) and path.startswith(library):
+                return not os.access(copy, os.F_OK)
         return not os.access(self._home, os.F_OK)
 
     def is_real(self, path: str) -> bool:
