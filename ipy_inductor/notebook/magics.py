@@ -87,6 +87,12 @@ class InductorMagics(Magics, _OptionTraits):  # type: ignore[valid-type,misc]
         self._cells.views.widgets = self.widgets
         pool.configure(fork=self.start_method == "fork", idle_seconds=self.idle_timeout)
 
+    @traitlets.observe("allow_effects")
+    def _apply_to_last_report(self, change: Any) -> None:
+        """It is set in answer to a refusal, or unset to be safe, and neither should take a new capture."""
+        if session.last and "allow_effects" in (options := session.last._record["options"]):
+            options["allow_effects"] = change["new"]
+
     def _options(self) -> Options:
         return Options(**{name: getattr(self, name) for name in OPTIONS})
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import argparse
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
 
+from ipy_inductor.flags import add_flags
 from ipy_inductor.remedy.search import BUDGET, CURABLE, check_budget
 from ipy_inductor.session import capture
 from ipy_inductor.session.report import Report, Search
@@ -23,6 +24,7 @@ for _parser in (FIX, MINIMIZE, PROFILE):
         metavar="SECONDS",
         help=f"stop after this long ({BUDGET:g}, and more for a large model)",
     )
+    add_flags(_parser.add_argument, ["allow_effects"])
 MINIMIZE.add_argument("--with-data", action="store_true", help="write your tensors' values into the script")
 
 
@@ -40,19 +42,13 @@ class RemedyMagics(Magics):
         It runs your call again in workers. Only what was seen to compile and to match eager is offered, and nothing
         in the kernel changes.
         """
-        budget = FIX.parse_line(line).budget
-        self._search("fix", budget, lambda report: report.fix(budget))
+        self._search("fix", FIX.parse_line(line))
 
     @line_magic
     @MINIMIZE.document
     def inductor_minimize(self, line: str) -> None:
         """Shrink the last failure to a standalone script for a bug report, verified in a fresh process."""
-        arguments = MINIMIZE.parse_line(line)
-        self._search(
-            "minimize",
-            arguments.budget,
-            lambda report: report.minimize(arguments.budget, arguments.with_data),
-        )
+        self._search("minimize", MINIMIZE.parse_line(line))
 
     @line_magic
     @PROFILE.document
@@ -61,14 +57,14 @@ class RemedyMagics(Magics):
 
         It runs your call many times in a worker, on copies. Nothing in the kernel changes.
         """
-        budget = PROFILE.parse_line(line).budget
-        self._search("profile", budget, lambda report: report.profile(budget))
+        self._search("profile", PROFILE.parse_line(line))
 
-    def _search(self, name: Search, budget: float | None, search: Callable[[Report], None]) -> None:
+    def _search(self, name: Search, arguments: argparse.Namespace) -> None:
+        """The flags have the names of the method's keywords."""
         capture.explain_last_exception()
         report = session.last
         try:
-            check_budget(budget)
+            check_budget(arguments.budget)
             if name in ("fix", "minimize") and _is_clean(report, name):
                 # No error, so that Run All goes on in a notebook whose workaround is in place.
                 print(f"Nothing to {name}: {_why_clean(report, name)}.")
@@ -80,7 +76,7 @@ class RemedyMagics(Magics):
             raise UsageError(str(error)) from None
         views = self._cells.views
         views.keep(views.open(report, name), self._cells.key)
-        search(report)
+        getattr(report, name)(**vars(arguments))
 
 
 def _is_clean(report: Report | None, name: Search) -> bool:

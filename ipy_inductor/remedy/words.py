@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import get_args
 
-from ipy_inductor.bridge.replay.outcome import Counted, Outcome
+from ipy_inductor.bridge.replay.outcome import Counted, Outcome, Refusal
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import count
 
@@ -15,11 +15,15 @@ def counted(counts: Mapping[Counted, int]) -> str:
     return ", ".join(count(counts[noun], noun) for noun in get_args(Counted) if counts.get(noun))
 
 
+def of_refusal(refusal: Refusal) -> str:
+    place = Sources().locate(refusal.place) if refusal.place else None
+    where = f" at {place['file']}, line {place['line']}" if place else ""
+    return f"your code {refusal.what}{where}, which a search may do only with `--allow-effects`"
+
+
 def why_inconclusive(outcome: Outcome) -> str | None:
-    if refusal := outcome.refusal:
-        place = Sources().locate(refusal.place) if refusal.place else None
-        where = f" at {place['file']}, line {place['line']}" if place else ""
-        return f"your code {refusal.what}{where}, which a search may do only with `--allow-effects`"
+    if outcome.refusal:
+        return of_refusal(outcome.refusal)
     if outcome.eager_error:
         return f"in a worker it fails in eager ({outcome.eager_error})"
     return outcome.problem

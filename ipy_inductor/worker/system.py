@@ -50,10 +50,7 @@ def kill_tree(pid: int) -> None:
     for process in doomed:
         with contextlib.suppress(psutil.Error):
             process.kill()
-    # One of them may fork before it is killed.
-    for _ in range(_KILL_ROUNDS):
-        if not _kill_marked(pid):
-            break
+    kill_marked(pid)
 
 
 def mark_descendants() -> None:
@@ -82,15 +79,16 @@ def _mark_of(leader: int) -> int:
     return os.stat("/proc/self/ns/pid").st_ino << _PID_BITS | leader
 
 
-def _kill_marked(leader: int) -> bool:
-    """Whether any was still running."""
-    found = False
-    for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error):
-            if pid != leader and is_marked(pid, leader) and is_alive(process := psutil.Process(pid)):
-                process.kill()
-                found = True
-    return found
+def kill_marked(leader: int) -> None:
+    for _ in range(_KILL_ROUNDS):  # one of them may fork before it is killed
+        found = False
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                if pid != leader and is_marked(pid, leader) and is_alive(process := psutil.Process(pid)):
+                    process.kill()
+                    found = True
+        if not found:
+            return
 
 
 def is_alive(process: psutil.Process) -> bool:

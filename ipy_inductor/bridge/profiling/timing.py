@@ -17,6 +17,7 @@ from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.jobs import gpu
 from ipy_inductor.bridge.patching import R
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments, Target
+from ipy_inductor.bridge.replay import effects
 from ipy_inductor.bridge.replay.job import ReplayJob, keep_out_of_caches
 from ipy_inductor.bridge.replay.outcome import Symptom
 from ipy_inductor.bridge.replay.subjects.call import Call
@@ -110,9 +111,13 @@ def _in_eager(target: Target) -> Target:
 
 def _attempt(how: str, work: Callable[[], R]) -> R:
     try:
-        return work()
+        result = work()
     except Exception as error:
-        raise Uncarried(f"the call failed {how} ({Symptom.of(error).text})") from None
+        failed = Uncarried(f"the call failed {how} ({Symptom.of(error).text})")
+        raise effects.refused(error) or failed from None
+    if refused := effects.refused():  # the call has caught it
+        raise refused
+    return result
 
 
 def _warm_up(steps: list[_Step]) -> None:

@@ -10,6 +10,7 @@ from torch._functorch import config as functorch_config
 from torch._inductor import config
 
 from ipy_inductor.bridge import patch_points
+from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.carry.pickling import Serializer
 from ipy_inductor.bridge.jobs.base import TorchJob
 from ipy_inductor.bridge.patching import Patch
@@ -17,6 +18,18 @@ from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Result
 
 from . import effects
+from .outcome import Refusal
+
+
+class Disallowed(Uncarried):
+    """Ends a job that has no outcome in which to tell of a refusal."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal)
+        self.refusal = refusal
+
+    def __str__(self) -> str:
+        return f"your code {self.refusal.what}, which a search may do only with `--allow-effects`"
 
 
 @dataclasses.dataclass
@@ -40,7 +53,10 @@ class ReplayJob(TorchJob[Result]):
     def perform(self, serializer: Serializer) -> Result:
         if not self.leaves_worker_clean:
             link.retire()
-        return self.replay()
+        try:
+            return self.replay()
+        except effects.Refused as refused:
+            raise Disallowed(Refusal(refused.what, refused.place)) from None
 
 
 def keep_out_of_caches(*, read: bool = False) -> None:

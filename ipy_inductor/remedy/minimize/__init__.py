@@ -104,7 +104,7 @@ class _Minimizer:
         clock.doing = "running the script in a fresh process"
         for found in dict.fromkeys(self._found[-1:] + self._found[:1]):
             if verify_repro.fails_with(
-                found.symptom, found.text, self._bench.conditions.timeout or budget, clock.tick
+                found.symptom, found.text, self._bench.conditions.timeout or budget, self._bench.conditions
             ):
                 return found.result(self._success(found, finished), is_verified=True)
         note = self._why_none or "No script failed in the same way in a fresh process."

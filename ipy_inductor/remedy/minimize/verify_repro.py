@@ -7,9 +7,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
+from ipy_inductor.bridge.isolation.replayer import Conditions
+from ipy_inductor.bridge.replay import effects
 from ipy_inductor.bridge.replay.outcome import Symptom, blur
 from ipy_inductor.worker import system
 
@@ -19,8 +20,8 @@ _START_SECONDS = 10  # for importing torch, before a script that is still runnin
 _NO_CACHES = {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
 
 
-def fails_with(symptom: Symptom, text: str, attempt_timeout: float, waiting: Callable[[], None]) -> bool:
-    code, output = _run(text, attempt_timeout + _START_SECONDS, waiting)
+def fails_with(symptom: Symptom, text: str, attempt_timeout: float, conditions: Conditions) -> bool:
+    code, output = _run(text, attempt_timeout + _START_SECONDS, conditions)
     if symptom.kind == "timeout" or not code:
         return code is None and symptom.kind == "timeout"
     if symptom.kind == "mismatch":
@@ -31,14 +32,15 @@ def fails_with(symptom: Symptom, text: str, attempt_timeout: float, waiting: Cal
     return said and symptom.name in output and bool(symptom.gist or f"in {symptom.function}" in output)
 
 
-def _run(text: str, seconds: float, waiting: Callable[[], None]) -> tuple[int | None, str]:
+def _run(text: str, seconds: float, conditions: Conditions) -> tuple[int | None, str]:
     """The exit code, or None if it was still running, and what it printed."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         Path(folder, "repro.py").write_text(text, encoding="utf-8")
         log = Path(folder, "output")
+        plain, confined = [sys.executable, "repro.py"], effects.script_command("repro.py", folder)
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [sys.executable, "repro.py"],
+                plain if conditions.allow_effects else confined,
                 cwd=folder,
                 env={**os.environ, **_NO_CACHES, "PYTHONIOENCODING": "utf-8"},
                 stdin=subprocess.DEVNULL,
@@ -49,10 +51,11 @@ def _run(text: str, seconds: float, waiting: Callable[[], None]) -> tuple[int | 
         try:
             deadline = time.monotonic() + seconds
             while (code := process.poll()) is None and time.monotonic() < deadline:
-                waiting()
+                conditions.waiting()
                 time.sleep(_POLL_SECONDS)
         finally:
             if process.returncode is None:
                 system.kill_tree(process.pid)
                 process.wait()
+            system.kill_marked(process.pid)
         return code, log.read_text(encoding="utf-8", errors="replace")

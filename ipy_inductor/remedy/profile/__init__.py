@@ -12,9 +12,11 @@ from ipy_inductor.bridge.isolation import replayer
 from ipy_inductor.bridge.profiling.kernels import KernelsTimed
 from ipy_inductor.bridge.profiling.timing import Doing, Round, TimeCall, WarmedUp
 from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
+from ipy_inductor.bridge.replay.job import Disallowed
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.options import Options
 from ipy_inductor.plain import call_time, count
+from ipy_inductor.remedy import words
 from ipy_inductor.remedy.kept import Kept
 from ipy_inductor.remedy.search import Clock, OutOfTime, budget_for, size_of
 from ipy_inductor.report.record import (
@@ -118,6 +120,8 @@ def _measure(
         measured.problem = f"the budget of {clock.budget:g} s ran out; raise it with --budget"
     except JobFailed:
         raise
+    except Disallowed as disallowed:
+        measured.problem = words.of_refusal(disallowed.refusal)
     except (Uncarried, Unavailable, Stopped) as reason:
         measured.problem = str(reason)
 

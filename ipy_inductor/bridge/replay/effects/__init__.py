@@ -6,5 +6,6 @@ a user namespace.
 
 from .confinement import as_first_step, confine, refused, start_over
 from .refusal import Refused
+from .script import script_command
 
-__all__ = ["Refused", "as_first_step", "confine", "refused", "start_over"]
+__all__ = ["Refused", "as_first_step", "confine", "refused", "script_command", "start_over"]

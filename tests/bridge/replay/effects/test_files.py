@@ -294,5 +294,5 @@ def test_a_script_in_a_new_process(folder, tmp_path_factory):
     Path(scratch, "script.py").write_text(
         "open('notes.txt', 'w').write('new'); print(open('notes.txt').read())"
     )
-    command = [sys.executable, "-m", effects.__name__, scratch, scratch / "script.py"]
+    command = effects.script_command(str(scratch / "script.py"), str(scratch))
     assert subprocess.check_output(command, cwd=folder, text=True) == "new\n"

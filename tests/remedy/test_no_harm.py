@@ -1,0 +1,94 @@
+"""Fix, minimize and profile, in a real kernel, on code that has effects."""
+
+import socket
+
+import pytest
+from support import notebooks
+from support.confined import snapshot
+from support.kernel import Kernel
+from support.marks import slow_except
+
+SEARCHES = ("%inductor_fix --budget 360", "%inductor_minimize --budget 360", "%inductor_profile --budget 360")
+# It fails in tracing, so the script for a bug report has the statements before that.
+SAVES_AND_FAILS = """\
+%%inductor_compile
+import torch
+@torch.compiler.assume_constant_result
+def factor():
+    open({path!r}, "a").write("x")
+    return 2
+def step(x):
+    return x.sum().item() if (x * factor()).sum() > 0 else x
+torch.compile(step, fullgraph=True, backend="eager")(torch.ones(2))
+"""
+REPORTS_ITS_LOSS = """\
+%%inductor_compile
+import socket, torch
+def step(x):
+    loss = x.sum()
+    try:
+        socket.create_connection({address}).close()
+    except BaseException:
+        pass
+    print("step")
+    return loss * 2
+torch.compile(step, backend="eager")(torch.ones(2))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["untaken_side_saves", "destructor_removes_folder"])
+def test_no_search_changes_the_folder(name, tmp_path):
+    with Kernel(cwd=tmp_path) as kernel:
+        kernel.run("%load_ext ipy_inductor").check()
+        for cell in notebooks.cells_of(name)[0]:
+            kernel.run(cell).check()
+        before = snapshot(tmp_path)
+        for search in SEARCHES:
+            kernel.run(search).check()
+            assert snapshot(tmp_path) == before, search
+        report = kernel.report()
+    assert notebooks.first_subject(report)["attempts"]
+    assert report["profile"], report["not_profiled"]
+
+
+@pytest.mark.slow
+def test_a_script_is_verified_without_its_effects(kernel, tmp_path):
+    kernel.run(SAVES_AND_FAILS.format(path=str(tmp_path / "log")))
+    before = snapshot(tmp_path)
+    kernel.run(SEARCHES[1]).check()
+    [failure] = kernel.report()["failures"]
+    assert str(tmp_path) in (failure["repro"] or ""), failure["repro_note"]
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("way", slow_except(("flag", "setting"), "flag"))
+def test_a_refusal_names_the_line_and_the_way_to_allow_it(kernel, way):
+    def connections():
+        count = 0
+        while True:
+            try:
+                server.accept()[0].close()
+            except BlockingIOError:
+                return count
+            count += 1
+
+    with socket.create_server(("127.0.0.1", 0), backlog=4096) as server:
+        server.setblocking(False)
+        host, port = server.getsockname()
+        kernel.run(REPORTS_ITS_LOSS.format(address=(host, port))).check()
+        assert connections() == 1
+        kernel.run(SEARCHES[0]).check()
+        kernel.run(SEARCHES[2]).check()
+        report = kernel.report()
+        for note in (report["findings"][0]["fix_note"], report["not_profiled"]):
+            assert f"connects to {host}:{port} at In[" in note
+            assert "line 6, which a search may do only with `--allow-effects`" in note
+        assert connections() == 0
+        if way == "flag":
+            kernel.run(f"{SEARCHES[0]} --allow-effects").check()
+        else:
+            kernel.run("%config InductorMagics.allow_effects = True").check()
+            kernel.run(SEARCHES[0]).check()
+            kernel.run("%config InductorMagics.allow_effects = False").check()
+        assert connections() > 0
