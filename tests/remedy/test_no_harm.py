@@ -1,5 +1,6 @@
 """Fix, minimize and profile, in a real kernel, on code that has effects."""
 
+import re
 import socket
 
 import pytest
@@ -8,19 +9,15 @@ from support.confined import snapshot
 from support.kernel import Kernel
 from support.marks import slow_except
 
-SEARCHES = ("%inductor_fix --budget 360", "%inductor_minimize --budget 360", "%inductor_profile --budget 360")
-# It fails in tracing, so the script for a bug report has the statements before that.
-SAVES_AND_FAILS = """\
-%%inductor_compile
-import torch
-@torch.compiler.assume_constant_result
-def factor():
-    open({path!r}, "a").write("x")
-    return 2
-def step(x):
-    return x.sum().item() if (x * factor()).sum() > 0 else x
-torch.compile(step, fullgraph=True, backend="eager")(torch.ones(2))
-"""
+from ipy_inductor.bridge.isolation.replayer import Conditions
+from ipy_inductor.bridge.replay.outcome import Symptom
+from ipy_inductor.remedy.minimize import verify_repro
+
+FIX, MINIMIZE, PROFILE = (
+    "%inductor_fix --budget 360",
+    "%inductor_minimize --budget 360",
+    "%inductor_profile --budget 360",
+)
 REPORTS_ITS_LOSS = """\
 %%inductor_compile
 import socket, torch
@@ -44,22 +41,24 @@ def test_no_search_changes_the_folder(name, tmp_path):
         for cell in notebooks.cells_of(name)[0]:
             kernel.run(cell).check()
         before = snapshot(tmp_path)
-        for search in SEARCHES:
+        for search in (FIX, PROFILE):
             kernel.run(search).check()
             assert snapshot(tmp_path) == before, search
         report = kernel.report()
-    assert notebooks.first_subject(report)["attempts"]
-    assert report["profile"], report["not_profiled"]
+        assert any(finding["fix_note"] for finding in report["findings"])
+        assert report["profile"], report["not_profiled"]
+        kernel.run(re.sub(r"(torch\.compile\(\w+)", r"torch._dynamo.reset(); \1, fullgraph=True", cell))
+        kernel.run(MINIMIZE).check()
+        assert kernel.report()["failures"][0]["repro"]
+        assert snapshot(tmp_path) == before
 
 
-@pytest.mark.slow
-def test_a_script_is_verified_without_its_effects(kernel, tmp_path):
-    kernel.run(SAVES_AND_FAILS.format(path=str(tmp_path / "log")))
-    before = snapshot(tmp_path)
-    kernel.run(SEARCHES[1]).check()
-    [failure] = kernel.report()["failures"]
-    assert str(tmp_path) in (failure["repro"] or ""), failure["repro_note"]
-    assert snapshot(tmp_path) == before
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_script_is_verified_without_its_effects_unless_they_are_allowed(allowed, tmp_path):
+    script = f"open({str(tmp_path / 'log')!r}, 'w').close(); raise KeyError('lost')"
+    symptom = Symptom.of(KeyError("lost"))
+    assert verify_repro.fails_with(symptom, script, 60, Conditions(allow_effects=allowed))
+    assert (tmp_path / "log").exists() == allowed
 
 
 @pytest.mark.parametrize("way", slow_except(("flag", "setting"), "flag"))
@@ -78,17 +77,17 @@ def test_a_refusal_names_the_line_and_the_way_to_allow_it(kernel, way):
         host, port = server.getsockname()
         kernel.run(REPORTS_ITS_LOSS.format(address=(host, port))).check()
         assert connections() == 1
-        kernel.run(SEARCHES[0]).check()
-        kernel.run(SEARCHES[2]).check()
+        kernel.run(FIX).check()
+        kernel.run(PROFILE).check()
         report = kernel.report()
         for note in (report["findings"][0]["fix_note"], report["not_profiled"]):
             assert f"connects to {host}:{port} at In[" in note
             assert "line 6, which a search may do only with `--allow-effects`" in note
         assert connections() == 0
         if way == "flag":
-            kernel.run(f"{SEARCHES[0]} --allow-effects").check()
+            kernel.run(f"{FIX} --allow-effects").check()
         else:
             kernel.run("%config InductorMagics.allow_effects = True").check()
-            kernel.run(SEARCHES[0]).check()
+            kernel.run(FIX).check()
             kernel.run("%config InductorMagics.allow_effects = False").check()
         assert connections() > 0
