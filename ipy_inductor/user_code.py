@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import glob
 import linecache
 import os
 import re
@@ -50,7 +52,28 @@ def is_ours(path: str) -> bool:
 
 
 def is_installed(path: str) -> bool:
-    return any(map(_INSTALLED.search, _spellings(path)))
+    return any(map(_INSTALLED.search, _spellings(path))) or _is_installed_elsewhere(path)
+
+
+@functools.lru_cache(maxsize=16384)
+def _is_installed_elsewhere(path: str) -> bool:
+    """In a folder on `sys.path` that `pip install --target` has filled."""
+    folders = [entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry)]
+    return any(
+        path[len(prefix) :].partition(os.sep)[0] in _installed_in(prefix)
+        for prefix in (os.path.join(folder, "") for folder in folders)
+        if path.startswith(prefix)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _installed_in(folder: str) -> frozenset[str]:
+    """The files and folders that an installer has recorded there."""
+    names: set[str] = set()
+    for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
+        with contextlib.suppress(OSError), open(record, encoding="utf-8", errors="replace") as file:
+            names.update(line.partition(",")[0].partition("/")[0] for line in file)
+    return frozenset(names)
 
 
 def is_torch(path: str) -> bool:

@@ -48,3 +48,11 @@ def test_a_prefix_that_is_a_link_as_homebrews_is(tmp_path):
 
 def test_a_launcher_is_not_the_users():
     assert not user_code.is_user(os.path.join(sysconfig.get_path("scripts"), "pytest"))
+
+
+def test_what_pip_put_into_a_folder_on_the_path_is_installed(tmp_path, monkeypatch):
+    (tmp_path / "shelf-1.0.dist-info").mkdir()
+    (tmp_path / "shelf-1.0.dist-info" / "RECORD").write_text("shelf/layers.py,sha256=0,1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert not user_code.is_user(str(tmp_path / "shelf" / "layers.py"))
+    assert user_code.is_user(str(tmp_path / "train.py"))
