@@ -114,10 +114,11 @@ def test_so_is_one_that_failed(call):
     "source",
     [
         "compile(step)(model, opt)\ndel model, opt\nlook()",
+        pytest.param("compile(step)(model, opt)\nmodel = opt = None\nlook()", marks=pytest.mark.slow),
         "def main():\n    net = globals().pop('model')\n    compile(net.forward)(x)\n"
         "    del net, globals()['opt']\n    look()\nmain()",
     ],
-    ids=["global", "local"],
+    ids=["global", "set to None", "local"],
 )
 def test_a_model_is_freed_in_the_cell_that_compiled_it(source):
     namespace, counts = cases.execute(SETUP), []

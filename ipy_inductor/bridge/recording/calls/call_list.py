@@ -73,7 +73,8 @@ class CallList(list["KeptCall"]):
 
         to_delete = []
         for frame in _users_frames():
-            if names := _deleted_names("".join(linecache.getlines(frame.f_code.co_filename))):
+            drops = _drops_in("".join(linecache.getlines(frame.f_code.co_filename)))
+            if names := [name for name, line in drops if line >= (frame.f_lineno or 0)]:
                 variables = {**frame.f_globals, **_variables_of(frame)}
                 to_delete += [variables[name] for name in names if name in variables]
         if to_delete:
@@ -88,17 +89,26 @@ def _users_frames() -> list[FrameType]:
 
 
 @functools.lru_cache(maxsize=16)
-def _deleted_names(source: str) -> frozenset[str]:
-    """Those in its `del` statements."""
-    if "del" not in source:
-        return frozenset()
+def _drops_in(source: str) -> list[tuple[str, int]]:
+    """The names in its `del` statements and those that it sets to None, each with the last line before that."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            statements = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Delete)]
+            tree = ast.parse(source)
     except (SyntaxError, ValueError):  # the file has changed since it was loaded
-        return frozenset()
-    return frozenset(node.id for one in statements for node in ast.walk(one) if isinstance(node, ast.Name))
+        return []
+    drops = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Delete(targets=targets):
+                line = sys.maxsize  # wherever it is: a loop may begin with it
+            case ast.Assign(targets=targets, value=ast.Constant(value=None)):
+                line = node.lineno  # one that is further up only declares the name
+            case _:
+                continue
+        names = (one for target in targets for one in ast.walk(target) if isinstance(one, ast.Name))
+        drops += [(name.id, line) for name in names]
+    return drops
 
 
 def _variables_of(frame: FrameType) -> dict[str, Any]:
