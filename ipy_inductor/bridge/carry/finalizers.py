@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,8 @@ _copies: list[object] = []
 
 
 def has_finalizer(value: object) -> bool:
-    return isinstance(getattr(type(value), "__del__", None), types.FunctionType)
+    """Python's own streams only close themselves, but that of a subclass calls its `close`."""
+    return hasattr(type(value), "__del__") and type(value).__module__ != "_io"
 
 
 def disarmed(value: object, reduced: Any) -> Any:

@@ -109,6 +109,7 @@ result += [isinstance(sparse, nn.Parameter), quantized.dequantize(), layer(x)]
         "hidden = nn.Linear(2, 2)(x)",
         "hidden += 1\nresult = hidden.is_leaf, hidden.requires_grad, hidden.detach()",
     ),
+    "the limits of a dtype": ("limits = torch.finfo(torch.half)", "result = limits.max"),
     "generators of numbers": (
         "own, default = torch.Generator().manual_seed(3), torch.default_generator\ntorch.rand(1, generator=own)",
         "result = torch.rand(2, generator=own), default is torch.default_generator",
@@ -167,7 +168,7 @@ model = peft.get_peft_model(model, peft.LoraConfig(init_lora_weights=False, task
 }
 PRELUDE = "import copy, torch\nfrom torch import nn\nx = torch.tensor([[1.0, 2.0], [3.0, 5.0]])\n"
 UNCOPIABLE = """
-import socket, subprocess, sys, threading
+import gzip, io, socket, subprocess, sys, threading
 class Fussy:
     def __init__(self):
         self.size = 1
@@ -181,6 +182,7 @@ net.numbers, net.link, net.fussy = (n for n in range(3)), socket.socket(), Fussy
 net.things, net.send = [threading.Thread(target=done.wait)], net.link.send
 net.child = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
 net.things[0].start()
+net.archive = gzip.open(io.BytesIO(), "wb")
 """
 
 

@@ -6,6 +6,9 @@ So a worker imports a library itself, and then takes on the kernel's values of i
 
 from __future__ import annotations
 
+import argparse
+import collections
+import dataclasses
 import enum
 import glob
 import inspect
@@ -20,24 +23,14 @@ from typing import Any
 import psutil
 import torch
 
-from .. import functions
+from .. import attributes, config, functions
 
 _MANY_MODULES = 20
-_DATA = (
-    bool,
-    int,
-    float,
-    str,
-    bytes,
-    type(None),
-    list,
-    dict,
-    set,
-    tuple,
-    torch.Tensor,
-    torch.dtype,
-    torch.device,
-)
+# Not their subclasses, which in a library are often lazy tables that would load everything.
+_PLAIN = (
+    bool, int, float, str, bytes, type(None), list, dict, set, tuple, collections.OrderedDict, collections.defaultdict,
+    torch.dtype, torch.device, types.SimpleNamespace, argparse.Namespace,
+)  # fmt: skip
 _COARSE_CLOCK = 2.0  # seconds by which a file's time, or a process's, may be off
 
 
@@ -69,9 +62,12 @@ def is_data(owner: types.ModuleType | type, name: str, value: object) -> bool:
         return False
     if isinstance(owner, type):  # its tables and private names are Python's or a metaclass's as often as not
         return kind in (bool, int, float, str) and not (name.startswith("_") or issubclass(owner, enum.Enum))
-    if issubclass(kind, (*_DATA, torch.nn.Module, types.SimpleNamespace)) or kind.__name__ == "ndarray":
+    if kind in _PLAIN or issubclass(kind, (torch.Tensor, torch.nn.Module)) or kind.__name__ == "ndarray":
         return True
-    return not callable(value) and functions.is_users(kind) and bool(getattr(value, "__dict__", None))
+    if callable(value) or not (functions.is_users(kind) and attributes.has_only_attributes(kind)):
+        return False
+    fields = attributes.state_of(value)[0]  # an object of settings
+    return bool(fields) and (dataclasses.is_dataclass(kind) or config.is_plain(fields))
 
 
 def _is_library(package: str) -> bool:

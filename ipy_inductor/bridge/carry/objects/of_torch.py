@@ -20,6 +20,8 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 def reduce(value: Any) -> Reduced | None:
     kind = type(value)
+    if kind in (torch.finfo, torch.iinfo):
+        return Reduced(kind, (getattr(torch, value.dtype),))
     if issubclass(kind, torch.jit.ScriptModule):
         file = io.BytesIO()
         torch.jit.save(value, file)
