@@ -9,6 +9,7 @@ from support.cases import captured, execute
 from support.copies import result_in_worker
 from support.marks import slow_except
 
+import ipy_inductor
 from ipy_inductor.bridge.carry import Uncarried
 
 # What to make, and source whose `result` must be the same on the copies as on the originals.
@@ -284,3 +285,27 @@ def look(graph):
         source += "    torch.compile(lambda x: x.t())(torch.ones(2, 3))"
         assert captured(source, namespace, isolation="require", trial="off")[1] is None
     assert not mark.exists()
+
+
+SEARCHED = """
+import threading, torch
+class Net(torch.nn.Module):
+    def forward(self, x):
+        print("step")
+        return x * self.scale()
+net = Net()
+net.lock, net.numbers = threading.Lock(), (n for n in range(9))
+net.scale = {scale}
+net.compile(backend="eager")
+net(torch.ones(2))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_search_is_stopped_only_by_what_the_code_uses(is_used):
+    with ipy_inductor.capture() as report:
+        execute(SEARCHED.format(scale="lambda: next(net.numbers)" if is_used else "lambda: 2"))
+    report.fix()
+    finding = report.findings[0]
+    assert (not finding["workarounds"], "`numbers`, a generator" in finding["fix_note"]) == (is_used, is_used)
