@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from ipy_inductor.plain import cut_middle, first, more, one_line
+from ipy_inductor.plain import count, cut_middle, first, more, one_line
 from ipy_inductor.report.record import (
     Edit,
     Failure,
@@ -149,7 +149,8 @@ def _steps(offer: Offer, name: str, captured: str) -> tuple[str, list[Step]]:
         return f"To have it now, run {'these cells in order' if earlier else 'this cell'}", steps
     if [text.strip() for text in earlier] == [offer["code"].strip()]:
         return f"To have it now, run that code and then {name} again", []
-    return f"To have it now, run {'this and then ' if earlier else ''}{name} again", steps
+    before = f"{count(len(earlier), 'new cell')} and then " if earlier else ""
+    return f"To have it now, run {before}{name} again", steps
 
 
 def _within(offer: Offer, limit: int) -> Offer:

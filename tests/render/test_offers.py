@@ -63,7 +63,9 @@ def test_the_cells_follow_the_diff(render):
 
 def test_cells_that_the_reader_has_seen_are_not_repeated():
     record = samples.with_cells(last=samples.CELL)
-    assert "run this and then In[3] again" in render_text(record) and "In place of" not in render_text(record)
+    assert "run 1 new cell and then In[3] again" in render_text(record) and "In place of" not in render_text(
+        record
+    )
     record["failures"][0]["workarounds"][0]["code"] = samples.PATCH + "\n"
     assert render_text(record).count("bits.__code__") == 1
 
