@@ -164,6 +164,12 @@ LOAD_SOURCE = PatchPoint("importlib._bootstrap_external", "SourceLoader.get_code
     "A file that is imported during a replay must have its edits, and none is written.")
 RUN_BACKWARD = PatchPoint("torch.autograd", "_engine_run_backward", "Profiling",
     "`backward` and `grad` both pass here, and no hook marks the start of either.")
+LOAD_MODULE = PatchPoint("importlib._bootstrap", "_load_unlocked", _REMEDIES,
+    "What a script patches into a library is taken back between its runs, so the library is noted as it loads.")
+NEW_LIBRARY = PatchPoint("torch.library", "Library.__init__", _REMEDIES,
+    "A script that runs twice in one worker would define its operators twice.")
+SET_INTEROP_THREADS = PatchPoint("torch", "set_num_interop_threads", _REMEDIES,
+    "Torch allows one call in a process, and a script runs several times in one worker.")
 TORCH_COMPILE = PatchPoint("torch", "compile", _REMEDIES, "It marks the end of a repro's eager run.")
 ASSERT_CLOSE = PatchPoint("torch.testing", "assert_close", _REMEDIES,
     "A shrinking repro must not drift from a wrong result to a rounding error.")

@@ -28,6 +28,10 @@ def is_set_by_libraries(name: str) -> bool:
     return name in _SET_BY_LIBRARIES
 
 
+def is_read_at_import(name: str) -> bool:
+    return name.startswith(_READ_AT_IMPORT)
+
+
 def set_job_variables(variables: Mapping[str, str]) -> None:
     for name in job_variables().keys() - variables.keys():
         del os.environ[name]

@@ -7,8 +7,9 @@ import dataclasses
 import os
 from pathlib import Path
 
+from ipy_inductor.bridge.recording.program import Program
+
 from . import flags
-from .program import Program
 from .ranks import Ranks
 
 PARSER = argparse.ArgumentParser(

@@ -12,7 +12,8 @@ import threading
 import uuid
 from collections.abc import Callable, Sequence
 
-from ipy_inductor.bridge.recording import logs
+from ipy_inductor.bridge.recording import logs, shadowing
+from ipy_inductor.bridge.recording.kept_script import KeptScript
 from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.diagnose.from_journal import Header
 from ipy_inductor.render import export
@@ -23,9 +24,10 @@ from ipy_inductor.report.record import Failure, Finding, Progress, Record, new_r
 from ipy_inductor.session import capture, escape, journal
 from ipy_inductor.session.state import session
 
-from . import arguments, program, watcher
+from . import arguments, as_python, watcher
 from .ranks import Ranks
 from .run import Run
+from .winding_up import WindingUp
 
 _flag = functools.partial(as_flag, "")
 TERMS = Terms("script", "python -m ipy_inductor", "--save", _flag, _flag)
@@ -37,6 +39,8 @@ _DEATHS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", "SIGILL", "SIGKILL")
 
 
 def main() -> None:
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        del sys.path[0]  # the launcher's own folder
     _Command().run()
 
 
@@ -61,11 +65,10 @@ class _Command:
             if os.getpid() == pid:  # a fork of the script's leaves this way too
                 self._report(run, error)
             if error is not None:
-                program.hide_our_frames()
+                as_python.hide_our_frames()
 
     def _begin(self) -> Run:
         wanted = self._arguments.wanted
-        self._arguments.program.enter()
         try:
             if wanted.options.logs:
                 logs.parse_spec(wanted.options.logs)  # imports torch, so not before the fork
@@ -75,9 +78,23 @@ class _Command:
         if wanted.options.isolation != "off":
             capture.warm()
         header = Header(cells={}, cell=None, options=dataclasses.asdict(wanted.options))
-        run = Run(wanted, TERMS, journal.Journal(self._key, header.copy))
+        program = self._arguments.program
+        sys.path[:0] = program.search_path()
+        script = KeptScript(program, self._obstacle())
+        run = Run(wanted, TERMS, script, journal.Journal(self._key, header.copy))
+        self._winding_up = WindingUp() if wanted.restarts and not script.obstacle else None
+        as_python.hide_our_children()
+        shadowing.hide_shadowed(sys.path)
         threading.excepthook = functools.partial(_in_thread, run, threading.excepthook)
         return run
+
+    def _obstacle(self) -> str | None:
+        program = self._arguments.program
+        if self._ranks.rank is not None:
+            return "it is one of several ranks, which cannot run alone"
+        if not (program.is_module or os.path.isfile(program.target) or os.path.isdir(program.target)):
+            return "it was read from a pipe"
+        return None
 
     def _report(self, run: Run, error: BaseException | None) -> None:
         ended_well = error is None or (isinstance(error, SystemExit) and not error.code)
@@ -85,12 +102,14 @@ class _Command:
         with contextlib.suppress(AttributeError, OSError, ValueError):
             sys.stdout.flush()  # the report comes after the script's output, also in a pipe
         with self._ranks.reporting(failed=not ended_well, saving=save is not None):
-            run.finish(None if isinstance(error, SystemExit) else error)
+            with shadowing.pythons_first():
+                run.finish(None if isinstance(error, SystemExit) else error)
             if error is not None and run.explains:
                 escape.show_as(error, [])
             if not run.is_empty and self._ranks.is_first_with(_subject(run.record)):
-                self._remedy(run)
+                self._remedy(run, error)
                 self._print(*self._heading(run.record), *run.lines(_MAX_LINES), *self._ending(run, error))
+                self._print_patch(run)
             elif run.report.failures:
                 self._print(f"Rank {self._ranks.rank} failed in the same way as another.")
             if not self._save(run.record) and ended_well:
@@ -104,16 +123,28 @@ class _Command:
         )
         return [f"The script ended with {type(error).__name__}.{rest}"]
 
-    def _remedy(self, run: Run) -> None:
+    def _remedy(self, run: Run, error: BaseException | None) -> None:
         def show(progress: Progress | None) -> None:
             if self._stderr.isatty():
                 line = progress_line(progress)[:79] if progress else ""
                 print(f"\r\x1b[K{line}", end="", file=self._stderr, flush=True)
 
+        def make_room() -> None:
+            if self._winding_up and self._winding_up.finish():
+                run.free_memory(error)
+
         run.report._on_progress = show
         with contextlib.suppress(KeyboardInterrupt):  # ends the search, and the report says so
-            run.remedy()
+            run.remedy(make_room)
         show(None)
+
+    def _print_patch(self, run: Run) -> None:
+        """As bytes, since a patch has the encoding and the line ends of its file."""
+        for heading, content in run.patches():
+            self._print("", heading)
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                self._stderr.buffer.write(content)
+                self._stderr.buffer.flush()
 
     def _report_death(self, number: int) -> None:
         """In the watcher."""

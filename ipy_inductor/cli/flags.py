@@ -9,8 +9,10 @@ from typing import Any
 from ipy_inductor.flags import AddFlag, add_flags, with_flags
 from ipy_inductor.options import OPTIONS, Options, flag_of
 
+PYTESTS_PREFIX = "inductor_"
+
 _REMEDIES = {
-    "fix": "search for a workaround; this may run the failed call again",
+    "fix": "search for a workaround; this runs your code again, with its writes diverted",
     "minimize": "shrink a failure to a standalone script, and print it",
     "with_data": "write your tensors' values into that script",
 }
@@ -23,6 +25,15 @@ class Wanted:
     minimize: bool
     with_data: bool
     budget: float | None
+
+    @property
+    def searches(self) -> bool:
+        return self.restarts or self.minimize
+
+    @property
+    def restarts(self) -> bool:
+        """Whether a search is to start the program again."""
+        return self.fix
 
 
 def add_all(add_flag: AddFlag, prefix: str = "") -> None:
@@ -47,9 +58,12 @@ def read(values: Mapping[str, Any], prefix: str = "") -> Wanted:
     return wanted
 
 
+def names(prefix: str) -> list[str]:
+    """Under which argparse keeps the values."""
+    return [prefix + name for name in (*OPTIONS, *_REMEDIES, "budget")]
+
+
 def given(values: Mapping[str, Any], prefix: str) -> str | None:
     """One of these flags that was given, if any."""
-    names = (prefix + name for name in (*OPTIONS, *_REMEDIES, "budget"))
-    return next(
-        (flag_of(name) for name in names if values[name] is not None and values[name] is not False), None
-    )
+    found = (name for name in names(prefix) if values[name] is not None and values[name] is not False)
+    return next(map(flag_of, found), None)

@@ -8,7 +8,7 @@ import pytest
 
 from . import flags
 
-PREFIX = "inductor_"
+PREFIX = flags.PYTESTS_PREFIX
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -37,4 +37,4 @@ def pytest_configure(config: pytest.Config) -> None:
             logs.parse_spec(wanted.options.logs)
     except ValueError as error:
         raise pytest.UsageError(re.sub("^|--", "--inductor-", str(error))) from None
-    config.pluginmanager.register(Hooks(wanted), "ipy_inductor hooks")
+    config.pluginmanager.register(Hooks(wanted, config), "ipy_inductor hooks")

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from ipy_inductor import user_code
+from ipy_inductor.bridge.recording import shadowing
+from ipy_inductor.bridge.recording.kept_script import KeptScript
 from ipy_inductor.plain import first, one_line
+from ipy_inductor.render import diffs, offers
 from ipy_inductor.render.brief import brief
 from ipy_inductor.render.terms import Terms
-from ipy_inductor.report.record import Failure, Finding, Record
+from ipy_inductor.report.record import Failure, Finding, Record, Workaround
 from ipy_inductor.session.capture import SUMMARY, Capture
 from ipy_inductor.session.journal import Journal
 from ipy_inductor.session.state import session
@@ -23,8 +28,10 @@ _MAX_LOGS = 3
 
 
 class Run:
-    def __init__(self, wanted: Wanted, terms: Terms, journal: Journal | None = None) -> None:
-        self._wanted, self._terms = wanted, terms
+    def __init__(
+        self, wanted: Wanted, terms: Terms, script: KeptScript, journal: Journal | None = None
+    ) -> None:
+        self._wanted, self._terms, self._script = wanted, terms, script
         self._capture = Capture(wanted.options, divert="complaints", journal=journal)
         self.report = self._capture.report
         # Whether the report says what ended the code, so that no traceback is needed.
@@ -53,22 +60,41 @@ class Run:
         else:
             self._capture.finish(failure)
             self._capture.publish()
+        if self.report._kept or not self.is_empty:
+            self.report._kept.script = self._script
         self.explains = self.report.failed
         if error is not None and failure is not error:
             self._wrapper = _own_part(error)
 
-    def remedy(self) -> None:
+    def remedy(self, make_room: Callable[[], None] = lambda: None) -> None:
+        """`make_room` is called before the program is first started again."""
         wanted, report, budget = self._wanted, self.report, self._wanted.budget
-        searches: list[tuple[str, bool, Callable[[], None]]] = [
-            ("fix", wanted.fix, lambda: report.fix(budget)),
-            ("minimize", wanted.minimize, lambda: report.minimize(budget, wanted.with_data)),
-        ]
-        for name, asked, search in searches:
-            try:
-                if asked:
-                    search()
-            except ValueError as refusal:
-                self._refusals.append(self._terms.say(f"%inductor_{name} did nothing: {refusal}."))
+        if wanted.minimize:  # first, while the call's tensors are there
+            self._search("minimize", lambda: report.minimize(budget, wanted.with_data))
+        if wanted.restarts and not report._why_not("fix"):
+            make_room()
+        if wanted.fix:
+            self._search("fix", lambda: report.fix(budget))
+
+    def _search(self, name: str, search: Callable[[], object]) -> None:
+        try:
+            with shadowing.pythons_first():
+                search()
+        except ValueError as refusal:
+            self._refusals.append(self._terms.say(f"%inductor_{name} did nothing: {refusal}."))
+
+    def free_memory(self, error: BaseException | None) -> None:
+        """Of a program that has ended, with `error` or without."""
+        from ipy_inductor.bridge.recording.calls import first_run
+
+        first_run.free(self.report._kept.calls, self._wanted.options.max_trial_bytes)
+        for one in itertools.islice(_causes(error), _MAX_CHAIN):
+            traceback.clear_frames(one.__traceback__)
+            for frame, _ in traceback.walk_tb(one.__traceback__):
+                _ = (
+                    frame.f_locals
+                )  # before Python 3.13 this is a copy, which only reading it brings up to date
+        first_run.give_back()
 
     def lines(self, limit: int) -> list[str]:
         """At most `limit`, and then the script that was asked for."""
@@ -78,22 +104,61 @@ class Run:
             *self._wrapper,
             *([] if self.report.failed else self._held_back()),
         ]
-        lines = [*brief(self.record, self._terms, limit - len(after)), *after]
+        lines = [*brief(self._without_patches(), self._terms, limit - len(after)), *after]
         if self.report.failures and (repro := self.report.failures[0]["repro"]):
             lines += ["", *repro.splitlines()]
         return lines
 
+    def patches(self) -> Iterator[tuple[str, bytes]]:
+        """The edits of each first workaround, whole, under a heading."""
+        seen = []
+        for workaround in _first_workarounds(self.record):
+            if workaround["edits"] not in seen:
+                seen.append(workaround["edits"])
+                for folder, content in self._patches_of(workaround).items():
+                    yield (
+                        f'The diff of "{one_line(workaround["title"], 200)}", for `git apply` in {folder}:',
+                        content,
+                    )
+
+    def _patches_of(self, workaround: Workaround) -> dict[Path, bytes]:
+        """By the folder where they apply. Empty unless every edit is in them."""
+        found: dict[Path, bytes] = {}
+        for file, edits in offers.edits_by_file(workaround).items():
+            patch = diffs.patch(file, self.record["sources"].get(file), edits, Path(self._script.directory))
+            if patch is None:
+                return {}
+            found[patch.folder] = found.get(patch.folder, b"") + patch.content
+        return found
+
+    def _without_patches(self) -> Record:
+        record = copy.copy(self.record)
+        record["failures"], record["findings"] = copy.deepcopy((record["failures"], record["findings"]))
+        for workaround in _first_workarounds(record):
+            if self._patches_of(workaround):
+                workaround["edits"] = []
+        return record
+
     def _where_code_goes(self) -> list[str]:
-        subjects: list[Failure | Finding] = [*self.report.failures[:1], *self.report.findings]
-        has_code = any(one["code"] for subject in subjects for one in subject["workarounds"][:1])
-        return (
-            ["  A workaround's code goes before the compiled call. No file was changed."] if has_code else []
-        )
+        shown = _first_workarounds(self.record)
+        advice = []
+        if with_code := [one for one in shown if one["code"]]:
+            is_whole = all(one["replayed"] == "script" for one in with_code)
+            place = f"at the top of the {self._terms.code}'s file" if is_whole else "before the compiled call"
+            advice.append(f"A workaround's code goes {place}.")
+        if any(map(self._patches_of, shown)):
+            advice.append("The diff follows.")
+        return [f"  {' '.join(advice)} No file was changed."] if advice else []
 
     def _held_back(self) -> list[str]:
         loud = (log for log in self.record["logs"] if log["level"] in ("WARNING", "ERROR", "CRITICAL"))
         heads = dict.fromkeys(one_line(log["message"].strip().partition("\n")[0], 200) for log in loud)
         return [f"  {line}" for line in first([f"Logged: {head}" for head in heads], _MAX_LOGS, "message")]
+
+
+def _first_workarounds(record: Record) -> list[Workaround]:
+    subjects: list[Failure | Finding] = [*record["failures"][:1], *record["findings"]]
+    return [one for subject in subjects for one in subject["workarounds"][:1]]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

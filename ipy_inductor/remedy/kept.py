@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ipy_inductor.bridge.recording.calls.call_list import CallList
 from ipy_inductor.bridge.recording.kept_cell import KeptCell
+from ipy_inductor.bridge.recording.kept_script import KeptScript
 
 if TYPE_CHECKING:
     from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
@@ -18,9 +19,10 @@ class Kept:
     failed_graph: CapturedGraph | None = None
     calls: CallList = dataclasses.field(default_factory=CallList)
     cell: KeptCell | None = None
+    script: KeptScript | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.graphs or self.failed_graph or self.calls or self.cell)
+        return bool(self.graphs or self.failed_graph or self.calls or self.cell or self.script)
 
     def release(self) -> None:
         if self.failed_graph:
@@ -28,3 +30,4 @@ class Kept:
         for graph in filter(None, (*self.graphs, self.failed_graph)):
             graph.call = None  # compiled code can keep its graph for good
         self.graphs, self.failed_graph, self.calls, self.cell = [], None, CallList(), None
+        self.script = None

@@ -1,4 +1,4 @@
-"""The user's work as a whole: the cell if it can be had, and else the call."""
+"""The user's work as a whole: the cell or the script if it can be had, and else the call."""
 
 from __future__ import annotations
 
@@ -139,6 +139,9 @@ class Wholes:
 
 def largest(kept: Kept, conditions: Conditions, *, catches: bool = False) -> list[Candidate]:
     """Those that are more than a call."""
+    if script := kept.script:
+        make = functools.cache(lambda: replayer.of_script(script, conditions, catches=catches))
+        return [Candidate("script", lambda change: make())]
     return [Candidate("cell", _CellReplayers(kept.cell, conditions, catches))] if kept.cell else []
 
 

@@ -52,13 +52,13 @@ def hunks(shown: Diff) -> str:
     return shown["text"].split("\n", 2)[-1]
 
 
-def patch(file: str, source: str | None, edits: list[Edit]) -> Patch | None:
+def patch(file: str, source: str | None, edits: list[Edit], working: Path | None = None) -> Patch | None:
     """A record has only a file's lines. Its encoding and line ends come from the disk, if it is still there."""
     if source is None or not _has_lines(source, edits) or "\0" in file:
         return None
     path = Path(os.path.realpath(os.path.expanduser(encodable(file))))
     content, encoding = _on_disk(path, source) or (f"{source}\n".encode(errors="replace"), "utf-8")
-    folder = _folder_for(path)
+    folder = _folder_for(path, working)
     name = os.fsencode(path.relative_to(folder).as_posix())
     # Both tools split at "\n" alone, and need a tab after a name with spaces.
     before, after = (io.BytesIO(one).readlines() for one in (content, _edit_bytes(content, encoding, edits)))
@@ -110,10 +110,11 @@ def _line_end(line: bytes) -> bytes:
     return line[len(line.rstrip(b"\r\n")) :]
 
 
-def _folder_for(path: Path) -> Path:
+def _folder_for(path: Path, working: Path | None) -> Path:
     """The working folder if it holds the file, else the file's repository, else its own folder."""
     with contextlib.suppress(OSError, RuntimeError):
+        working = working or Path.cwd()
         # From above the home, the path would give away the user's name.
-        if Path.cwd() in path.parents and Path.cwd() not in Path.home().resolve().parents:
-            return Path.cwd()
+        if working in path.parents and working not in Path.home().resolve().parents:
+            return working
     return next((folder for folder in path.parents if os.path.exists(folder / ".git")), path.parent)

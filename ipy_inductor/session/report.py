@@ -144,14 +144,15 @@ class Report:
     def _why_not(self, search: Search) -> str | None:
         if search == "profile":
             return None if self._kept.calls else f"there is no call to time: {_GONE}"
+        whole = self._kept.cell or self._kept.script
         if self.failures:
             return (
                 None
-                if self._kept.failed_graph or self._kept.calls or (self._kept.cell and search == "fix")
+                if self._kept.failed_graph or self._kept.calls or (whole and search == "fix")
                 else NOTHING_TO_WORK_ON
             )
         if search == "fix" and any(finding["kind"] in CURABLE for finding in self.findings):
-            return None if self._kept.calls or self._kept.cell else NOTHING_TO_WORK_ON
+            return None if self._kept.calls or whole else NOTHING_TO_WORK_ON
         also = ", and no graph break or recompile" * (search == "fix")
         return f"this report has no failure{also}; --check looks for wrong results"
 

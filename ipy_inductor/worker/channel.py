@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hmac
+import os
 import pickle
-import secrets
 import selectors
 import socket
 import struct
@@ -88,7 +88,7 @@ class Server:
 
     def __init__(self) -> None:
         self._socket = socket.create_server(("127.0.0.1", 0))
-        self._token = secrets.token_hex(_TOKEN_BYTES // 2)
+        self._token = os.urandom(_TOKEN_BYTES // 2).hex()
         self.address = f"{self._socket.getsockname()[1]}:{self._token}"
 
     def accept(self, timeout: float) -> Channel | None:

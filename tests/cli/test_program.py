@@ -120,3 +120,24 @@ def test_killing_the_command_kills_the_script(tmp_path):
         script = int(process.stdout.readline())
         process.kill()
     assert gone(script)
+
+
+@pytest.mark.parametrize("folder", [".", "project"])
+def test_a_projects_own_module_is_not_shadowed_by_one_that_we_import(tmp_path, folder):
+    (tmp_path / folder).mkdir(exist_ok=True)
+    for name in ("secrets", "uuid", "queue"):
+        (tmp_path / folder / f"{name}.py").write_text("KEY = __name__")
+    (tmp_path / folder / "train.py").write_text(
+        "import secrets, uuid, queue\nprint(secrets.KEY, uuid.KEY, queue.KEY)"
+    )
+    assert assert_as_python(tmp_path, f"{folder}/train.py").stdout == "secrets uuid queue\n"
+
+
+@posix
+def test_waiting_for_every_child_ends(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import os\nfor status in (1, 2):\n    if not os.fork():\n        os._exit(status)\n"
+        "total = 0\ntry:\n    while True:\n        total += os.wait()[1] >> 8\n"
+        "except ChildProcessError as error:\n    print(total, error)"
+    )
+    assert assert_as_python(tmp_path, "train.py").stdout.startswith("3 ")

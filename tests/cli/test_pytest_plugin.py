@@ -1,5 +1,6 @@
 import importlib.metadata
 import re
+import subprocess
 import textwrap
 import xml.etree.ElementTree as xml
 
@@ -104,3 +105,36 @@ def test_without_its_flag_it_loads_next_to_nothing(tmp_path):
 def test_a_mistake_in_the_flags(tmp_path, options, says):
     ran = run_pytest(tmp_path, "", *options.split())
     assert (ran.returncode, says in ran.stderr) == (pytest.ExitCode.USAGE_ERROR, True)
+
+
+PARAMETRIZED = """import pytest, torch
+
+def branch(x):
+    if x.sum() > 0:
+        return x + 1
+    return x - 1
+
+@pytest.fixture
+def data(tmp_path):
+    torch.save(torch.ones(2), tmp_path / "data.pt")
+    return torch.load(tmp_path / "data.pt")
+
+@pytest.mark.timeout(3, func_only=False)
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_it(data, fullgraph):
+    torch._dynamo.reset()
+    assert torch.compile(branch, fullgraph=fullgraph, backend="eager")(data).sum() == 4
+
+torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))  # the first trace imports much
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("processes", ["0", "1"])
+def test_a_search_runs_the_one_test_outside_its_time_limit(tmp_path, processes):
+    flags = ("--inductor-compile", "--inductor-fix", "--inductor-isolation", "off", "-n", processes)
+    ran = run_pytest(tmp_path, PARAMETRIZED, *flags)
+    assert re.search("1 failed, 1 passed", ran.stdout), ran.stdout + ran.stderr
+    assert "Proven by running the test with it." in " ".join(ran.stdout.split()), ran.stdout
+    subprocess.run(["git", "apply"], input=ran.stdout, text=True, cwd=tmp_path, check=True)
+    assert python("-m", "pytest", cwd=tmp_path).returncode == 0

@@ -10,12 +10,13 @@ from typing import Any, Generic, TypeVar, get_args
 
 import torch
 
-from ipy_inductor.bridge.carry import fx_graphs, triton_kernels
+from ipy_inductor.bridge.carry import Uncarried, fx_graphs, triton_kernels
 from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.carry.storages import SharedCopies
 from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.recording.kept_cell import KeptCell, words_in
+from ipy_inductor.bridge.recording.kept_script import KeptScript
 from ipy_inductor.bridge.recording.trace import TraceRecord
 from ipy_inductor.bridge.replay.chance import Randomness
 from ipy_inductor.bridge.replay.change import Text
@@ -25,10 +26,12 @@ from ipy_inductor.bridge.replay.outcome import Outcome, Products, Rewrite
 from ipy_inductor.bridge.replay.packing import ListOperators, Packed
 from ipy_inductor.bridge.replay.repro.run_repro import RunRepro
 from ipy_inductor.bridge.replay.settings import INDUCTOR
+from ipy_inductor.bridge.replay.subjects.afresh import NewProcess
 from ipy_inductor.bridge.replay.subjects.call import Call
 from ipy_inductor.bridge.replay.subjects.cell import Cell
 from ipy_inductor.bridge.replay.subjects.graph import Graph
 from ipy_inductor.bridge.replay.subjects.part import WithoutData
+from ipy_inductor.bridge.replay.subjects.script import Script
 from ipy_inductor.bridge.replay.subjects.subject import Subject
 from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.bridge.replay.visit import Visit
@@ -59,6 +62,7 @@ class Replayer(Generic[S]):
     state: State
     uses_gpu: bool
     conditions: Conditions
+    start: State | None = None  # a job's, for a subject that brings `state` about itself
 
     def of(self, subject: Other) -> Replayer[Other]:
         """Another subject, under the same state."""
@@ -110,7 +114,9 @@ class Replayer(Generic[S]):
     def run_script(self, text: str) -> Outcome:
         """A candidate for a repro, with none of the kernel's settings, passes or lowerings."""
         bare = dataclasses.replace(self.state, config={}, tables=None, choices=None)
-        return dataclasses.replace(self, state=bare)._outcome(RunRepro(text), lambda event: None)[0]
+        return dataclasses.replace(self, state=bare, start=None)._outcome(RunRepro(text), lambda event: None)[
+            0
+        ]
 
     def run(self, job: ReplayJob[Result], on_event: Listener = lambda event: None) -> Result:
         """Raises the worker's outcomes too."""
@@ -122,7 +128,9 @@ class Replayer(Generic[S]):
 
         conditions.waiting()
         job.allow_effects = conditions.allow_effects
-        request = remote.Request(job, self.state, self.uses_gpu, conditions.timeout, conditions.copies)
+        request = remote.Request(
+            job, self.start or self.state, self.uses_gpu, conditions.timeout, conditions.copies
+        )
         with repeatable.outside_modes():
             return remote.run(request, listen)[0]
 
@@ -191,6 +199,14 @@ def of_cell(
     return Replayer(
         Cell(packed, Text(cell.path, cell.text), catches), state, torch.cuda.is_initialized(), conditions
     )
+
+
+def of_script(script: KeptScript, conditions: Conditions, *, catches: bool = False) -> Replayer[Script]:
+    if script.obstacle:
+        raise Uncarried(script.obstacle)
+    subject, now = Script(script.program, catches), State.take()
+    start = State(NewProcess.of(script, now.process), {}, None)
+    return Replayer(subject, now, torch.cuda.is_initialized(), conditions, start)
 
 
 def _packed(value: Any, state: State, conditions: Conditions, **names: Any) -> Packed:

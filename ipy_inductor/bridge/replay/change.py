@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
 import difflib
 import gc
@@ -60,6 +61,15 @@ class EditedFiles:
             if type(function) is types.FunctionType and function.__code__.co_filename in self._files:
                 function.__code__ = self._files[function.__code__.co_filename].counterpart(function.__code__)
                 function.__globals__.setdefault("torch", torch)  # the edit imports it, above the function
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Imports in the block read the files as they are on disk."""
+        files, self._files = self._files, {}
+        try:
+            yield
+        finally:
+            self._files = files
 
     def _load_source(
         self, original: Callable[..., types.CodeType], loader: importlib.machinery.SourceFileLoader, name: str

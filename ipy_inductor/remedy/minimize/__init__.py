@@ -176,7 +176,7 @@ class _Minimizer:
 
     def _from_source(self, kept: Kept) -> None:
         failure, bench = self._failure, dataclasses.replace(self._bench, is_large=True)
-        calls = Wholes.of_failure(failure, dataclasses.replace(kept, cell=None), bench)
+        calls = Wholes.of_failure(failure, dataclasses.replace(kept, cell=None, script=None), bench)
         outcome = calls.establish(
             lambda one: search.fails_as(failure, one),
             by_tracing=failure["stage"] == "trace",

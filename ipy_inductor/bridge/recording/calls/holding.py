@@ -39,18 +39,25 @@ class Holding(Generic[Value]):
         self._strong: list[Any] = [value]
         self._weak: list[weakref.ref[Any]] = []
         self._when_gone: list[Callable[[], None]] = []
+        self._why_dropped: str | None = None
 
     @property
     def is_gone(self) -> bool:
-        return any(reference() is None for reference in self._weak)
+        return bool(self._why_dropped) or any(reference() is None for reference in self._weak)
 
     def get(self) -> Value:
         """Raises Uncarried if a model in it is gone."""
+        if self._why_dropped:
+            raise Uncarried(self._why_dropped)
         strong, weak = list(self._strong), [reference() for reference in self._weak]
         if any(one is None for one in weak):
             raise Uncarried("its model or optimizer has been deleted")
         value: Value = _Assembler(self._recipe, strong, weak).load() if self._recipe else strong[0]
         return value
+
+    def drop(self, reason: str) -> None:
+        self._why_dropped = reason
+        _release(self._strong, self._when_gone, None)
 
     def when_gone(self, release: Callable[[], None]) -> None:
         self._when_gone.append(release)

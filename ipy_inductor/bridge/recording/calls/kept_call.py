@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import inspect
 import types
 from collections.abc import Callable, Sequence
@@ -96,7 +97,7 @@ class KeptCall:
             storage_bytes(tree_leaves(arguments, _is_opaque)),
         )
 
-    @property
+    @functools.cached_property
     def module_count(self) -> int:
         models = (one for one in self.holding.models() if isinstance(one, torch.nn.Module))
         return sum(len(list(one.modules())) for one in models)

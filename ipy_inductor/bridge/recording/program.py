@@ -1,0 +1,95 @@
+"""Run a script or a module as `python` does."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import codeop
+import dataclasses
+import importlib.machinery
+import importlib.util
+import io
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from collections.abc import Callable, Mapping
+
+from .kept_script import Restartable, Statement
+
+
+@dataclasses.dataclass
+class Program(Restartable):
+    target: str
+    arguments: list[str]
+    is_module: bool
+
+    def search_path(self) -> list[str]:
+        """What Python would put at the front of `sys.path`."""
+        if self._is_archive():
+            return [os.path.abspath(self.target)]
+        if sys.flags.isolated or getattr(sys.flags, "safe_path", False):
+            return []
+        return [os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.target))]
+
+    def run(self) -> None:
+        main = self._enter()
+        if self.is_module or self._is_archive():
+            # What the interpreter itself calls.
+            vars(runpy)["_run_module_as_main"](self.target if self.is_module else "__main__", self.is_module)
+            return
+        path = self._name_file(main)
+        with io.open_code(path) as file:
+            code = pkgutil.read_code(file) if path.endswith(".pyc") else None
+            exec(code or compile(file.read(), path, "exec", dont_inherit=True), vars(main))
+
+    def restart(self, first: Callable[[], None], sources: Mapping[str, str], statement: Statement) -> None:
+        main = self._enter()
+        first()
+        path = self._name_module(main) if self.is_module or self._is_archive() else self._name_file(main)
+        name = main.__spec__.name if main.__spec__ else "__main__"
+        loader = vars(main)["__loader__"]
+        source = sources[path] if path in sources else loader.get_source(name)
+        if source is None:
+            with statement():
+                exec(loader.get_code(name), vars(main))
+            return
+        compiler = codeop.Compile()  # it remembers `from __future__`
+        for position, node in enumerate(ast.parse(source, path).body):
+            if position and isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                continue  # by itself it would become the docstring
+            with statement():
+                exec(compiler(ast.Module([node], []), path, "exec"), vars(main))  # type: ignore[arg-type]
+
+    def _enter(self) -> types.ModuleType:
+        sys.argv[:] = ["-m" if self.is_module else self.target, *self.arguments]
+        # Not `runpy.run_path`, which takes `__main__` away again while threads and exit handlers still use it.
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        vars(main).update(__builtins__=builtins, __annotations__={})
+        return main
+
+    def _name_file(self, main: types.ModuleType) -> str:
+        path, machinery = os.path.abspath(self.target), importlib.machinery
+        loader = machinery.SourcelessFileLoader if path.endswith(".pyc") else machinery.SourceFileLoader
+        vars(main).update(__file__=path, __cached__=None, __loader__=loader("__main__", path))
+        return path
+
+    def _name_module(self, main: types.ModuleType) -> str:
+        if self.is_module:
+            spec = vars(runpy)["_get_module_details"](self.target)[1]
+            sys.argv[0] = spec.origin
+        else:
+            spec = vars(runpy)["_get_main_module_details"]()[1]
+        vars(main).update(
+            __file__=spec.origin,
+            __cached__=spec.cached,
+            __loader__=spec.loader,
+            __package__=spec.parent,
+            __spec__=spec,
+        )
+        return str(spec.origin)
+
+    def _is_archive(self) -> bool:
+        """A folder or a zip file, with a `__main__.py`."""
+        return not self.is_module and pkgutil.get_importer(os.path.abspath(self.target)) is not None
