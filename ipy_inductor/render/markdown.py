@@ -9,7 +9,7 @@ from ipy_inductor.report.record import Failure, Record, cell_number, failed_cell
 from ipy_inductor.report.redact import redact
 
 from . import excerpts, findings, offers, summary
-from .text import excerpt_lines, finding_lines, profile_lines
+from .text import excerpt_lines, finding_lines, profile_lines, tuning_lines
 
 MAX_CHARACTERS = 65_536  # of an issue's body on GitHub
 
@@ -90,6 +90,7 @@ def _disappointments(record: Record, limit: int) -> list[str]:
     parts = []
     for title, lines in (
         ("Eager against compiled:", profile_lines(record)),
+        ("Other ways to compile it:", tuning_lines(record)),
         ("Findings:", finding_lines(record, with_answers=False)),
     ):
         parts += [title, _block("\n".join(lines), limit // 8)] if lines else []

@@ -24,6 +24,8 @@ def items(record: Record, search: Search) -> Iterator[Item]:
     if search == "profile":
         hints = [line for hint in summary.slowdown_hints(record) for line in text.wrap(hint)]
         yield Item("", (*text.profile_lines(record), *([""] if hints else []), *hints))
+    elif search == "tune":
+        yield Item("", tuple(text.tuning_lines(record)))
     elif search == "check":
         yield Item("", tuple(summary.checks(record)))
     elif failure and search == "minimize":

@@ -11,6 +11,7 @@ from ipy_inductor.report.record import (
     Finding,
     Record,
     Replayed,
+    Tuning,
     Workaround,
     cell_number,
     failed_cell,
@@ -79,6 +80,12 @@ def of_finding(record: Record, finding: Finding, limit: int | None = None) -> Of
             shared.append(f"The same workaround as above: {one_line(workaround['title'], 300)}.")
     offered = _offered(record, own, finding["fix_note"], record["cell"], limit)
     offered["notes"][:0] = shared[:MAX_OFFERS]
+    return offered
+
+
+def of_tuning(record: Record, tuning: Tuning, limit: int | None = None) -> Offered:
+    offered = _offered(record, dict(enumerate(tuning["workarounds"])), None, record["cell"], limit)
+    offered["notes"] += [one_line(note, 600) for note in tuning["notes"][:_MAX_DIFFERENCES]]
     return offered
 
 

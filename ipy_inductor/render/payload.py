@@ -10,11 +10,11 @@ from importlib import resources
 from typing import Any
 
 from ipy_inductor.plain import clean
-from ipy_inductor.report.record import Failure, Finding, Record, Workaround, cell_number, failed_cell
+from ipy_inductor.report.record import Failure, Finding, Record, Tuning, Workaround, cell_number, failed_cell
 from ipy_inductor.report.redact import redactor
 from ipy_inductor.report.strings import map_strings
 
-from . import diffs, findings, offers, profile, summary
+from . import diffs, findings, offers, profile, summary, tuning
 from .abridge import abridge, text_limit
 from .highlight import BLOCK_LINES, Line, blocks, highlight
 from .markdown import needed_sources_note
@@ -67,7 +67,7 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
     notices = summary.checks(record) + summary.notices(shown)
     if len(record["failures"]) > _MAX_FAILURES:
         notices.append(f"Only the first {_MAX_FAILURES} of {len(record['failures']):,} failures are shown.")
-    shown = {**shown, "failures": failures, "trace": [], "needed_sources": {}, "profile": None}
+    shown = {**shown, "failures": failures, "trace": [], "needed_sources": {}, "profile": None, "tuning": None}
     cleaned = map_strings(shown, clean)
     rerun = rerun_source(record)
     found = findings.briefs(
@@ -89,8 +89,9 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
             for finding, brief in zip(record["findings"], found, strict=False)
         ],
         "profile": timed,
+        "tuning": _tuning(record, limit),
         "cell": cell_number(record["cell"] or ""),
-        "opens": bool(timed or summary.answers(record) or summary.tone(record) == "warning"),
+        "opens": bool(timed or record["tuning"] or summary.answers(record) or summary.tone(record) == "warning"),
         "faults": [[summary.fault_title(fault), fault["traceback"]] for fault in cleaned["own_faults"][:20]],
         "counts": {key: len(value) for key, value in record.items() if isinstance(value, list)},
         # One that does not fit is fetched when its button is pressed.
@@ -112,8 +113,15 @@ def _remedies(record: Record, failure: Failure, limit: int | None) -> dict[str, 
     }
 
 
+def _tuning(record: Record, limit: int | None) -> dict[str, Any] | None:
+    brief = tuning.brief(record, limit and limit // 2)
+    if brief is None or record["tuning"] is None:
+        return None
+    return {**brief, "offered": _offered(record, record["tuning"], brief["offered"], limit)}
+
+
 def _offered(
-    record: Record, subject: Failure | Finding, offered: offers.Offered, limit: int | None
+    record: Record, subject: Failure | Finding | Tuning, offered: offers.Offered, limit: int | None
 ) -> dict[str, Any]:
     """What is shown is cleaned. What is run or applied stays as it is."""
     shown = []

@@ -12,7 +12,7 @@ from html import escape
 from ipy_inductor.plain import count, cut_middle, more, one_line
 from ipy_inductor.report.record import Failure, Finding, Graph, Record
 
-from . import diffs, excerpts, findings, markup, offers, profile, summary
+from . import diffs, excerpts, findings, markup, offers, profile, summary, tuning
 from .text import MARKS
 
 MAX_BYTES = 80_000  # as stored in a notebook
@@ -32,6 +32,8 @@ def _news(record: Record, search: summary.Search, room: int) -> str:
     failure, parts = summary.first_failure(record), []
     if search == "profile":
         parts += [_profile(record, room), *map(markup.hint, summary.slowdown_hints(record))]
+    elif search == "tune":
+        parts.append(_tuning(record, room))
     elif failure:
         parts.append(markup.labelled("For", summary.headline(failure)))
         parts += _repro(failure, room) if search == "minimize" else _search(record, failure, room)
@@ -51,7 +53,7 @@ def _report(record: Record, room: int) -> str:
     """`room` is the number of characters for a long text. Lists and excerpts shrink in step with it."""
     tone = summary.tone(record)
     failure = summary.first_failure(record)
-    news = _profile(record, room) + _findings(record, room)
+    news = _profile(record, room) + _tuning(record, room) + _findings(record, room)
     rest = _notes(record, room) + _sections(record, failure, room)
     if failure:
         return markup.card(_failure(record, failure, room) + news + rest, tone)
@@ -95,10 +97,21 @@ def _profile(record: Record, room: int) -> str:
     brief = profile.brief(record["profile"], 1 + room // 1700)
     times = ", ".join(f"{name.lower()} {time}" for name, time, _ in brief["sides"])
     return (
-        markup.labelled(brief["headline"], f"One call: {times}.")
+        markup.labelled(brief["headline"], f"{brief['unit']}: {times}.")
         + markup.paragraph(escape(" ".join(brief["facts"])))
+        + "".join(map(markup.hint, brief["caveats"]))
+        + markup.table(profile.FUNCTION_COLUMNS, profile.function_table(brief), numbers=3)
+        + (markup.paragraph(escape(brief["caption"])) if brief["caption"] else "")
         + markup.table(profile.COLUMNS, profile.table(brief), numbers=2)
     )
+
+
+def _tuning(record: Record, room: int) -> str:
+    if (brief := tuning.brief(record, room // 4 + 100)) is None:
+        return ""
+    headline = markup.paragraph(f"<strong>{markup.prose(brief['headline'])}</strong>")
+    table = markup.table(tuning.COLUMNS, tuning.table(brief), numbers=len(tuning.COLUMNS) - 1)
+    return "".join([headline, table, *_workarounds(brief["offered"])])
 
 
 def _failure(record: Record, failure: Failure, room: int) -> str:

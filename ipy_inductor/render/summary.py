@@ -21,7 +21,7 @@ from ipy_inductor.report.record import (
 from .excerpts import Excerpt, generated_excerpt, place, source_excerpt
 
 StageState = Literal["passed", "failed", "pending"]
-Search = Literal["fix", "minimize", "profile", "check"]
+Search = Literal["fix", "minimize", "profile", "tune", "check"]
 
 RERUN_ADVICE = "To debug inside the compiler with %debug, rerun with --isolation off."
 

@@ -13,8 +13,8 @@ Part = TypeVar("Part")
 
 # The keys of a record that hold our own prose, and the keys on the way to them.
 _PROSE = {"hints", "notices", "fix_note", "repro_note", "trial_note", "reason", "cost", "check", "note"}
-_PROSE |= {"differs", "repro_retry", "not_profiled"}
-_PARTS = {"failures", "findings", "graphs", "workarounds", "profile"}
+_PROSE |= {"differs", "repro_retry", "not_profiled", "caveats", "notes"}
+_PARTS = {"failures", "findings", "graphs", "workarounds", "profile", "tuning"}
 
 _FLAGS = {flag_of(name): name for name in (*OPTIONS, "budget", "with_data", "force")}
 _CHOICES = "|".join(sorted({choice for option in OPTIONS.values() for choice in option.choices}))
@@ -22,7 +22,7 @@ _VALUE = rf"(?:{_CHOICES}|True|\d+(?:\.\d+)?|N)\b"
 _PHRASE = re.compile(
     rf"""
     (?P<quoted>`(?!%|--|InductorMagics)[\w(\["'][^`\n]{{0,200}}`)
-    | %inductor_(?P<remedy>fix|minimize|profile)\b
+    | %inductor_(?P<remedy>fix|minimize|profile|tune)\b
     | (?P<report>%inductor_report(?:\ --save)?)
     | (?P<capture>%%?inductor_compile(?P<before_flags>\ (?=--))?)
     | (?:%config\ )?InductorMagics\.(?P<setting>\w+)(?:\ ?=\ ?(?P<assigned>(?-x:{_VALUE})))?

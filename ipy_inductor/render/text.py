@@ -9,7 +9,7 @@ from itertools import chain
 from ipy_inductor.plain import clean, cut_middle, first, more, one_line, shorten
 from ipy_inductor.report.record import Failure, Finding, Record
 
-from . import diffs, excerpts, findings, offers, profile, summary
+from . import diffs, excerpts, findings, offers, profile, summary, tuning
 from .terms import Terms
 
 Say = Callable[[str], str]  # puts our own words into a front end's terms
@@ -33,7 +33,7 @@ def render_text(record: Record, terms: Terms | None = None) -> str:
     lines = _failure(record, failure, say) if failure else [overview]
     others = record["failures"][1:]
     lines += _list("Also failed", "failure", [summary.headline(other) for other in others])
-    lines += [f"  {line}" for line in (*profile_lines(record), *finding_lines(record, say))]
+    lines += [f"  {line}" for line in (*profile_lines(record), *tuning_lines(record, say), *finding_lines(record, say))]
     lines += [f"  {line}" for check in summary.checks(record) for line in wrap(check)]
     lines += _list("Note", "note", summary.notices(record))
     lines += [f"  {line}" for line in own_fault_lines(record)]
@@ -81,13 +81,24 @@ def profile_lines(record: Record) -> list[str]:
         return []
     brief = profile.brief(record["profile"], _MAX_KERNELS)
     times = ", ".join(f"{name.lower()} {time}" for name, time, _ in brief["sides"])
-    lines = ["", brief["headline"], *wrap(" ".join([f"One call: {times}.", *brief["facts"]]))]
+    lines = ["", brief["headline"], *wrap(" ".join([f"{brief['unit']}: {times}.", *brief["facts"]]))]
+    lines += [line for caveat in brief["caveats"] for line in wrap(f"! {caveat}")]
+    if rows := profile.function_table(brief):
+        lines += ["", *(f"{a:>9}  {b:>9}  {c:>5}  {name}" for a, b, c, name in (profile.FUNCTION_COLUMNS, *rows))]
     if rows := profile.table(brief):
         width = max(len(name) for _, _, name, _ in rows)
-        lines.append("")
+        lines += ["", *(wrap(brief["caption"]) if brief["caption"] else ())]
         for time, share, name, line in (profile.COLUMNS, *rows):
             lines.append(shorten(f"{time:>9}  {share:>5}  {name:<{width}}  {line}", _WIDTH + 20))
     return lines
+
+
+def tuning_lines(record: Record, say: Say = str) -> list[str]:
+    if (brief := tuning.brief(record, ROOM)) is None:
+        return []
+    lines = ["", *wrap(brief["headline"]), "", *tuning.text_table(brief)]
+    lines += [line for offer in brief["offered"]["offers"] for line in _workaround(offer, say)]
+    return lines + [line for note in brief["offered"]["notes"] for line in ("", *wrap(note))]
 
 
 def _failure(record: Record, failure: Failure, say: Say) -> list[str]:

@@ -17,6 +17,7 @@ Stage = Literal["trace", "aot", "pass", "lowering", "codegen", "build", "run"]
 Kind = Literal["exception", "crash", "timeout", "interrupt", "mismatch"]
 Verdict = Literal["faster", "slower", "unclear"]  # "unclear": the difference is within the noise
 Replayed = Literal["part", "graph", "call", "cell", "script"]  # smallest first
+Goal = Literal["speed", "compile-time", "memory"]
 # Worst first.
 FindingKind = Literal[
     "non_finite",
@@ -27,6 +28,8 @@ FindingKind = Literal[
     "graph_break",
     "recompile",
     "cudagraphs_skipped",
+    "slow_compile",
+    "needless_gradients",
 ]
 SERIOUS: tuple[FindingKind, ...] = get_args(FindingKind)[:5]  # a cell with one of these gets no plain tick
 _MAX_HEADLINE = 200
@@ -173,8 +176,32 @@ class TimedKernel(TypedDict):
     artifact_line: Annotated[int | None, Added("null")]
 
 
+class TimedFunction(TypedDict):
+    """A compiled function's part in one step."""
+
+    name: str
+    calls: float
+    eager_seconds: float  # of all those calls
+    compiled_seconds: float
+    shapes: str  # of its tensor arguments
+    backward: bool  # whether its times include the backward through it
+
+
+class TimedCell(TypedDict):
+    """One step of a cell's or a script's steady work."""
+
+    eager_seconds: float
+    compiled_seconds: float
+    functions: list[TimedFunction]  # slowest in eager first
+    speedup_range: list[float]
+    verdict: Verdict
+    break_even_steps: int | None
+    loop: bool  # a step is one turn of a loop; else it is the statements that call compiled code
+    location: Location | None  # of the first statement
+
+
 class Profile(TypedDict):
-    """One call, timed in a worker. Its seconds are medians over the rounds."""
+    """Timed in a worker; seconds are medians over the rounds. Up to `note` it is of one call of `function`."""
 
     eager_seconds: float
     compiled_seconds: float
@@ -187,6 +214,34 @@ class Profile(TypedDict):
     backward: Annotated[bool, Added("false")]  # whether the times include one
     call_site: Annotated[Location | None, Added("null")]
     note: Annotated[str | None, Added("null")]  # why kernels are missing
+    function: Annotated[str, Added('""')]  # the compiled function that takes the most time
+    cell: Annotated[TimedCell | None, Added("null")]  # None if only a call could be replayed
+    # Of tensors in one step, above what was held at its start
+    eager_peak_bytes: Annotated[int | None, Added("null")]
+    compiled_peak_bytes: Annotated[int | None, Added("null")]
+    compile_stages: Annotated[dict[str, float], Added("{}")]  # `compile_seconds` by stage
+    busy: Annotated[bool, Added("false")]  # the machine, with other work
+    caveats: Annotated[list[str], Added("[]")]
+
+
+class TuningRow(TypedDict):
+    """One way to run the work. Its figures are None where they were not measured."""
+
+    title: str
+    seconds: float | None  # of one step
+    compile_seconds: float | None  # with empty caches
+    peak_bytes: int | None
+    error: float | None  # relative to eager's results
+    role: Literal["eager", "yours", "offered", "tried"]
+    outcome: str  # why it is not offered; may be empty
+
+
+class Tuning(TypedDict):
+    goal: Goal
+    rows: list[TuningRow]  # eager, the user's own, and then in the order in which they were tried
+    workarounds: list[Workaround]  # best first
+    headline: str
+    notes: list[str]
 
 
 class Node(TypedDict):
@@ -319,6 +374,7 @@ class Record(TypedDict):
     findings: Annotated[list[Finding], Added("[]")]  # worst first
     profile: Annotated[Profile | None, Added("null")]
     not_profiled: Annotated[str | None, Added("null")]  # the notice that says why a profile failed
+    tuning: Annotated[Tuning | None, Added("null")]
 
 
 class Progress(TypedDict):
@@ -357,6 +413,7 @@ def new_record() -> Record:
         findings=[],
         profile=None,
         not_profiled=None,
+        tuning=None,
     )
 
 

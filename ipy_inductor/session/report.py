@@ -143,7 +143,7 @@ class Report:
 
     def _why_not(self, search: Search) -> str | None:
         if search == "profile":
-            return None if self._kept.calls else f"there is no call to time: {_GONE}"
+            return None if self._kept.calls or self._kept.cell else f"there is no call to time: {_GONE}"
         whole = self._kept.cell or self._kept.script
         if self.failures:
             return (

@@ -39,6 +39,7 @@ export function Actions({ index, activity }) {
     ["minimize_with_data", "Minimize with my data", searchable && failures[0].repro_data === "needed"],
     ["check", "Check against eager", failures.length === 0 && graphs.length > 0],
     ["profile", "Profile", failures.length === 0],
+    ["tune", "Make it faster", failures.length === 0],
   ]).filter(([action, , applies]) => applies && host.actions.includes(action));
 
   /** @param {string} action */

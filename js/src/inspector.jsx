@@ -8,6 +8,7 @@ import { News } from "./news.jsx";
 import { Cause, Notes, OwnFaults } from "./overview.jsx";
 import { Speed } from "./profile.jsx";
 import { FailureWorkarounds, Repro } from "./remedies.jsx";
+import { Tuning } from "./tuning.jsx";
 import { Icon } from "./ui/icon.jsx";
 import { Prose } from "./ui/prose.jsx";
 
@@ -63,6 +64,7 @@ export function Inspector({ given, activity, host, element }) {
                   go={(next) => setPlace({ section: null, failure: index, ...next })}
                 />
               )}
+              <Tuning />
               {!failure && <Findings />}
               <Notes current={index} select={(failure) => setPlace({ section: null, failure })} />
               <Actions index={index} activity={activity} />

@@ -7,6 +7,7 @@ import code from "./styles/code.css";
 import overview from "./styles/overview.css";
 import sections from "./styles/sections.css";
 import slow from "./styles/slow.css";
+import speed from "./styles/speed.css";
 import { followTheme } from "./theme.js";
 
 /**
@@ -19,7 +20,7 @@ export function mount(parent, host) {
   element.className = "ipy-inductor";
   const unshareKeys = shareKeys(element);
   const style = document.createElement("style");
-  style.textContent = base + overview + code + sections + slow;
+  style.textContent = base + overview + code + sections + slow + speed;
   const root = document.createElement("div");
   root.className = "root";
   element.attachShadow({ mode: "open" }).append(style, root);

@@ -5,6 +5,7 @@ import { FindingWorkarounds } from "./findings.jsx";
 import { Hints, OwnFaults } from "./overview.jsx";
 import { Speed } from "./profile.jsx";
 import { FailureWorkarounds, Repro } from "./remedies.jsx";
+import { Tuning } from "./tuning.jsx";
 import { Note, Prose } from "./ui/prose.jsx";
 
 /** @param {{ search: string, notices: string[], open(place: Partial<Place>): void }} props */
@@ -29,6 +30,7 @@ export function News({ search, notices, open }) {
 function Result({ search, open }) {
   const { payload } = useServices();
   const { failures } = payload.record;
+  if (search === "tune") return <Tuning />;
   if (search === "profile")
     return (
       <>

@@ -1,6 +1,7 @@
 // Eager against compiled, and the kernels that take the time.
 /** @import { KernelRow, Place, ProfileBrief } from "./types" */
 import { Icon } from "./ui/icon.jsx";
+import { Prose } from "./ui/prose.jsx";
 
 const AT_FIRST = 5;
 const ICONS = /** @type {const} */ ({ faster: "ok", slower: "warning", unclear: "idle" });
@@ -13,7 +14,7 @@ export function Speed({ profile, go }) {
         <Icon name={ICONS[profile.verdict]} />
         <strong>{profile.headline}</strong>
       </div>
-      <div class="sides">
+      <div class="sides" title={profile.unit}>
         {profile.sides.map(([name, time, share]) => (
           <div key={name} class={name.toLowerCase()}>
             <span>{name}</span>
@@ -23,12 +24,50 @@ export function Speed({ profile, go }) {
         ))}
       </div>
       <p class="muted">{profile.facts.join(" ")}</p>
+      {profile.caveats.map((caveat) => (
+        <p key={caveat} class="hint">
+          <Icon name="warning" />
+          <Prose text={caveat} />
+        </p>
+      ))}
+      {profile.functions.length > 0 && <Functions rows={profile.functions} />}
       {profile.rows.length > 0 && (
         <div class="pane">
-          <Kernels label="Slowest kernels" rows={profile.rows.slice(0, AT_FIRST)} go={go} />
+          <Kernels label="Slowest kernels" rows={[...profile.rows.slice(0, AT_FIRST), ...profile.outside]} go={go} />
+          {profile.caption && <div class="pane-foot">{profile.caption}</div>}
         </div>
       )}
     </>
+  );
+}
+
+/** @param {{ rows: ProfileBrief["functions"] }} props */
+function Functions({ rows }) {
+  return (
+    <div class="pane figures">
+      <table aria-label="Compiled functions">
+        <thead>
+          <tr>
+            <th class="time">Eager</th>
+            <th class="time">Compiled</th>
+            <th class="time">Calls</th>
+            <th>In one step</th>
+          </tr>
+        </thead>
+        <tbody>
+          {rows.map((row, index) => (
+            <tr key={index}>
+              <td class="time">{row.eager}</td>
+              <td class="time">{row.compiled}</td>
+              <td class="time">{row.calls}</td>
+              <td>
+                <span class="name">{row.name}</span> <span class="muted">{row.remark}</span>
+              </td>
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
   );
 }
 

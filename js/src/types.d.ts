@@ -194,11 +194,33 @@ export interface KernelRow {
 export interface ProfileBrief {
   headline: string;
   verdict: "faster" | "slower" | "unclear";
+  unit: string;
   facts: string[];
+  caveats: string[];
+  functions: { name: string; remark: string; calls: string; eager: string; compiled: string }[];
+  caption: string;
   sides: [name: string, time: string, share: number][];
   rows: KernelRow[];
   rest: KernelRow[];
+  outside: KernelRow[];
   line_times: { file: string; line: number; time: string; share: number; graph: string | null }[];
+}
+
+export interface TuningRow {
+  label: string;
+  title: string;
+  role: "eager" | "yours" | "offered" | "tried";
+  outcome: string;
+  figures: string[];
+  seconds: number | null;
+  compile_seconds: number | null;
+}
+
+export interface TuningBrief {
+  headline: string;
+  columns: string[];
+  rows: TuningRow[];
+  offered: Offered;
 }
 
 export type Tokens = [style: string, text: string][];
@@ -215,6 +237,7 @@ export interface Payload {
   remedies: { offered: Offered; repro_note: string; failed_cell: number | null; repro_is_cut: boolean }[];
   findings: FindingBrief[];
   profile: ProfileBrief | null;
+  tuning: TuningBrief | null;
   /** The number of the captured cell. */
   cell: number | null;
   /** Whether a report with no failure starts open. */

@@ -284,6 +284,13 @@ def slow() -> Record:
         backward=False,
         call_site=location(7),
         note=None,
+        function="bits",
+        cell=None,
+        eager_peak_bytes=4 << 20,
+        compiled_peak_bytes=1 << 20,
+        compile_stages={"trace": 0.3, "build": 1.0},
+        busy=False,
+        caveats=[],
     )
     return record
 

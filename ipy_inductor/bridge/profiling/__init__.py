@@ -1,1 +1,1 @@
-"""In a worker: time a kept call, eager against compiled, and each kernel of the compiled one."""
+"""In a worker: time the steady work of a subject, eager against compiled, and each kernel of it."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import contextlib
 import dataclasses
 import re
 import sys
@@ -22,6 +23,8 @@ from ipy_inductor.bridge.patching import P, Patch
 from ipy_inductor.bridge.recording import line_map
 from ipy_inductor.bridge.recording.events import LineMapEvent
 from ipy_inductor.worker.messages import Event
+
+from .close_up import seconds_of
 
 if TYPE_CHECKING:
     from torch._inductor.output_code import CompiledFxGraph
@@ -57,7 +60,7 @@ class KernelsTimed(Event):
     launches: list[Launch]
 
 
-def watch_codegen() -> list[Generated]:
+def watch_codegen(*, with_lines: bool) -> list[Generated]:
     """The list grows as Inductor compiles."""
     generated = []
 
@@ -65,7 +68,7 @@ def watch_codegen() -> list[Generated]:
         original: Callable[P, CompiledFxGraph], /, *args: P.args, **kwargs: P.kwargs
     ) -> CompiledFxGraph:
         events: list[Event] = []
-        with line_map.mapping(events.append):
+        with line_map.mapping(events.append) if with_lines else contextlib.nullcontext():
             compiled = original(*args, **kwargs)
         lines = [event for event in events if isinstance(event, LineMapEvent)]
         generated.append(
@@ -77,22 +80,16 @@ def watch_codegen() -> list[Generated]:
     return generated
 
 
-def measure(step: Callable[[], None], calls: int, graphs: list[Generated]) -> KernelsTimed:
+def add_ranges(graphs: list[Generated]) -> None:
     for position, graph in enumerate(graphs):
         _add_ranges(graph, position)
-    on_gpu = torch.cuda.is_initialized()
-    activities = [
-        torch.profiler.ProfilerActivity.CPU,
-        *([torch.profiler.ProfilerActivity.CUDA] if on_gpu else []),
-    ]
-    step()
-    with torch.profiler.profile(activities=activities) as profiler:
-        for _ in range(calls):
-            step()
+
+
+def measure(events: list[FunctionEvent], calls: int, graphs: list[Generated]) -> KernelsTimed:
+    """`events` are those of so many `calls`, after `add_ranges`."""
     times: dict[str, list[float]] = collections.defaultdict(list)
-    for event in profiler.events():
-        if event.device_type == torch.autograd.DeviceType.CPU and _is_launch(event):
-            times[event.name].append((event.device_time_total or event.cpu_time_total) / 1e6)
+    for event in filter(_is_launch, events):
+        times[event.name].append(seconds_of(event))
     launches = []
     for label, seconds in times.items():
         _, *place = label.split()

@@ -1,37 +1,43 @@
-"""The job that compiles a kept call again and times it."""
+"""The job that times a subject's steady work."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import os
 import time
 from collections.abc import Callable
 
+import psutil
 import torch
 from torch._dynamo.utils import counters
-from torch.utils._pytree import tree_leaves
-from torch.utils.benchmark import Timer
+from torch._inductor.utils import fresh_cache
 
+from ipy_inductor.bridge import devices
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.jobs import gpu
-from ipy_inductor.bridge.patching import R
-from ipy_inductor.bridge.recording.calls.kept_call import Arguments, Target
 from ipy_inductor.bridge.replay import effects
 from ipy_inductor.bridge.replay.job import ReplayJob, keep_out_of_caches
-from ipy_inductor.bridge.replay.outcome import Symptom
-from ipy_inductor.bridge.replay.subjects.call import Call
+from ipy_inductor.bridge.replay.outcome import Outcome, Products, Symptom
+from ipy_inductor.bridge.replay.reference import started
+from ipy_inductor.bridge.replay.subjects.subject import modes_restored
+from ipy_inductor.bridge.replay.subjects.whole import Whole, WholeRun
+from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Event
 
-from . import kernels
+from . import kernels, traits
+from .close_up import CloseUp
+from .steady import Steady
+from .stopwatch import Block, Finished, Function, Schedule, Stopwatch, Tally
 
-_QUIET_CALLS = 3  # in a row without a compile, before timing starts
-_MAX_WARM_UP_CALLS = 300  # past torch's limit on a function's recompiles
-_BLOCK_SECONDS = 0.05
+_QUIET_STEPS = 3  # in a row without a compile, before timing starts
+_MAX_COMPILING_STEPS = 80  # past a raised limit on recompiles
+_BLOCK_SECONDS, _CYCLE_SECONDS = 0.05, 0.5
 _ROUNDS, _FEWEST_ROUNDS = 30, 7
 _ENOUGH_SECONDS = 8.0
-_PROFILED_SECONDS, _MAX_PROFILED_CALLS = 1.0, 20
+_PROFILED_SECONDS, _MAX_PROFILED_STEPS = 1.0, 20
+_BUSY_CORES = 0.5  # that other processes take from those which the timed code could use
 
 
 @dataclasses.dataclass
@@ -41,114 +47,160 @@ class Doing(Event):
 
 @dataclasses.dataclass
 class WarmedUp(Event):
-    seconds: float  # compiling included
+    compile_seconds: float
+    hit_limit: bool  # of recompiles
+
+
+@dataclasses.dataclass
+class Side(Event):
+    """One step, looked at closely."""
+
+    compiled: bool
+    peak_bytes: int
+    backward_shares: dict[Function, float]
+    eager_shares: dict[Function, float]  # of each one's calls, those that ran no compiled graph
 
 
 @dataclasses.dataclass
 class Round(Event):
-    """Seconds for one call, from two blocks of calls that ran one after the other."""
+    """Blocks of steps that ran one after the other."""
 
-    eager: float
-    compiled: float
-
-
-@dataclasses.dataclass
-class _Step:
-    function: Target
-    arguments: Arguments
-    leaves: list[torch.Tensor]  # whose gradients are computed; none without a backward
-    _tangents: list[torch.Tensor] = dataclasses.field(default_factory=list)
-
-    def __call__(self) -> None:
-        result = self.function(*self.arguments.args, **self.arguments.kwargs)
-        if self.leaves:
-            outputs = [one for one in tree_leaves(result) if isinstance(one, torch.Tensor) and one.grad_fn]
-            outputs = [one for one in outputs if one.ndim == 0] or outputs  # the loss, if there is one
-            if [one.shape for one in self._tangents] != [one.shape for one in outputs]:
-                self._tangents = list(map(torch.ones_like, outputs))
-            with torch._C._DisableAutocast():
-                torch.autograd.grad(outputs, self.leaves, self._tangents, allow_unused=True)
+    eager: Tally | None
+    compiled: Tally
+    is_busy: bool  # the machine, with other work, over the rounds so far
 
 
 @dataclasses.dataclass
-class TimeCall(ReplayJob[None]):
+class Time(ReplayJob[Outcome]):
     """Sends what it measures as it goes, so that the end of the budget loses nothing."""
 
-    call: Call
-    backward: bool
+    subject: Whole
+    variant: Variant
     seconds: float  # that are left of the budget
+    backward: bool | None = None  # see `Steady`
+    with_eager: bool = True
+    with_kernels: bool = True
+    is_cold: bool = False  # no built kernel comes from a cache either, so that compile times can be compared
 
-    def replay(self) -> None:
-        end = time.monotonic() + self.seconds
+    def replay(self) -> Outcome:
+        self._end = time.monotonic() + self.seconds
         keep_out_of_caches()  # a cache hit has no line map
-        generated = kernels.watch_codegen()
-        eager, compiled = self._steps(eager=True)[-1], self._steps(eager=False)
-        with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
-            _attempt("in eager", eager)
-            link.emit(Doing("compiling the call again"))
-            started = time.monotonic()
-            _attempt("compiled", lambda: _warm_up(compiled))
-            link.emit(WarmedUp(time.monotonic() - started))
-            link.emit(Doing("timing eager against compiled"))
-            seconds = _attempt("when it was repeated", lambda: _interleave(eager, compiled[-1], end))
+        self._generated = kernels.watch_codegen(with_lines=self.with_kernels)
+        outcome = self._outcome = Outcome(self.subject.replayed, phase="forward")
+        self.subject.prepare(self.variant, outcome, Products())
+        try:
+            with contextlib.ExitStack() as stack:
+                if self.is_cold:
+                    stack.enter_context(fresh_cache(dir=link.scratch(), delete=False))
+                stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
+                self._run(stack)
+        except Finished:
+            pass
+        except _OwnFault as fault:
+            raise fault.args[0] from None
+        except Uncarried:
+            raise
+        except (Exception, SystemExit, effects.Refused) as error:
+            if devices.is_out_of_memory(error):
+                raise
+            if refused := effects.refused(error):
+                raise refused from None
+            outcome.symptom = Symptom.of(error)
+        return outcome
+
+    def _run(self, stack: contextlib.ExitStack) -> None:
+        self.subject.apply_change()
+        run = started(self.subject, compiled=True)
+        assert isinstance(run, WholeRun)
+        stopwatch = Stopwatch(self.subject.wrappers, lambda: counters["frames"]["total"] + len(self._generated))
+        steady = Steady(self.subject, run, stopwatch, self.backward)
+        for context in (modes_restored(), self.subject.compiling(), stopwatch.watching_backwards()):
+            stack.enter_context(context)
+        link.emit(Doing("compiling"))
+        steady.drive(lambda: _apart(self._schedule(run, steady, stopwatch)))
+
+    def _schedule(self, run: WholeRun, steady: Steady, stopwatch: Stopwatch) -> Schedule[None]:
+        self._compiling_steps = 0
+        quiet: list[Tally] = []
+        while len(quiet) < _QUIET_STEPS:
+            tally = yield Block(True, 1)
+            quiet = [] if self._has_compiled(tally) else [*quiet, tally]
+        if refused := effects.refused():  # the code has caught it, and now does something else
+            raise refused
+        link.emit(WarmedUp(stopwatch.compile_seconds, self._outcome.hit_limit))
+        firsts = {True: quiet[-1]}
+        if self.with_eager:
+            yield Block(False, 1)
+            firsts[False] = yield Block(False, 1)
+        spent = dict.fromkeys(steady.seen, 0.0)
+        for side in firsts:
+            close_up = CloseUp(memory=True)
+            yield Block(side, 1, close_up=close_up)
+            shares = {one: close_up.share_of_backward(one) for one in steady.seen}
+            in_eager = {one: close_up.share_in_eager(one) for one in steady.seen}
+            link.emit(Side(side, close_up.peak_bytes(), shares, in_eager))
+            for one in spent:
+                spent[one] += firsts[side].in_calls.get(one, 0.0) + shares[one] * firsts[side].backward_seconds
+        main = max(spent, key=lambda one: spent[one])
+        link.emit(traits.of(steady, run, main, stopwatch.backwards > 0))
+        link.emit(Doing("timing eager against compiled" if self.with_eager else "timing"))
+        yield from self._rounds({side: _steps(one.per_step, steady.cycle) for side, one in firsts.items()})
+        if self.with_kernels:
             link.emit(Doing("timing each kernel"))
-            calls = max(1, min(_MAX_PROFILED_CALLS, int(_PROFILED_SECONDS / seconds)))
-            link.emit(kernels.measure(compiled[-1], calls, generated))
+            kernels.add_ranges(self._generated)
+            yield Block(True, 1)
+            close_up, steps = CloseUp(memory=False), int(_PROFILED_SECONDS / quiet[-1].per_step)
+            yield Block(True, max(1, min(_MAX_PROFILED_STEPS, steps)), close_up=close_up)
+            link.emit(kernels.measure(close_up.events_of(main), close_up.calls_of(main), self._generated))
 
-    def _steps(self, *, eager: bool) -> list[_Step]:
-        loaded = self.call.packed.load()
-        target, calls = loaded.value
-        function = _in_eager(target) if eager else self.call.compile_arguments.wrap(target)
-        leaves = [tensor for tensor in loaded.tensors if self.backward and tensor.requires_grad]
-        return [_Step(function, arguments, leaves) for arguments in calls]
+    def _rounds(self, steps: dict[bool, int]) -> Schedule[None]:
+        started, is_busy, done = time.monotonic(), _watch_other_work(), 0
+        while done < _ROUNDS:
+            tallies = {}
+            for side in sorted(steps, reverse=bool(done % 2)):
+                tallies[side] = yield Block(side, steps[side])
+                if torch.cuda.is_initialized():
+                    whole = yield Block(side, steps[side], splits=False)
+                    tallies[side].seconds = whole.seconds
+            if self._has_compiled(tallies[True]):
+                continue
+            link.emit(Round(tallies.get(False), tallies[True], is_busy()))
+            done, spent, left = done + 1, time.monotonic() - started, self._end - time.monotonic()
+            # The kernels' times need about as long as a round or two.
+            if (done >= _FEWEST_ROUNDS and spent > _ENOUGH_SECONDS) or left < 3 * spent / done:
+                return
+
+    def _has_compiled(self, tally: Tally) -> bool:
+        self._compiling_steps += tally.has_compiled
+        if self._compiling_steps > _MAX_COMPILING_STEPS:
+            raise Uncarried("it never stops compiling")
+        return tally.has_compiled
 
 
-def _in_eager(target: Target) -> Target:
-    """With the compiled functions that it calls."""
-    eager: Target = torch.compiler.set_stance("force_eager")(target)
-    return eager
+class _OwnFault(BaseException):
+    """A schedule runs inside the user's calls, and their code must not take its errors for its own."""
 
 
-def _attempt(how: str, work: Callable[[], R]) -> R:
+def _apart(schedule: Schedule[None]) -> Schedule[None]:
     try:
-        result = work()
+        yield from schedule
     except Exception as error:
-        failed = Uncarried(f"the call failed {how} ({Symptom.of(error).text})")
-        raise effects.refused(error) or failed from None
-    if refused := effects.refused():  # the call has caught it
-        raise refused
-    return result
+        raise _OwnFault(error) from None
 
 
-def _warm_up(steps: list[_Step]) -> None:
-    """The earlier calls come first, so that sizes are as dynamic as in the kernel."""
-    for step in steps[:-1]:
-        step()
-    quiet = 0
-    for _ in range(_MAX_WARM_UP_CALLS):
-        before = counters["frames"]["total"], counters["stats"]["unique_graphs"]
-        steps[-1]()
-        quiet = (
-            quiet + 1 if before == (counters["frames"]["total"], counters["stats"]["unique_graphs"]) else 0
-        )
-        if quiet == _QUIET_CALLS:
-            return
+def _steps(seconds: float, cycle: int) -> int:
+    """In one block. The turns of a loop may differ, so where that is cheap, both sides get all of them."""
+    steps = max(1, round(_BLOCK_SECONDS / seconds))
+    return cycle * math.ceil(steps / cycle) if cycle * seconds <= _CYCLE_SECONDS else steps
 
 
-def _interleave(eager: _Step, compiled: _Step, end: float) -> float:
-    """Returns the time of one compiled call."""
-    timers = [
-        Timer("step()", timer=gpu.clock, globals={"step": step}, num_threads=torch.get_num_threads())
-        for step in (eager, compiled)
-    ]
-    numbers = [max(1, round(_BLOCK_SECONDS / timer.timeit(1).median)) for timer in timers]
-    started, seconds = time.monotonic(), [0.0, 0.0]
-    for done in range(1, _ROUNDS + 1):
-        for side in (0, 1) if done % 2 else (1, 0):
-            seconds[side] = timers[side].timeit(numbers[side]).median
-        link.emit(Round(*seconds))
-        spent, left = time.monotonic() - started, end - time.monotonic()
-        # The kernels' times need about as long as a round or two.
-        if (done >= _FEWEST_ROUNDS and spent > _ENOUGH_SECONDS) or left < 3 * spent / done:
-            break
-    return seconds[1]
+def _watch_other_work() -> Callable[[], bool]:
+    """The result says whether other processes have since taken cores that torch would use."""
+
+    def others() -> float:
+        times = psutil.cpu_times()
+        return float(times.user + times.system) - time.process_time()
+
+    spare = max((psutil.cpu_count() or 1) - torch.get_num_threads(), 0)
+    started, before = time.monotonic(), others()
+    return lambda: (others() - before) / (time.monotonic() - started) > spare + _BUSY_CORES

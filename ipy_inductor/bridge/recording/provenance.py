@@ -49,7 +49,9 @@ def origin_of(node: Node) -> Origin:
             break
         queue.extend(fresh := [one for one in (*near.all_input_nodes, *near.users) if one not in seen])
         seen.update(fresh)
-    return Origin((), None, _target(node), guess=True)
+    # A model of torch's own layers has no line to show, but it has modules.
+    modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
+    return Origin((), _module_path(modules), _target(node), guess=True)
 
 
 @functools.lru_cache(maxsize=1024)  # an unrolled loop has thousands of nodes with the same few stacks

@@ -17,7 +17,7 @@ export function Profile({ record, go }) {
   const [chosenFile, setFile] = useState("");
   if (!profile) return null;
 
-  const rows = [...profile.rows, ...profile.rest];
+  const rows = [...profile.rows, ...profile.rest, ...profile.outside];
   const files = [...new Set(profile.line_times.map(({ file }) => file))].filter((name) =>
     Object.hasOwn(record.sources, name),
   );
