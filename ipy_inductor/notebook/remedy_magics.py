@@ -1,14 +1,16 @@
-"""`%inductor_fix`, `%inductor_minimize` and `%inductor_profile`."""
+"""`%inductor_fix`, `%inductor_minimize`, `%inductor_profile` and `%inductor_tune`."""
 
 from __future__ import annotations
 
 import argparse
+from typing import get_args
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
 
 from ipy_inductor.flags import add_flags
-from ipy_inductor.remedy.search import BUDGET, CURABLE, check_budget
+from ipy_inductor.remedy.search import BUDGET, CURABLE, TUNING_BUDGET, check_budget
+from ipy_inductor.report.record import Goal
 from ipy_inductor.session import capture
 from ipy_inductor.session.report import Report, Search
 from ipy_inductor.session.state import session
@@ -17,12 +19,17 @@ from .arguments import Parser
 from .cells import Cells
 
 FIX, MINIMIZE, PROFILE = Parser("%inductor_fix"), Parser("%inductor_minimize"), Parser("%inductor_profile")
-for _parser in (FIX, MINIMIZE, PROFILE):
+TUNE = Parser("%inductor_tune")
+TUNE.add_argument(
+    "--for", dest="goal", choices=get_args(Goal), help="what to improve (speed, or compile-time after a slow compile)"
+)
+TUNE.add_argument("--lossy", action="store_true", help="also try bfloat16 and TF32, and measure their error")
+for _parser in (FIX, MINIMIZE, PROFILE, TUNE):
     _parser.add_argument(
         "--budget",
         type=float,
         metavar="SECONDS",
-        help=f"stop after this long ({BUDGET:g}, and more for a large model)",
+        help=f"stop after this long ({TUNING_BUDGET if _parser is TUNE else BUDGET:g}, and more for a large model)",
     )
     add_flags(_parser.add_argument, ["allow_effects"])
 MINIMIZE.add_argument("--with-data", action="store_true", help="write your tensors' values into the script")
@@ -53,11 +60,20 @@ class RemedyMagics(Magics):
     @line_magic
     @PROFILE.document
     def inductor_profile(self, line: str) -> None:
-        """Time the last compiled call against eager, and give each kernel's time with your lines.
+        """Time a step of the last cell against eager, and give each function's and each kernel's time.
 
-        It runs your call many times in a worker, on copies. Nothing in the kernel changes.
+        It runs your code many times in a worker, on copies. Nothing in the kernel changes.
         """
         self._search("profile", PROFILE.parse_line(line))
+
+    @line_magic
+    @TUNE.document
+    def inductor_tune(self, line: str) -> None:
+        """Try other ways to compile the last cell, and offer those that gain and match eager.
+
+        It runs your code many times in workers, on copies. Nothing in the kernel changes.
+        """
+        self._search("tune", TUNE.parse_line(line))
 
     def _search(self, name: Search, arguments: argparse.Namespace) -> None:
         """The flags have the names of the method's keywords."""

@@ -8,7 +8,7 @@ import json
 import weakref
 import zlib
 from collections.abc import Callable
-from typing import get_args
+from typing import Literal, get_args
 
 from ipy_inductor.render.live.outputs import in_notebook
 from ipy_inductor.render.live.view import View
@@ -27,6 +27,7 @@ _SEARCHES: dict[str, Callable[[Report], None]] = {
 _ACTIONS: dict[str, Callable[[Report], None]] = {
     "check": Report.check,
     "profile": Report.profile,
+    "tune": Report.tune,
     **_SEARCHES,
 }
 
@@ -66,7 +67,8 @@ def _actions(report: Report) -> tuple[str, ...]:
     # The widget offers all the searches once a check has found a failure.
     if report._kept.graphs and not report.failures:
         searches = ["check", *_SEARCHES]
-    return (*searches, "profile") if report._kept.calls and not report.failures else tuple(searches)
+    timings: tuple[Literal["profile", "tune"], ...] = () if report.failures else ("profile", "tune")
+    return (*searches, *(name for name in timings if not report._why_not(name)))
 
 
 class Views:

@@ -6,10 +6,10 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 from ipy_inductor.diagnose.locations import Sources
-from ipy_inductor.report.record import Failure, FindingKind, Progress
+from ipy_inductor.report.record import Failure, FindingKind, Goal, Progress
 
 if TYPE_CHECKING:
     from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 BUDGET = 120.0
+TUNING_BUDGET = 280.0
 RECOMPILES: tuple[FindingKind, ...] = ("recompile_limit", "recompile")
 CURABLE: tuple[FindingKind, ...] = (*RECOMPILES, "graph_break", "skipped_function")
 LARGE = 150  # steps: a second compile of such a call costs too much
@@ -61,6 +62,11 @@ def check_budget(budget: float | None) -> None:
         return
     if isinstance(budget, bool) or not (isinstance(budget, (int, float)) and 0 < budget < math.inf):
         raise ValueError(f"budget must be a number of seconds above 0, not {budget!r}")
+
+
+def check_goal(goal: str | None) -> None:
+    if goal not in (None, *get_args(Goal)):
+        raise ValueError(f"goal must be one of {', '.join(get_args(Goal))}, not {goal!r}")
 
 
 def size_of(captured: CapturedGraph | None, calls: Sequence[KeptCall]) -> int:

@@ -67,7 +67,14 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
     notices = summary.checks(record) + summary.notices(shown)
     if len(record["failures"]) > _MAX_FAILURES:
         notices.append(f"Only the first {_MAX_FAILURES} of {len(record['failures']):,} failures are shown.")
-    shown = {**shown, "failures": failures, "trace": [], "needed_sources": {}, "profile": None, "tuning": None}
+    shown = {
+        **shown,
+        "failures": failures,
+        "trace": [],
+        "needed_sources": {},
+        "profile": None,
+        "tuning": None,
+    }
     cleaned = map_strings(shown, clean)
     rerun = rerun_source(record)
     found = findings.briefs(
@@ -91,7 +98,9 @@ def _payload(record: Record, shown: Record, room: int | None = None) -> dict[str
         "profile": timed,
         "tuning": _tuning(record, limit),
         "cell": cell_number(record["cell"] or ""),
-        "opens": bool(timed or record["tuning"] or summary.answers(record) or summary.tone(record) == "warning"),
+        "opens": bool(
+            timed or record["tuning"] or summary.answers(record) or summary.tone(record) == "warning"
+        ),
         "faults": [[summary.fault_title(fault), fault["traceback"]] for fault in cleaned["own_faults"][:20]],
         "counts": {key: len(value) for key, value in record.items() if isinstance(value, list)},
         # One that does not fit is fetched when its button is pressed.

@@ -148,10 +148,14 @@ def _facts(profile: Profile) -> list[str]:
     stages = sorted(profile["compile_stages"].items(), key=lambda pair: -pair[1])[:_MAX_STAGES]
     parts = ", ".join(f"{one_line(stage, 20)} {duration(seconds)}" for stage, seconds in stages)
     paid = f", and pays for itself after {count(number, noun)}" if number else ""
-    facts.append(f"Compiling took {duration(profile['compile_seconds'])}{f' ({parts})' if parts else ''}{paid}.")
+    facts.append(
+        f"Compiling took {duration(profile['compile_seconds'])}{f' ({parts})' if parts else ''}{paid}."
+    )
     eager, compiled = profile["eager_peak_bytes"], profile["compiled_peak_bytes"]
     if eager is not None and compiled is not None:
-        facts.append(f"At its peak a {noun} adds {size(eager)} of tensors in eager, and {size(compiled)} compiled.")
+        facts.append(
+            f"At its peak a {noun} adds {size(eager)} of tensors in eager, and {size(compiled)} compiled."
+        )
     return facts + ([one_line(profile["note"], 400)] if profile["note"] else [])
 
 

@@ -33,7 +33,10 @@ def render_text(record: Record, terms: Terms | None = None) -> str:
     lines = _failure(record, failure, say) if failure else [overview]
     others = record["failures"][1:]
     lines += _list("Also failed", "failure", [summary.headline(other) for other in others])
-    lines += [f"  {line}" for line in (*profile_lines(record), *tuning_lines(record, say), *finding_lines(record, say))]
+    lines += [
+        f"  {line}"
+        for line in (*profile_lines(record), *tuning_lines(record, say), *finding_lines(record, say))
+    ]
     lines += [f"  {line}" for check in summary.checks(record) for line in wrap(check)]
     lines += _list("Note", "note", summary.notices(record))
     lines += [f"  {line}" for line in own_fault_lines(record)]
@@ -84,7 +87,10 @@ def profile_lines(record: Record) -> list[str]:
     lines = ["", brief["headline"], *wrap(" ".join([f"{brief['unit']}: {times}.", *brief["facts"]]))]
     lines += [line for caveat in brief["caveats"] for line in wrap(f"! {caveat}")]
     if rows := profile.function_table(brief):
-        lines += ["", *(f"{a:>9}  {b:>9}  {c:>5}  {name}" for a, b, c, name in (profile.FUNCTION_COLUMNS, *rows))]
+        lines += [
+            "",
+            *(f"{a:>9}  {b:>9}  {c:>5}  {name}" for a, b, c, name in (profile.FUNCTION_COLUMNS, *rows)),
+        ]
     if rows := profile.table(brief):
         width = max(len(name) for _, _, name, _ in rows)
         lines += ["", *(wrap(brief["caption"]) if brief["caption"] else ())]

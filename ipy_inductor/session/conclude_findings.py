@@ -12,7 +12,7 @@ from ipy_inductor.diagnose import remarks
 from ipy_inductor.diagnose.findings import breaks, bypassed, cudagraphs, recompiles
 from ipy_inductor.diagnose.findings.frames import TracedFrame
 from ipy_inductor.diagnose.locations import Sources, distinct
-from ipy_inductor.report.record import add_findings
+from ipy_inductor.report.record import Finding, add_findings
 
 _CURE = "`%inductor_fix` looks for a change that cures this."
 
@@ -48,11 +48,20 @@ def add_what_was_found(recorder: Recorder, sources: Sources) -> None:
         recorder.record,
         *(finding for finding, _ in recorder.findings),
         *of_frames,
+        *_waste(recorder, sources),
         *cudagraphs.findings(recorder.record["logs"], sources),
         *cudagraphs.without_gpu(
             [one.call_site for one in recorder.graphs if one.call_site and _lacks_gpu(one)], sources
         ),
     )
+
+
+def _waste(recorder: Recorder, sources: Sources) -> list[Finding]:
+    if recorder.incidents or not recorder.graphs:
+        return []
+    from ipy_inductor.bridge.recording import waste  # it imports torch
+
+    return list(waste.findings(recorder.graphs, sources))
 
 
 def _lacks_gpu(graph: RecordedGraph) -> bool:

@@ -12,9 +12,9 @@ from typing import Any, Literal
 
 from ipy_inductor.options import Options
 from ipy_inductor.remedy.kept import Kept
-from ipy_inductor.remedy.search import CURABLE, check_budget
+from ipy_inductor.remedy.search import CURABLE, check_budget, check_goal
 from ipy_inductor.report.notices import Notices
-from ipy_inductor.report.record import Failure, Finding, Progress, Record
+from ipy_inductor.report.record import Failure, Finding, Goal, Progress, Record
 
 from . import needed_sources
 
@@ -25,7 +25,7 @@ _GONE = (
 )
 NOTHING_TO_WORK_ON = f"there is no call or graph to work on: {_GONE}"
 
-Search = Literal["fix", "minimize", "profile"]
+Search = Literal["fix", "minimize", "profile", "tune"]
 
 
 class Report:
@@ -129,10 +129,10 @@ class Report:
                 needed_sources.add_to(self._record)
 
     def profile(self, budget: float | None = None, *, allow_effects: bool | None = None) -> None:
-        """Time the last call, eager against compiled, and each of its kernels.
+        """Time the cell's steady work, or else the last call, eager against compiled, and each kernel.
 
         Fills in the record's `profile`, or else a notice that says why not; a slowdown becomes a finding. It runs your
-        call many times, in a worker, within a budget as for `fix`. Raises ValueError if the report has no call.
+        code many times, in a worker, within a budget as for `fix`. Raises ValueError if the report has no call.
         """
         check_budget(budget)
         self._require("profile")
@@ -141,8 +141,37 @@ class Report:
         with self._changing("The profile"):
             profile(self._record, self._kept, self._options(allow_effects), budget, self._on_progress)
 
+    def tune(
+        self,
+        goal: Goal | None = None,
+        lossy: bool = False,
+        budget: float | None = None,
+        *,
+        allow_effects: bool | None = None,
+    ) -> None:
+        """Measure other ways to compile the cell, or else the last call, and offer those that gain and match eager.
+
+        `goal` is "speed", "compile-time" or "memory": by default speed, or compile time after a `slow_compile` finding.
+        With `lossy` it also tries less precise arithmetic. Fills in the record's `tuning`, within `budget` seconds: by
+        default 280, and more after a slow compile. Raises ValueError if the report has no call, or has failed.
+        """
+        check_goal(goal)
+        check_budget(budget)
+        if not isinstance(lossy, bool):
+            raise ValueError(f"lossy must be True or False, not {lossy!r}")
+        self._require("tune")
+        from ipy_inductor.remedy.tune import Tuner
+
+        options, changed = self._options(allow_effects), lambda: self._on_change(self._record)
+        with self._changing("Tuning"):
+            Tuner(self._record, self._kept, options, budget, self._on_progress, changed).tune(goal, lossy)
+
     def _why_not(self, search: Search) -> str | None:
-        if search == "profile":
+        if search == "tune" and self.failed:
+            return "only code that works can be tuned; %inductor_fix looks for a workaround"
+        if search == "tune" and self._kept.ran_package and not self._kept.calls:
+            return "a package is compiled already; only calls of torch.compile can be tuned"
+        if search in ("profile", "tune"):
             return None if self._kept.calls or self._kept.cell else f"there is no call to time: {_GONE}"
         whole = self._kept.cell or self._kept.script
         if self.failures:

@@ -18,6 +18,11 @@ const FORMATS = {
   ".log": "tlparse trace",
 };
 
+// These lead to the tuner, and "Find a workaround" has nothing to say of them.
+const FOR_THE_TUNER = ["slower_than_eager", "slow_compile", "needless_gradients"];
+/** @param {{ kind: string }} finding */
+const isCurable = ({ kind }) => !FOR_THE_TUNER.includes(kind);
+
 /** @param {{ index: number, activity: Activity }} props */
 export function Actions({ index, activity }) {
   const { host, payload, announce, element } = useServices();
@@ -34,7 +39,7 @@ export function Actions({ index, activity }) {
   // The kernel's searches work on the first failure.
   const searchable = failures.length > 0 && index === 0;
   const offered = /** @type {const} */ ([
-    ["fix", "Find a workaround", searchable || (failures.length === 0 && findings.length > 0)],
+    ["fix", "Find a workaround", searchable || (failures.length === 0 && findings.some(isCurable))],
     ["minimize", "Minimize", searchable],
     ["minimize_with_data", "Minimize with my data", searchable && failures[0].repro_data === "needed"],
     ["check", "Check against eager", failures.length === 0 && graphs.length > 0],

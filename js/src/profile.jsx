@@ -33,7 +33,11 @@ export function Speed({ profile, go }) {
       {profile.functions.length > 0 && <Functions rows={profile.functions} />}
       {profile.rows.length > 0 && (
         <div class="pane">
-          <Kernels label="Slowest kernels" rows={[...profile.rows.slice(0, AT_FIRST), ...profile.outside]} go={go} />
+          <Kernels
+            label="Slowest kernels"
+            rows={[...profile.rows.slice(0, AT_FIRST), ...profile.outside]}
+            go={go}
+          />
           {profile.caption && <div class="pane-foot">{profile.caption}</div>}
         </div>
       )}

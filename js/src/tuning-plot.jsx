@@ -24,7 +24,12 @@ export function TuningPlot({ rows, marked, mark }) {
   // What is drawn last lies on top.
   const ordered = timed.toSorted((one, other) => prominence(one, marked) - prominence(other, marked));
   return (
-    <svg class="plot" viewBox={`0 0 ${WIDTH} ${HEIGHT}`} role="img" aria-label="Step time against compile time">
+    <svg
+      class="plot"
+      viewBox={`0 0 ${WIDTH} ${HEIGHT}`}
+      role="img"
+      aria-label="Step time against compile time"
+    >
       {up.map((value) => (
         <g key={value}>
           <line x1={LEFT} x2={RIGHT} y1={y(value)} y2={y(value)} />
@@ -56,7 +61,11 @@ export function TuningPlot({ rows, marked, mark }) {
           <circle r={row === marked ? 11 : 8} />
           <text text-anchor="middle">{row.label}</text>
           {(row.role === "eager" || row.role === "yours") && (
-            <text class="caption" x={row.role === "eager" ? 13 : -13} text-anchor={row.role === "eager" ? "start" : "end"}>
+            <text
+              class="caption"
+              x={row.role === "eager" ? 13 : -13}
+              text-anchor={row.role === "eager" ? "start" : "end"}
+            >
               {row.role}
             </text>
           )}

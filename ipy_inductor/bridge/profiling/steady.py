@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import contextlib
 import dataclasses
 import sys
 import time
@@ -44,6 +45,7 @@ class Seen:
     sites: list[tuple[Place, ...]] = dataclasses.field(default_factory=list)
     shapes: set[str] = dataclasses.field(default_factory=set)
     records_gradients: bool = False
+    in_grad_mode: bool = False
     in_autocast: bool = False
 
 
@@ -68,6 +70,7 @@ class Steady:
         self.is_loop = False
         self.cycle = 1  # steps in one run of those statements, if they were seen to end
         self._ran = [_Ran(None, 0)]
+        self._first_wrapper: Wrapper | None = None
         self._anchor: Function | None = None
         self._period = self._count = 0  # of the anchor's calls: in one turn, and so far
         self._is_timing = self._is_first_call = False
@@ -78,10 +81,9 @@ class Steady:
         """Ends by raising Finished, or else Uncarried or what the user's code raises."""
         self._schedule = schedule
         self._subject.wrappers.on_call, self._run.on_statement = self._call, self._on_statement
-        try:
+        with contextlib.suppress(_LoopEnded):
             self._run.execute()
-        except _LoopEnded:
-            pass
+        self._run.on_statement = lambda statement: None
         if not self.seen:
             raise Uncarried("in a worker it called no compiled function")
         again = self._run_statements if self._is_timing else self._choose()
@@ -116,8 +118,8 @@ class Steady:
                 stopwatch.end_step()
                 stopwatch.begin_step()
             self._count += 1
-        elif self._is_first_call and not self.is_loop and self._is_new(function, wrapper):
-            stopwatch.begin_step()  # what comes before only sets things up
+        elif self._is_first_call and not self.is_loop and wrapper is not self._first_wrapper:
+            stopwatch.begin_step()  # the statement makes its wrapper anew, and that is no part of a step
         self._is_first_call, is_known = False, self._is_timing and function in self.seen
         result = stopwatch.call(function, wrapper, given)
         if not is_known or isinstance(self._run, CallRun):
@@ -126,15 +128,12 @@ class Steady:
             self._outputs = outputs if isinstance(self._run, CallRun) else []
         return result
 
-    def _is_new(self, function: Function, wrapper: Wrapper) -> bool:
-        return function not in self.seen or self._first_wrapper is not wrapper
-
     def _survey(self, function: Function, wrapper: Wrapper, given: Arguments) -> None:
-        if not self.seen:
-            self._first_wrapper = wrapper
+        self._first_wrapper = self._first_wrapper or wrapper
         seen, ran = self.seen.setdefault(function, Seen(wrapper)), self._ran[-1]
         seen.wrapper = wrapper
         seen.shapes.add(shapes_of(given))
+        seen.in_grad_mode |= torch.is_grad_enabled()
         seen.in_autocast |= torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
         if len(seen.sites) < _MAX_SITES and (site := self._subject.site()) not in seen.sites:
             seen.sites.append(site)

@@ -26,7 +26,7 @@ from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Event
 
-from . import kernels, traits
+from . import kernels, packages, traits
 from .close_up import CloseUp
 from .steady import Steady
 from .stopwatch import Block, Finished, Function, Schedule, Stopwatch, Tally
@@ -35,7 +35,6 @@ _QUIET_STEPS = 3  # in a row without a compile, before timing starts
 _MAX_COMPILING_STEPS = 80  # past a raised limit on recompiles
 _BLOCK_SECONDS, _CYCLE_SECONDS = 0.05, 0.5
 _ROUNDS, _FEWEST_ROUNDS = 30, 7
-_ENOUGH_SECONDS = 8.0
 _PROFILED_SECONDS, _MAX_PROFILED_STEPS = 1.0, 20
 _BUSY_CORES = 0.5  # that other processes take from those which the timed code could use
 
@@ -81,10 +80,11 @@ class Time(ReplayJob[Outcome]):
     with_eager: bool = True
     with_kernels: bool = True
     is_cold: bool = False  # no built kernel comes from a cache either, so that compile times can be compared
+    enough_seconds: float = 8.0  # of rounds, once there are the fewest
 
     def replay(self) -> Outcome:
         self._end = time.monotonic() + self.seconds
-        keep_out_of_caches()  # a cache hit has no line map
+        keep_out_of_caches(read=not (self.with_kernels or self.is_cold))  # a cache hit has no line map
         self._generated = kernels.watch_codegen(with_lines=self.with_kernels)
         outcome = self._outcome = Outcome(self.subject.replayed, phase="forward")
         self.subject.prepare(self.variant, outcome, Products())
@@ -112,10 +112,13 @@ class Time(ReplayJob[Outcome]):
         self.subject.apply_change()
         run = started(self.subject, compiled=True)
         assert isinstance(run, WholeRun)
-        stopwatch = Stopwatch(self.subject.wrappers, lambda: counters["frames"]["total"] + len(self._generated))
+        stopwatch = Stopwatch(
+            self.subject.wrappers, lambda: counters["frames"]["total"] + len(self._generated)
+        )
         steady = Steady(self.subject, run, stopwatch, self.backward)
         for context in (modes_restored(), self.subject.compiling(), stopwatch.watching_backwards()):
             stack.enter_context(context)
+        stack.enter_context(packages.as_compiled_functions(self.subject.wrappers, run))
         link.emit(Doing("compiling"))
         steady.drive(lambda: _apart(self._schedule(run, steady, stopwatch)))
 
@@ -137,15 +140,18 @@ class Time(ReplayJob[Outcome]):
             close_up = CloseUp(memory=True)
             yield Block(side, 1, close_up=close_up)
             shares = {one: close_up.share_of_backward(one) for one in steady.seen}
-            in_eager = {one: close_up.share_in_eager(one) for one in steady.seen}
+            functions = (key for key, one in steady.seen.items() if not packages.is_package(one.wrapper))
+            in_eager = {one: close_up.share_in_eager(one) for one in functions}
             link.emit(Side(side, close_up.peak_bytes(), shares, in_eager))
             for one in spent:
-                spent[one] += firsts[side].in_calls.get(one, 0.0) + shares[one] * firsts[side].backward_seconds
+                spent[one] += (
+                    firsts[side].in_calls.get(one, 0.0) + shares[one] * firsts[side].backward_seconds
+                )
         main = max(spent, key=lambda one: spent[one])
         link.emit(traits.of(steady, run, main, stopwatch.backwards > 0))
         link.emit(Doing("timing eager against compiled" if self.with_eager else "timing"))
         yield from self._rounds({side: _steps(one.per_step, steady.cycle) for side, one in firsts.items()})
-        if self.with_kernels:
+        if self.with_kernels and not packages.is_package(steady.seen[main].wrapper):
             link.emit(Doing("timing each kernel"))
             kernels.add_ranges(self._generated)
             yield Block(True, 1)
@@ -167,7 +173,7 @@ class Time(ReplayJob[Outcome]):
             link.emit(Round(tallies.get(False), tallies[True], is_busy()))
             done, spent, left = done + 1, time.monotonic() - started, self._end - time.monotonic()
             # The kernels' times need about as long as a round or two.
-            if (done >= _FEWEST_ROUNDS and spent > _ENOUGH_SECONDS) or left < 3 * spent / done:
+            if (done >= _FEWEST_ROUNDS and spent > self.enough_seconds) or left < 3 * spent / done:
                 return
 
     def _has_compiled(self, tally: Tally) -> bool:

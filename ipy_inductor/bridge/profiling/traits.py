@@ -7,13 +7,14 @@ from collections.abc import Iterable
 
 import torch
 
-from ipy_inductor.bridge.recording.layers import equal_layers
+from ipy_inductor.bridge.recording.layers import EqualLayers, equal_layers
 from ipy_inductor.bridge.replay.outcome import Called
 from ipy_inductor.bridge.replay.paths import reachable
 from ipy_inductor.bridge.replay.subjects.whole import WholeRun, expression_of
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.worker.messages import Event
 
+from .packages import is_package
 from .steady import Seen, Steady
 from .stopwatch import Function
 
@@ -28,11 +29,14 @@ class Traits(Event):
     other_shapes: dict[Function, int]
     has_backward: bool
     records_gradients: bool
+    in_grad_mode: bool
     in_autocast: bool
     on_gpu: bool
-    model: str | None  # an expression for the model that the function runs
+    is_package: bool
+    has_model: bool  # that the function runs
+    model: str | None  # an expression for it
     has_convolutions: bool
-    layers: list[str]  # paths in that model, of the lists that hold equal layers
+    layers: list[EqualLayers]
 
 
 def of(steady: Steady, run: WholeRun, function: Function, has_backward: bool) -> Traits:
@@ -53,11 +57,15 @@ def of(steady: Steady, run: WholeRun, function: Function, has_backward: bool) ->
         other_shapes={key: max(len(one.shapes) - 1, 0) for key, one in steady.seen.items()},
         has_backward=has_backward,
         records_gradients=any(one.records_gradients for one in everything),
+        in_grad_mode=any(one.in_grad_mode for one in everything),
         in_autocast=any(one.in_autocast for one in everything),
         on_gpu=any(one.is_cuda for one in run.tensors) or (not run.tensors and torch.cuda.is_initialized()),
+        is_package=is_package(wrapper),
+        has_model=model is not None,
         model=next((one.expression for one in named if one.value is model), None),
-        has_convolutions=model is not None and any(isinstance(one, torch.nn.Conv2d) for one in model.modules()),
-        layers=list(equal_layers(model)) if model is not None else [],
+        has_convolutions=model is not None
+        and any(isinstance(one, torch.nn.Conv2d) for one in model.modules()),
+        layers=equal_layers(model) if model is not None else [],
     )
 
 

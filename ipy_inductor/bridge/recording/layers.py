@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import torch
 
-FEWEST = 3
+_FEWEST = 3
 
 
-def equal_layers(model: torch.nn.Module) -> dict[str, int]:
-    """The path of each outermost list that is mostly of one kind of layer, with the number of those."""
-    found: dict[str, int] = {}
+class EqualLayers(NamedTuple):
+    path: str  # of their list in the model; empty if that is the model itself
+    number: int
+    example: str  # the path of one
+
+
+def equal_layers(model: torch.nn.Module) -> list[EqualLayers]:
+    """The outermost lists that are mostly of one kind of layer."""
+    found: list[EqualLayers] = []
     for path, module in model.named_modules():
-        is_inside = any(outer == "" or path.startswith(f"{outer}.") for outer in found)
-        if isinstance(module, (torch.nn.ModuleList, torch.nn.Sequential)) and not is_inside:
-            # A layer with no parts has too little in it to be worth a graph of its own.
-            forms = collections.Counter(_form(one) for one in module.children() if any(True for _ in one.children()))
-            most = max(forms.values(), default=0)
-            if most >= FEWEST and 2 * most > len(module):
-                found[path] = most
+        is_inside = any(not outer.path or path.startswith(f"{outer.path}.") for outer in found)
+        if is_inside or not isinstance(module, (torch.nn.ModuleList, torch.nn.Sequential)):
+            continue
+        names = collections.defaultdict(list)
+        for name, layer in module.named_children():
+            if layer._modules:  # one with no parts has too little in it to be worth a graph of its own
+                names[_form(layer)].append(name)
+        alike = max(names.values(), key=len, default=[])
+        if len(alike) >= _FEWEST and 2 * len(alike) > len(module):
+            found.append(EqualLayers(path, len(alike), f"{path}.{alike[0]}".lstrip(".")))
     return found
 
 

@@ -34,8 +34,10 @@ def profile(
         while wholes and not measured.rounds:
             measured = Measured()
             try:
-                replayer = wholes.replayer()
-                job = Time(replayer.subject, wholes.variant(), budget - clock.elapsed, measure.ran_backward(kept))
+                replayer = wholes.replayer(measure.naming_sources(kept))
+                job = Time(
+                    replayer.subject, wholes.variant(), budget - clock.elapsed, measure.ran_backward(kept)
+                )
                 measured.take(replayer, job, clock, f"running your {wholes.replayed} in a worker")
             except Uncarried as reason:
                 measured.problem = str(reason)

@@ -19,7 +19,9 @@ _INDEX = re.compile(r"\b\d+\b")
 _COMMENT = re.compile(r"#.*")
 
 
-def kernels_of(timed: KernelsTimed, listed: Sequence[Graph], site: Sequence[Place], sources: Sources) -> list[TimedKernel]:
+def kernels_of(
+    timed: KernelsTimed, listed: Sequence[Graph], site: Sequence[Place], sources: Sources
+) -> list[TimedKernel]:
     """Slowest first. The launches of one kernel on the same shapes, in layers that are alike, are one entry."""
     graphs = [_Graph(one, listed, site, sources) for one in timed.graphs]
     found: dict[Hashable, TimedKernel] = {}
@@ -57,7 +59,9 @@ def _both(module: str | None, other: str | None) -> str | None:
 
 
 class _Graph:
-    def __init__(self, made: Generated, listed: Sequence[Graph], site: Sequence[Place], sources: Sources) -> None:
+    def __init__(
+        self, made: Generated, listed: Sequence[Graph], site: Sequence[Place], sources: Sources
+    ) -> None:
         self._site, self._sources, self._backward = site, sources, made.backward
         graph = RecordedGraph(new_graph(""), "inference")
         graph.add_code(made.code)

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.isolation.replayer import Replayer
+from ipy_inductor.bridge.profiling import packages
 from ipy_inductor.bridge.profiling.kernels import KernelsTimed
 from ipy_inductor.bridge.profiling.stopwatch import Function, Tally
 from ipy_inductor.bridge.profiling.timing import Doing, Round, Side, Time, WarmedUp
 from ipy_inductor.bridge.profiling.traits import Traits
 from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
+from ipy_inductor.bridge.replay.change import Change
 from ipy_inductor.bridge.replay.job import Disallowed
 from ipy_inductor.bridge.replay.subjects.whole import Whole
 from ipy_inductor.remedy import wholes, words
@@ -108,12 +110,20 @@ def median_range(values: Sequence[float]) -> tuple[float, float]:
 def verdict(low: float, high: float, rounds: int) -> Verdict:
     if rounds < FEWEST_ROUNDS:
         return "unclear"
-    return "faster" if low > SMALLEST_DIFFERENCE else "slower" if high < 1 / SMALLEST_DIFFERENCE else "unclear"
+    return (
+        "faster" if low > SMALLEST_DIFFERENCE else "slower" if high < 1 / SMALLEST_DIFFERENCE else "unclear"
+    )
 
 
 def subjects(kept: Kept, bench: Bench) -> wholes.Wholes:
     calls = [wholes.calls_candidate(chosen_calls(kept), bench.conditions)] if kept.calls else []
     return wholes.Wholes([*wholes.largest(kept, bench.conditions), *calls], bench)
+
+
+def naming_sources(kept: Kept) -> Change:
+    """Has a cell's replayer copy the models too that a package may have been made from."""
+    names = kept.cell.variables().items() if kept.cell and kept.ran_package else ()
+    return Change(live="\n".join(name for name, value in names if packages.could_be_its_source(value)))
 
 
 def chosen_calls(kept: Kept) -> list[KeptCall]:

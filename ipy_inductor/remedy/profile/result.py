@@ -31,7 +31,9 @@ _OVERHEAD = (
     "Most of the compiled call is spent outside kernels: on guards, wrappers and Python. The work is too small to "
     "gain from compiling. Compile a larger part of the program, or use larger batches."
 )
-_SLOW_KERNEL = "`{name}` takes {share:.0%} of the compiled call. `torch.compiler.disable` keeps a function in eager."
+_SLOW_KERNEL = (
+    "`{name}` takes {share:.0%} of the compiled call. `torch.compiler.disable` keeps a function in eager."
+)
 _TUNE = "`%inductor_tune` measures other ways to compile it, and not compiling it."
 BUSY = "Other work kept the machine busy, so these times include waiting for a core. Measure again when it is idle."
 
@@ -57,7 +59,9 @@ def fill_in(record: Record, measured: Measured, wholes: Wholes, kept: Kept) -> b
     result = Profile(
         eager_seconds=call.eager,
         compiled_seconds=call.compiled,
-        kernels=kernels_of(measured.kernels, record["graphs"], traits.called.site, sources) if measured.kernels else [],
+        kernels=kernels_of(measured.kernels, record["graphs"], traits.called.site, sources)
+        if measured.kernels
+        else [],
         speedup_range=[call.low, call.high],
         verdict=call.verdict,
         rounds=len(measured.rounds),
@@ -86,7 +90,9 @@ def _cell(
     measured: Measured, traits: Traits, step: Speedup, compile_seconds: float, sources: Sources
 ) -> TimedCell:
     called = dict.fromkeys(function for tally in measured.tallies(True) for function in tally.calls)
-    functions = sorted((_function(measured, traits, one) for one in called), key=lambda one: -one["eager_seconds"])
+    functions = sorted(
+        (_function(measured, traits, one) for one in called), key=lambda one: -one["eager_seconds"]
+    )
     return TimedCell(
         eager_seconds=step.eager,
         compiled_seconds=step.compiled,
@@ -123,9 +129,13 @@ def _break_even(speedup: Speedup, compile_seconds: float) -> int | None:
 
 
 def _why_no_kernels(measured: Measured) -> str | None:
+    if measured.traits and measured.traits.is_package:
+        return "A package launches its kernels from C++, so they have no times of their own."
     if measured.kernels is None:
         return f"Kernels were not timed: {measured.problem or 'interrupted'}."
-    is_hidden = measured.kernels.graphs and not any(one.graph is not None for one in measured.kernels.launches)
+    is_hidden = measured.kernels.graphs and not any(
+        one.graph is not None for one in measured.kernels.launches
+    )
     if is_hidden and not any(measured.sides[True].eager_shares.values()):
         return "No generated kernel ran from Python: CUDA graphs and `cpp_wrapper` hide them."
     return None
@@ -150,7 +160,9 @@ def _caveats(record: Record, measured: Measured, wholes: Wholes) -> Iterator[str
 
 def _slower(result: Profile, lead: Speedup) -> Finding:
     compiled, kernels = result["compiled_seconds"], result["kernels"]
-    times = f"{call_time(lead.compiled)} a {'step' if result['cell'] else 'call'} against {call_time(lead.eager)}"
+    times = (
+        f"{call_time(lead.compiled)} a {'step' if result['cell'] else 'call'} against {call_time(lead.eager)}"
+    )
     finding = new_finding(
         "slower_than_eager", f"Compiled code is {lead.compiled / lead.eager:.2f}× slower than eager: {times}"
     )

@@ -1,0 +1,211 @@
+"""`%inductor_tune`: add one choice at a time to the best version so far, time it, and prove it if it gains.
+
+Only one worker runs at a time, so that no timing disturbs another.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.profiling.timing import Time
+from ipy_inductor.bridge.profiling.traits import Traits
+from ipy_inductor.options import Options
+from ipy_inductor.plain import count
+from ipy_inductor.remedy import words
+from ipy_inductor.remedy.bench import Bench
+from ipy_inductor.remedy.cures.live import Live
+from ipy_inductor.remedy.cures.situation import Situation
+from ipy_inductor.remedy.fix import cells
+from ipy_inductor.remedy.kept import Kept
+from ipy_inductor.remedy.profile import measure
+from ipy_inductor.remedy.profile.measure import Measured
+from ipy_inductor.remedy.profile.result import BUSY
+from ipy_inductor.remedy.search import TUNING_BUDGET, OutOfTime, size_of
+from ipy_inductor.report.record import Goal, Progress, Record
+from ipy_inductor.worker.outcomes import JobFailed, Unavailable
+
+from . import choices, edits
+from .choices import NO_GRADIENTS, Choice
+from .result import Standings
+from .versions import Figures, Version
+
+_COMPILES_IN_BUDGET = 6
+_TIMING_SECONDS = 2.5  # for each version, once it has had its fewest rounds
+_MAX_LOSSY_ERROR = 0.1
+_NO_GAIN = "no clear gain"
+
+
+class Tuner:
+    """Fills in the record's `tuning`, however the search ends."""
+
+    def __init__(
+        self,
+        record: Record,
+        kept: Kept,
+        options: Options,
+        budget: float | None,
+        on_progress: Callable[[Progress], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._record, self._kept, self._on_change = record, kept, on_change
+        size = max((size_of(one, kept.calls) for one in kept.graphs), default=size_of(None, kept.calls))
+        compiling = sum(measure.compile_stages(record["graphs"]).values())
+        budget = budget or max(TUNING_BUDGET, round(_COMPILES_IN_BUDGET * compiling))
+        self._bench = Bench.of("tune", "finding", size, options, budget, on_progress)
+        self._clock, self._wholes = self._bench.clock, measure.subjects(kept, self._bench)
+        self._waiting: list[Choice] = []
+
+    def tune(self, goal: Goal | None, lossy: bool) -> None:
+        if goal is None:
+            kinds = {finding["kind"] for finding in self._record["findings"]}
+            goal = "compile-time" if "slow_compile" in kinds and "slower_than_eager" not in kinds else "speed"
+        standings = self._standings = Standings(goal)
+        try:
+            if traits := self._time_yours():
+                self._search(traits, lossy)
+        except JobFailed:
+            raise
+        except (Uncarried, Unavailable) as reason:
+            self._stopped(str(reason))
+        except OutOfTime:
+            self._stopped(f"the budget of {self._clock.budget:g} s ran out, and `--budget` raises it")
+        except KeyboardInterrupt:
+            self._stopped("it was interrupted")
+            raise KeyboardInterrupt from None
+        finally:
+            standings.write(self._record)
+
+    def _stopped(self, reason: str) -> None:
+        standings = self._standings
+        standings.problem = reason
+        for version in standings.tried:
+            version.outcome = version.outcome or ("" if version.proof else "not finished")
+        if standings.yours.figures:
+            left = f", with {count(len(self._waiting), 'choice')} untried" if self._waiting else ""
+            standings.notes.append(f"The search ended early{left}: {reason}.")
+
+    def _time_yours(self) -> Traits | None:
+        standings, wholes = self._standings, self._wholes
+        while wholes:
+            measured = self._time(standings.yours, with_eager=True)
+            if figures := Figures.of(measured):
+                standings.yours.figures, standings.eager.figures = figures, Figures.of(measured, compiled=False)
+                for passed in wholes.passed_over[:1]:
+                    standings.notes.append(f"Only one call was timed, and not the {passed.replayed}: {passed.reason}.")
+                return measured.traits
+            if measured.problem is None:
+                raise OutOfTime
+            standings.problem = measured.problem
+            wholes.give_way(measured.problem)
+        return None
+
+    def _search(self, traits: Traits, lossy: bool) -> None:
+        standings, goal, wholes = self._standings, self._standings.goal, self._wholes
+        live = Live(self._kept.cell) if self._kept.cell else None
+        situation = Situation(None, (), wholes.replayer().state, wholes=wholes, live=live)
+        self._waiting = choices.for_goal(goal, traits, situation, lossy=lossy)
+        if not self._waiting:
+            standings.notes.append(_NOTHING_TO_TRY[goal])
+        best = standings.yours
+        while self._waiting:
+            self._show()
+            choice = self._waiting.pop(0)
+            kept = [one for one in best.choices if not (one.group and one.group == choice.group)]
+            version = Version(tuple(dict.fromkeys([*kept, *choice.needs, choice])))
+            standings.tried.append(version)
+            # One of a group is worth offering beside another, since each has its own price.
+            rival = best if len(kept) == len(best.choices) or goal == "speed" else standings.yours
+            if self._try(version, rival, traits, situation) and version.beats(best, goal):
+                is_first, best = best is standings.yours, version
+                if is_first and goal == "speed":
+                    self._time_yours_again()
+        if goal == "speed" and standings.eager.beats(best, goal) and len(traits.other_shapes) == 1:
+            self._try(standings.eager, best, traits, situation)
+        if goal == "speed" and not lossy:
+            standings.notes.append("`--lossy` also tries less precise arithmetic.")
+
+    def _try(self, version: Version, rival: Version, traits: Traits, situation: Situation) -> bool:
+        """Whether it gains, and is proven."""
+        try:
+            self._write_out(version, traits, situation)
+            if version.figures is None:
+                measured = self._time(version)
+                version.figures = Figures.of(measured)
+                if version.figures is None and measured.problem is None:
+                    raise OutOfTime
+                version.outcome = measured.problem or ""
+            if version.outcome:
+                return False
+            gains = version.beats(rival, self._standings.goal)
+            if gains or version.choices[-1].is_lossy:  # whose error is worth knowing either way
+                self._prove(version)
+        except Uncarried as reason:
+            version.outcome = f"cannot be tried: {reason}"
+            return False
+        if version.proof and not version.proof.passed:
+            version.outcome = words.of_attempt(version.proof)
+        elif not gains:
+            version.outcome = _NO_GAIN
+        return not version.outcome
+
+    def _write_out(self, version: Version, traits: Traits, situation: Situation) -> None:
+        plan = version.plan = edits.plan_of(version.choices, traits, situation)
+        if situation.live:
+            version.cells = cells.of(plan, situation.live)
+        if self._wholes.replayed == "call":
+            version.change, version.cells = edits.for_a_call(version.choices, plan), []
+        else:
+            version.change = cells.as_change(version.cells, situation.live) if situation.live else plan.change
+
+    def _time(self, version: Version, *, with_eager: bool = False, is_cold: bool = True) -> Measured:
+        measured, clock = Measured(), self._clock
+        try:
+            replayer = self._wholes.replayer(version.change)
+        except Uncarried as reason:
+            return Measured(problem=str(reason))
+        job = Time(
+            replayer.subject,
+            self._wholes.variant(version.change),
+            clock.budget - clock.elapsed,
+            measure.ran_backward(self._kept),
+            with_eager=with_eager,
+            with_kernels=False,
+            is_cold=is_cold,
+            enough_seconds=_TIMING_SECONDS * (2 if with_eager else 1),
+        )
+        measured.take(replayer, job, clock, version.title if version.choices else "your version, in a worker")
+        if measured.rounds and measured.rounds[-1].is_busy:
+            self._standings.notes.append(BUSY)
+        return measured
+
+    def _time_yours_again(self) -> None:
+        """In another process and at another time, or a machine that has just become idle would look like a gain."""
+        yours = self._standings.yours
+        if yours.figures and (again := Figures.of(self._time(yours, is_cold=False))):
+            yours.figures = yours.figures.widened_by(again)
+
+    def _prove(self, version: Version) -> None:
+        self._clock.doing = f"{version.title}: checking against eager"
+        wholes, change = self._wholes, version.change
+        variant = dataclasses.replace(
+            wholes.variant(change),
+            backward=NO_GRADIENTS not in version.choices,
+            caches="share" if version.cells else "ignore",  # the user's own run can then take the compiled code
+            measures_error=True,
+            max_error=_MAX_LOSSY_ERROR if version.is_lossy else None,
+        )
+        version.proof = wholes.replayer(change).compare(variant)
+
+    def _show(self) -> None:
+        if self._standings.winners:
+            self._standings.write(self._record)
+            self._on_change()
+
+
+_NOTHING_TO_TRY = {
+    "speed": "No setting applies to this work.",
+    "compile-time": "No setting applies: the model has no list of equal layers, and its sizes do not vary.",
+    "memory": "No setting applies: the work saves nothing for a backward.",
+}
