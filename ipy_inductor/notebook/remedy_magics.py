@@ -21,7 +21,10 @@ from .cells import Cells
 FIX, MINIMIZE, PROFILE = Parser("%inductor_fix"), Parser("%inductor_minimize"), Parser("%inductor_profile")
 TUNE = Parser("%inductor_tune")
 TUNE.add_argument(
-    "--for", dest="goal", choices=get_args(Goal), help="what to improve (speed, or compile-time after a slow compile)"
+    "--for",
+    dest="goal",
+    choices=get_args(Goal),
+    help="what to improve (speed, or compile-time after a slow compile)",
 )
 TUNE.add_argument("--lossy", action="store_true", help="also try bfloat16 and TF32, and measure their error")
 for _parser in (FIX, MINIMIZE, PROFILE, TUNE):

@@ -20,6 +20,7 @@ class Kept:
     calls: CallList = dataclasses.field(default_factory=CallList)
     cell: KeptCell | None = None
     script: KeptScript | None = None
+    ran_package: bool = False  # of AOTInductor's, which is no call that we keep
 
     def __bool__(self) -> bool:
         return bool(self.graphs or self.failed_graph or self.calls or self.cell or self.script)

@@ -144,9 +144,9 @@ class Capture(Observer):
         graphs = {id(graph.captured): graph.captured for graph in self.recorder.graphs if graph.captured}
         if graphs or first:
             session.keep_graphs_of(report)
-        report._kept = Kept(
-            list(graphs.values()), failed, calls, cell if calls or not self.is_empty else None
-        )
+        has_work = calls or self.recorder.ran_package or not self.is_empty
+        report._kept = Kept(list(graphs.values()), failed, calls, cell if has_work else None)
+        report._kept.ran_package = self.recorder.ran_package
         if failed:
             failed.pin(self.recorder.options.max_trial_bytes)
         calls.let_go_of_models()

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from support import cases
+from support import cases, notebooks
 
 import ipy_inductor
-from ipy_inductor.remedy import profile
+from ipy_inductor.remedy.profile import measure
 
 
 def test_the_line_that_takes_the_time_is_on_top_in_a_real_kernel(kernel):
@@ -73,7 +73,105 @@ torch.compile(lambda x: wait(x) if torch.compiler.is_compiling() else x + 0)(tor
     report.profile()
     (finding,) = report.findings
     assert finding["kind"] == "slower_than_eager" and "profiled.wait" in finding["hints"][0]
+    assert "%inductor_tune" in finding["hints"][1]
     assert repr(report).startswith("!") and report.to_dict()["profile"]["break_even_calls"] is None
+
+
+def profile_of(kernel, *cells):
+    for cell in cells:
+        kernel.run(cell).check()
+    kernel.run("%inductor_profile --budget 400").check()
+    report = kernel.report()
+    assert report["profile"], report["notices"]
+    return report["profile"]
+
+
+def without_inductor(name):
+    """What is timed does not hang on the backend."""
+    setup, cell = notebooks.speed_case(name)
+    return setup.replace("torch.compile(", "quickly(").replace("import torch\n", _QUICKLY, 1), cell
+
+
+_QUICKLY = "import functools, torch\nquickly = functools.partial(torch.compile, backend='aot_eager')\n"
+
+
+def test_a_loop_is_timed_by_its_step_and_the_call_is_not_the_optimizers(kernel):
+    timed = profile_of(kernel, *without_inductor("loop_ends_with_the_optimizer"))
+    cell = timed["cell"]
+    functions = [(one["name"], one["calls"], one["shapes"], one["backward"]) for one in cell["functions"]]
+    assert functions == [("Gated", 1, "f32[2048, 16]", True), ("update", 1, "", False)]
+    assert (cell["loop"], timed["function"], timed["backward"]) == (True, "Gated", True)
+    assert min(timed["eager_peak_bytes"], timed["compiled_peak_bytes"]) > 2048 * 1024 * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "has_backward"), [("model_is_a_global", True), ("step_with_its_own_backward", False)]
+)
+def test_a_cell_with_no_loop_is_repeated_with_its_backward_on_both_sides(kernel, name, has_backward):
+    timed = profile_of(kernel, *without_inductor(name))
+    assert (timed["cell"]["loop"], timed["backward"]) == (False, has_backward)
+    assert (
+        min(timed["eager_peak_bytes"], timed["compiled_peak_bytes"]) >= 512 * 512 * 4
+    )  # a weight's gradient
+
+
+@pytest.mark.slow
+def test_under_autocast_eager_casts_its_weights_at_each_step_and_layers_are_named(kernel):
+    timed = profile_of(kernel, *notebooks.speed_case("autocast_inference"))
+    assert timed["eager_peak_bytes"] >= 4 * 1024 * 1024 * 2
+    (product,) = (one for one in timed["kernels"] if one["calls"] == 4)
+    assert product["locations"][0]["module"] == "*" and product["locations"][0]["source"] == "call(x)"
+
+
+@pytest.mark.slow
+def test_layers_of_other_shapes_have_rows_of_their_own(kernel):
+    layers = "torch.nn.Linear(8, 64), torch.nn.Linear(64, 64), torch.nn.Linear(64, 64)"
+    cell = (
+        f"%%inductor_compile\nimport torch\ntorch.compile(torch.nn.Sequential({layers}))(torch.ones(32, 8));"
+    )
+    rows = {(one["locations"][0]["module"], one["calls"]) for one in profile_of(kernel, cell)["kernels"]}
+    assert rows == {("0", 1), ("*", 2)}
+
+
+@pytest.mark.slow
+def test_a_long_loop_is_timed_while_it_runs_and_a_fall_back_to_eager_is_told(kernel):
+    cell = """%%inductor_compile
+import torch
+@torch.compile(backend="eager")
+def scaled(x, label):
+    return x * len(label)
+for number in range(5000):
+    scaled(torch.ones(4), str(number))
+"""
+    timed = profile_of(kernel, cell)
+    assert timed["cell"]["loop"] and "`scaled` has fallen back to eager" in timed["caveats"][0]
+
+
+@pytest.mark.slow
+def test_a_cell_that_cannot_be_repeated_gives_way_to_its_call(kernel):
+    setup = "import torch\nbatches = [torch.ones(4)] * 2\nfast = torch.compile(lambda x: x.sin(), backend='eager')"
+    timed = profile_of(kernel, setup, "%%inductor_compile\nfast(batches.pop())")
+    assert (
+        timed["cell"] is None
+        and "not the cell" in timed["caveats"][0]
+        and "IndexError" in timed["caveats"][0]
+    )
+
+
+@pytest.mark.slow
+def test_a_package_is_timed_against_the_model_that_gives_its_results(kernel, tmp_path):
+    setup = f"""%%inductor_compile
+import torch
+other, model, x = torch.nn.Linear(8, 8), torch.nn.Linear(8, 8), torch.randn(4, 8)
+path = {str(tmp_path / "model.pt2")!r}
+torch._inductor.aoti_compile_and_package(torch.export.export(model, (x,)), package_path=path)
+package = torch._inductor.aoti_load_package(path)
+"""
+    timed = profile_of(kernel, setup, "%%inductor_compile\npackage(x);")
+    assert [one["name"] for one in timed["cell"]["functions"]] == ["AOTICompiledModel"]
+    kernel.run("del model\n%inductor_profile").check()
+    assert "no model" in kernel.report()["not_profiled"]
 
 
 def test_a_call_that_cannot_be_timed_says_why(report_of):
@@ -82,7 +180,7 @@ def test_a_call_that_cannot_be_timed_says_why(report_of):
     )
     report = report_of(source)
     report.profile()
-    assert report.to_dict()["notices"][-1].startswith("Not profiled: the call failed in eager (IndexError")
+    assert report.to_dict()["notices"][-1].startswith("Not profiled: in a worker the call failed (")
     report.profile(budget=1e-9)
     notices = [notice for notice in report.to_dict()["notices"] if "profiled" in notice]
     assert (len(notices), "--budget" in notices[0], report.to_dict()["profile"]) == (1, True, None)
@@ -109,4 +207,4 @@ def test_a_report_with_no_call_is_refused(kernel):
     ],
 )
 def test_only_a_difference_beyond_the_noise_is_claimed(ratios, verdict):
-    assert profile.verdict(*profile.speedup_range(ratios), len(ratios)) == verdict
+    assert measure.verdict(*measure.median_range(ratios), len(ratios)) == verdict

@@ -15,6 +15,11 @@ def cells_of(name):
     return cells, probe
 
 
+def speed_case(name):
+    """The cell that sets it up, and the captured one."""
+    return re.split(r"(?m)^# %%.*\n", (cases.DATA / "cases" / "speed" / f"{name}.ipy").read_text())[1:]
+
+
 def in_eager(cell):
     return "import torch; torch.compiler.set_stance('force_eager')\n" + re.sub(
         r"\A%%inductor_compile.*\n", "", cell

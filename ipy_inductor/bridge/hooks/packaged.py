@@ -34,9 +34,11 @@ def _load(
 ) -> AOTICompiledModel:
     model = original(file, name, *args, **kwargs)
     with recorder.shield("The trial of a packaged model"):
+        from ipy_inductor.bridge.carry import package_files
         from ipy_inductor.bridge.isolation.package_trial import PackageTrial
 
         _trials[model] = PackageTrial(file, name)
+        package_files.remember(model, file, name)
     return model
 
 

@@ -57,7 +57,9 @@ def _source_of(compiled: Target, given: Arguments, run: WholeRun) -> Target:
     sources = list(filter(could_be_its_source, run.variables().values()))
     for source in sorted(sources, key=lambda one: not isinstance(one, torch.nn.Module)):
         with contextlib.suppress(Exception):  # most models do not take these arguments
-            eager: Target = torch.no_grad()(source if isinstance(source, torch.nn.Module) else source.module())
+            eager: Target = torch.no_grad()(
+                source if isinstance(source, torch.nn.Module) else source.module()
+            )
             want = _results(eager, given)
             error = relative_error(got, want)
             if got.keys() == want.keys() and error is not None and error <= _SAME_MODEL:

@@ -48,7 +48,9 @@ def _slow_compile(graph: RecordedGraph, graphs: Sequence[RecordedGraph]) -> Find
         for layers in equal_layers(model):
             kind = type(model.get_submodule(layers.example))
             if min(layers.number, sum(one is kind for one in traced.values())) >= _MANY_LAYERS:
-                headline = f"Compiling took {seconds:.0f} s, and each of {layers.number} equal `{kind.__name__}`"
+                headline = (
+                    f"Compiling took {seconds:.0f} s, and each of {layers.number} equal `{kind.__name__}`"
+                )
                 return _finding("slow_compile", f"{headline} layers was compiled by itself", _BY_LAYERS)
     return None
 
@@ -59,7 +61,9 @@ def _needless_gradients(graph: RecordedGraph, graphs: Sequence[RecordedGraph]) -
     models = _models(graph)
     if not models or any(one.training for one in models):
         return None
-    headline = f"`{type(models[0]).__name__}` is in `eval()`, but records gradients for a backward that never ran"
+    headline = (
+        f"`{type(models[0]).__name__}` is in `eval()`, but records gradients for a backward that never ran"
+    )
     return _finding("needless_gradients", headline, _NO_GRAD)
 
 

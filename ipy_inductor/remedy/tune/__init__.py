@@ -91,9 +91,14 @@ class Tuner:
         while wholes:
             measured = self._time(standings.yours, with_eager=True)
             if figures := Figures.of(measured):
-                standings.yours.figures, standings.eager.figures = figures, Figures.of(measured, compiled=False)
+                standings.yours.figures, standings.eager.figures = (
+                    figures,
+                    Figures.of(measured, compiled=False),
+                )
                 for passed in wholes.passed_over[:1]:
-                    standings.notes.append(f"Only one call was timed, and not the {passed.replayed}: {passed.reason}.")
+                    standings.notes.append(
+                        f"Only one call was timed, and not the {passed.replayed}: {passed.reason}."
+                    )
                 return measured.traits
             if measured.problem is None:
                 raise OutOfTime
@@ -192,7 +197,9 @@ class Tuner:
         variant = dataclasses.replace(
             wholes.variant(change),
             backward=NO_GRADIENTS not in version.choices,
-            caches="share" if version.cells else "ignore",  # the user's own run can then take the compiled code
+            caches="share"
+            if version.cells
+            else "ignore",  # the user's own run can then take the compiled code
             measures_error=True,
             max_error=_MAX_LOSSY_ERROR if version.is_lossy else None,
         )

@@ -72,7 +72,9 @@ def _for_speed(traits: Traits, situation: Situation, lossy: bool) -> Iterator[Ch
         yield Choice(cure, before="{0}.to(memory_format=torch.channels_last)")
     is_dynamic = traits.called.keywords.get("dynamic")
     if is_dynamic == "True" or (0 < _other_shapes(traits) <= _MAX_STATIC_SHAPES and is_dynamic is None):
-        cure = Cure("Compile for each size (dynamic=False)", "Each new size compiles again, up to torch's limit.")
+        cure = Cure(
+            "Compile for each size (dynamic=False)", "Each new size compiles again, up to torch's limit."
+        )
         stand_in = f"{DYNAMO}.automatic_dynamic_shapes = False" if is_dynamic is None else ""
         yield Choice(cure, keywords=(("dynamic", "False"),), stand_in=stand_in)
     yield from map(Choice, _CPP_WRAPPER(situation))
@@ -95,8 +97,12 @@ def _for_compile_time(traits: Traits) -> Iterator[Choice]:
         marks = "\n".join(f"{one} = torch.compiler.nested_compile_region({one})" for one in forwards)
         yield Choice(cure, before=marks, group="layers")
     if _other_shapes(traits) and traits.called.keywords.get("dynamic") != "True":
-        cure = Cure("Compile for any size from the start (dynamic=True)", "Kernels are not specialised to sizes.")
-        yield Choice(cure, keywords=(("dynamic", "True"),), stand_in=f"{DYNAMO}.assume_static_by_default = False")
+        cure = Cure(
+            "Compile for any size from the start (dynamic=True)", "Kernels are not specialised to sizes."
+        )
+        yield Choice(
+            cure, keywords=(("dynamic", "True"),), stand_in=f"{DYNAMO}.assume_static_by_default = False"
+        )
     if "options" in traits.called.keywords:
         yield _default_mode()
 

@@ -88,7 +88,9 @@ class _Editor:
         path, line, name = place
         old = [one.strip() for one in linecache.getlines(path)]
         new = [one.strip() for one in self.situation.text_of(path).split("\n")]
-        for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+        for kind, start, end, new_start, new_end in difflib.SequenceMatcher(
+            None, old, new, False
+        ).get_opcodes():
             if start < line <= end and kind == "equal":
                 return path, line + new_start - start, name
             if start < line <= end:
@@ -101,7 +103,11 @@ def _statement_at(file: SourceFile, line: int) -> cst.BaseStatement:
     """The innermost. A definition is none: to wrap it would not wrap its calls."""
     statements = [one for one in file.nodes(cst.BaseStatement) if line in file.lines(one)]  # type: ignore[type-abstract]
     found = min(statements, key=lambda one: len(file.lines(one)), default=None)
-    if found is None or isinstance(found, (cst.FunctionDef, cst.ClassDef)) or _is_in_lambda(file, found, line):
+    if (
+        found is None
+        or isinstance(found, (cst.FunctionDef, cst.ClassDef))
+        or _is_in_lambda(file, found, line)
+    ):
         raise Uncarried("the call is not in a statement of its own")
     return found
 
@@ -113,7 +119,9 @@ def _is_in_lambda(file: SourceFile, statement: cst.BaseStatement, line: int) -> 
     return False
 
 
-def _inside(file: SourceFile, statement: cst.BaseStatement, contexts: list[str], is_cell: bool) -> Replacement:
+def _inside(
+    file: SourceFile, statement: cst.BaseStatement, contexts: list[str], is_cell: bool
+) -> Replacement:
     block, shown = file.statements(f"with {', '.join(contexts)}:\n    pass\n{_VALUE}")
     inner, after = statement.with_changes(leading_lines=()), []
     match inner:

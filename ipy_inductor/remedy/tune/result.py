@@ -77,7 +77,9 @@ class Standings:
         elif version.error is None:
             matched = "It ran, but its error could not be measured."
         else:
-            matched = " ".join([f"Its relative error against eager is {version.error:.2g}.", *words.caveats(proof)])
+            matched = " ".join(
+                [f"Its relative error against eager is {version.error:.2g}.", *words.caveats(proof)]
+            )
         return Workaround(
             title=plan.title,
             code=plan.code,

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrize
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils.data import DataLoader
 
-from .. import Uncarried, attributes
+from .. import Uncarried, attributes, package_files
 from ..reducing import Reduced, made_by
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -34,7 +34,7 @@ def reduce(value: Any) -> Reduced | None:
     if issubclass(kind, DataLoader) and vars(value).get("_iterator"):
         # With persistent workers. The copy starts its own.
         return made_by(attributes.blank, kind).then(attributes.fill, ({**vars(value), "_iterator": None}, {}))
-    return None
+    return package_files.reduce(value) if kind.__name__ == "AOTICompiledModel" else None
 
 
 def _is_whole_in_attributes(module: torch.nn.Module) -> bool:
