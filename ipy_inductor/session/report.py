@@ -172,7 +172,8 @@ class Report:
         if search == "tune" and self._kept.ran_package and not self._kept.calls:
             return "a package is compiled already; only calls of torch.compile can be tuned"
         if search in ("profile", "tune"):
-            return None if self._kept.calls or self._kept.cell else f"there is no call to time: {_GONE}"
+            can_run = self._kept.calls or self._kept.cell or self._kept.script
+            return None if can_run else f"there is no call to time: {_GONE}"
         whole = self._kept.cell or self._kept.script
         if self.failures:
             return (

@@ -50,7 +50,7 @@ export interface Failure {
   attempts: { title: string; outcome: string }[];
 }
 
-export type Finding = Pick<Failure, "workarounds" | "attempts">;
+export type Finding = Pick<Failure, "workarounds" | "attempts"> & { kind: string };
 
 export interface Node {
   name: string;

@@ -26,7 +26,7 @@ def tuned(kernel, flags, *cells):
 def test_an_offer_is_measured_proven_and_works_where_it_is_applied(kernel, tmp_path):
     cell = "%%inductor_compile\nfast = torch.compile(model, backend='aot_eager')\nfast(x).sum()"
     tuning, shown = tuned(kernel, "--for memory", SETUP, cell)
-    eager, yours, offered = tuning["rows"]
+    _, yours, offered = tuning["rows"]
     assert [row["role"] for row in tuning["rows"]] == ["eager", "yours", "offered"]
     assert offered["peak_bytes"] < yours["peak_bytes"] / 2 and offered["error"] < 1e-5
     (workaround,) = tuning["workarounds"]
@@ -150,4 +150,4 @@ with torch.no_grad():
 """
     (finding,) = report_of(source).findings
     assert finding["kind"] == "slow_compile" and "6 equal `Sequential` layers" in finding["headline"]
-    assert finding["locations"][0]["line"] == 5 and "--for compile-time" in finding["hints"][0]
+    assert finding["locations"][0]["line"] == 5 and "%inductor_tune" in finding["hints"][0]

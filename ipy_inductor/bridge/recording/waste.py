@@ -16,7 +16,7 @@ from .layers import equal_layers
 _SLOW_SECONDS, _MANY_NODES, _MANY_LAYERS = 10.0, 200, 4
 _BY_LAYERS = (
     "`for layer in layers: layer.compile()` compiles one for all, and may lose some speed. "
-    "`%inductor_tune --for compile-time` measures that trade."
+    "`%inductor_tune` measures that trade."
 )
 _NO_GRAD = (
     "Unless a later cell runs a backward, call it under `torch.no_grad()`: it then saves nothing, and can fuse more. "
