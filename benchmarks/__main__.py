@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterable
 
-from . import compiling, gpu, overheads, paint, profile, remedies, report_files, scaling
+from . import compiling, gpu, overheads, paint, profile, remedies, report_files, scaling, tune
 from .modes import Row
 
 
@@ -16,7 +16,9 @@ def main() -> None:
         "later": lambda: compiling.later(arguments.rounds, arguments.models),
         "gpu": lambda: gpu.compiles(arguments.rounds),
         "run": lambda: overheads.running(arguments.rounds),
-        "profile": lambda: profile.ratios(arguments.rounds),
+        "profile": profile.cells,
+        "calls": lambda: profile.ratios(arguments.rounds),
+        "tune": tune.offers,
         "check": lambda: profile.between_checks(arguments.rounds),
         "fail": lambda: overheads.failing(arguments.rounds),
         "interrupt": lambda: overheads.interrupting(arguments.rounds),

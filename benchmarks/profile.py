@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import collections
+import re
 import statistics
 from collections.abc import Iterator
+from pathlib import Path
 
 from .modes import Row, alternating, folder, session
 
+_CASES = Path(__file__).parents[1] / "tests" / "data" / "cases" / "speed"
+_CELL_BY_HAND = """
+from torch.utils.benchmark import Timer
+def seconds(side):
+    timer = Timer("work(side)", globals={"work": work, "side": side}, num_threads=torch.get_num_threads())
+    return timer.blocked_autorange(min_run_time=0.6).median
+by_hand = [seconds(eager) / seconds(fast) for _ in range(3)]
+"""
 # Each defines `model` and `x`.
 _CALLS = {
     "Pointwise operators": "model = lambda x: (x.sin() * x + 1).relu().sum(-1)\nx = torch.randn(1024, 1024)",
@@ -26,6 +36,31 @@ def seconds(f):
 by_hand = [seconds(model) / seconds(fast) for _ in range(3)]
 """
 _LOOP = "start = time.perf_counter()\nfor _ in range(2000): fast(x)\ntook = time.perf_counter() - start"
+
+
+def cells_of(name: str) -> list[str]:
+    """The one that sets a case up, and the captured one."""
+    return re.split(r"(?m)^# %%.*\n", (_CASES / f"{name}.ipy").read_text())[1:]
+
+
+def cells() -> Iterator[Row]:
+    """Each case defines `work`, `eager` and `fast`."""
+    names = sorted(path.stem for path in _CASES.glob("*.ipy") if not path.stem.startswith("tune_"))
+    with folder() as cache, session("ours", cache) as ours:
+        for name in names:
+            for cell in ("torch.compiler.reset()", *cells_of(name), "%inductor_profile --budget 600"):
+                ours.run(cell)
+            report = ours.kernel.report()
+            if not (step := report["profile"] and report["profile"]["cell"]):
+                yield f"Speed-up: {name}", report["not_profiled"] or report["profile"]["caveats"][0]
+                continue
+            ours.run(_CELL_BY_HAND)
+            got = step["eager_seconds"] / step["compiled_seconds"]
+            want = statistics.median(ours.kernel.evaluate("by_hand"))
+            yield (
+                f"Speed-up: {name}",
+                f"profile {got:.2f}x, by hand {want:.2f}x, {got / want - 1:+.0%} (target: 25%)",
+            )
 
 
 def ratios(rounds: int) -> Iterator[Row]:
