@@ -139,7 +139,7 @@ class Stopwatch:
         entered, block, step = time.perf_counter(), self._block, self._step
         target, compiles = wrapper.compiled if block.compiled else wrapper.eager, self._compiles()
         clock = gpu.clock if block.splits and torch.cuda.is_initialized() else time.perf_counter
-        self._is_inside = True
+        self._is_inside, backwards = True, self.backwards
         with block.close_up.around(function) if block.close_up else contextlib.nullcontext():
             self._own_seconds += time.perf_counter() - entered
             started = clock()
@@ -150,7 +150,8 @@ class Stopwatch:
             ended = clock()
         step.calls[function] += 1
         step.in_calls[function] = step.in_calls.get(function, 0.0) + ended - started
-        self._note_compile(compiles, ended - started)
+        if self._note_compile(compiles, ended - started):
+            self.backwards = backwards  # AOTAutograd runs one to trace it
         self._own_seconds += time.perf_counter() - ended
         return result
 
@@ -172,10 +173,12 @@ class Stopwatch:
         """A backward may call a compiled function, as a checkpoint does. That is part of the backward."""
         return self._is_inside
 
-    def _note_compile(self, before: int, seconds: float) -> None:
-        if self._compiles() != before:
-            self._step.has_compiled = True
-            self.compile_seconds += seconds
+    def _note_compile(self, before: int, seconds: float) -> bool:
+        if self._compiles() == before:
+            return False
+        self._step.has_compiled = True
+        self.compile_seconds += seconds
+        return True
 
 
 def shapes_of(given: Arguments) -> str:

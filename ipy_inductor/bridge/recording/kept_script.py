@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 
 from ipy_inductor.bridge import variables
 
-Statement = Callable[[], contextlib.AbstractContextManager[None]]
+Statement = Callable[..., contextlib.AbstractContextManager[None]]
 
 
 class Restartable(abc.ABC):

@@ -6,6 +6,7 @@ import ast
 import builtins
 import codeop
 import dataclasses
+import functools
 import importlib.machinery
 import importlib.util
 import io
@@ -16,6 +17,7 @@ import sys
 import types
 from collections.abc import Callable, Mapping
 
+from . import statements
 from .kept_script import Restartable, Statement
 
 
@@ -59,8 +61,10 @@ class Program(Restartable):
         for position, node in enumerate(ast.parse(source, path).body):
             if position and isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
                 continue  # by itself it would become the docstring
-            with statement():
-                exec(compiler(ast.Module([node], []), path, "exec"), vars(main))  # type: ignore[arg-type]
+            code = compiler(ast.Module([node], []), path, "exec")  # type: ignore[arg-type]
+            run = functools.partial(exec, code, vars(main))
+            with statement(statements.Statement(path, node, run)):
+                run()
 
     def _enter(self) -> types.ModuleType:
         sys.argv[:] = ["-m" if self.is_module else self.target, *self.arguments]

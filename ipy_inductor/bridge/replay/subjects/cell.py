@@ -15,12 +15,13 @@ from typing import Any
 
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments
+from ipy_inductor.bridge.recording.statements import Statement
 from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.bridge.replay.packing import Loaded, Packed
 from ipy_inductor.diagnose import stages
 from ipy_inductor.report.record import Replayed
 
-from .whole import Statement, Whole, WholeRun
+from .whole import Whole, WholeRun
 from .wrappers import Wrapper
 
 _VALUE = "_"  # IPython's name for the value of the last expression

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import abc
-import ast
 import collections
 import contextlib
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._dynamo.eval_frame import OptimizedModule
@@ -24,6 +23,7 @@ from ipy_inductor.bridge.carry.storages import storage_bytes
 from ipy_inductor.bridge.patching import P, Patch, R
 from ipy_inductor.bridge.recording import captured_graph, incidents
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments
+from ipy_inductor.bridge.recording.statements import Statement
 from ipy_inductor.bridge.replay import arithmetic, chance, inputs, unknown_sizes
 from ipy_inductor.bridge.replay.change import Change, EditedFiles
 from ipy_inductor.bridge.replay.outcome import Called, Outcome, Products, TracedGraph
@@ -43,14 +43,6 @@ _MAX_KEPT_BYTES = 512 << 20  # of the outputs of one run's calls; the first call
 
 class Enough(BaseException):
     """Ends a loop that has shown what is asked. No `except Exception` of the user's stops it."""
-
-
-class Statement(NamedTuple):
-    """One of a program's outermost statements."""
-
-    path: str
-    node: ast.stmt
-    run: Callable[[], None]  # again, on the variables as they are then
 
 
 class Whole(Subject):
