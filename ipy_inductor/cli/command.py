@@ -30,7 +30,7 @@ from .run import Run
 from .winding_up import WindingUp
 
 _flag = functools.partial(as_flag, "")
-TERMS = Terms("script", "python -m ipy_inductor", "--save", _flag, _flag)
+TERMS = Terms("script", "python -m ipy_inductor", "--save", _flag, _flag, "--try FILE")
 
 # Of 40. The others are for our last lines, and for what torch has warned of on the way.
 _MAX_LINES = 35

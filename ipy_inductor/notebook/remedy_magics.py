@@ -1,4 +1,4 @@
-"""`%inductor_fix`, `%inductor_minimize`, `%inductor_profile` and `%inductor_tune`."""
+"""The magics that run your code again: fix, try, minimize, profile and tune."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import argparse
 from typing import get_args
 
 from IPython.core.error import UsageError
-from IPython.core.magic import Magics, line_magic, magics_class
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
 from ipy_inductor.flags import add_flags
-from ipy_inductor.remedy.search import BUDGET, CURABLE, TUNING_BUDGET, check_budget
+from ipy_inductor.remedy.search import BUDGET, CURABLE, TUNING_BUDGET, check_budget, check_source
 from ipy_inductor.report.record import Goal
 from ipy_inductor.session import capture
 from ipy_inductor.session.report import Report, Search
@@ -19,6 +19,7 @@ from .arguments import Parser
 from .cells import Cells
 
 FIX, MINIMIZE, PROFILE = Parser("%inductor_fix"), Parser("%inductor_minimize"), Parser("%inductor_profile")
+TRY = Parser("%%inductor_try")
 TUNE = Parser("%inductor_tune")
 TUNE.add_argument(
     "--for",
@@ -27,7 +28,7 @@ TUNE.add_argument(
     help="what to improve (speed, or compile-time after a slow compile)",
 )
 TUNE.add_argument("--lossy", action="store_true", help="also try bfloat16 and TF32, and measure their error")
-for _parser in (FIX, MINIMIZE, PROFILE, TUNE):
+for _parser in (FIX, TRY, MINIMIZE, PROFILE, TUNE):
     _parser.add_argument(
         "--budget",
         type=float,
@@ -54,6 +55,16 @@ class RemedyMagics(Magics):
         """
         self._search("fix", FIX.parse_line(line))
 
+    @cell_magic
+    @no_var_expand
+    @TRY.document
+    def inductor_try(self, line: str, cell: str) -> None:
+        """Prove a fix of your own for the last failure or finding: the Python in this cell.
+
+        A worker runs it, and then your captured cell, against that cell in eager. Nothing in the kernel changes.
+        """
+        self._search("fix", TRY.parse_line(line), cell)
+
     @line_magic
     @MINIMIZE.document
     def inductor_minimize(self, line: str) -> None:
@@ -78,12 +89,14 @@ class RemedyMagics(Magics):
         """
         self._search("tune", TUNE.parse_line(line))
 
-    def _search(self, name: Search, arguments: argparse.Namespace) -> None:
+    def _search(self, name: Search, arguments: argparse.Namespace, own_fix: str | None = None) -> None:
         """The flags have the names of the method's keywords."""
         capture.explain_last_exception()
         report = session.last
         try:
             check_budget(arguments.budget)
+            if own_fix is not None:
+                check_source(own_fix)
             if name in ("fix", "minimize") and _is_clean(report, name):
                 # No error, so that Run All goes on in a notebook whose workaround is in place.
                 print(f"Nothing to {name}: {_why_clean(report, name)}.")
@@ -95,7 +108,10 @@ class RemedyMagics(Magics):
             raise UsageError(str(error)) from None
         views = self._cells.views
         views.keep(views.open(report, name), self._cells.key)
-        getattr(report, name)(**vars(arguments))
+        if own_fix is None:
+            getattr(report, name)(**vars(arguments))
+        else:
+            report.prove(own_fix, **vars(arguments))
 
 
 def _is_clean(report: Report | None, name: Search) -> bool:

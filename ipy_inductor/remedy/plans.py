@@ -42,6 +42,7 @@ class Cure:
     only_postpones: bool = False  # it holds only if the code stops compiling again by itself
     is_users_own: bool = False
     # What a replayed call takes in place of such an edit; see `Change`.
+    regions: tuple[str, ...] = ()
     allows_breaks: bool = False
     softens_marks: bool = False
     disabled: tuple[Place, ...] = ()
@@ -73,6 +74,10 @@ class Plan:
     @property
     def rank(self) -> Rank:
         return max((cure.rank for cure in self.cures), default=Rank.KNOWN)
+
+    @property
+    def is_users_own(self) -> bool:
+        return any(cure.is_users_own for cure in self.cures)
 
     @property
     def title(self) -> str:
@@ -130,7 +135,9 @@ class Plan:
         """What the user of a call or a script will have."""
         return Change(
             self.code,
+            self.is_users_own,
             self.users_sources,
+            regions=tuple(pattern for cure in self.cures for pattern in cure.regions),
             allows_breaks=any(cure.allows_breaks for cure in self.cures),
             softens_marks=any(cure.softens_marks for cure in self.cures),
             disabled=tuple(place for cure in self.cures for place in cure.disabled),
@@ -141,6 +148,8 @@ class Plan:
         lines = [line for cure in cures for line in (*cure.statements, *_fallback_lines(cure.operators))]
         if not (lines or blocks):
             return ""
+        if self.is_users_own:  # it comes first, as it was written
+            return "\n\n".join([*lines, *imports, "import torch", *blocks, RESET]) + "\n"
         needed = {"import torch", *imports, *(line for cure in cures for line in cure.imports)}
         ordered = sorted(needed, key=lambda line: (line.startswith("from"), line))
         parts = ["\n".join(ordered), *blocks, "\n".join([*dict.fromkeys(lines), RESET])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import threading
 import time
@@ -22,7 +23,7 @@ Item = TypeVar("Item")
 BUDGET = 120.0
 TUNING_BUDGET = 280.0
 RECOMPILES: tuple[FindingKind, ...] = ("recompile_limit", "recompile")
-CURABLE: tuple[FindingKind, ...] = (*RECOMPILES, "graph_break", "skipped_function")
+CURABLE: tuple[FindingKind, ...] = (*RECOMPILES, "graph_break", "skipped_function", "bypassed")
 LARGE = 150  # steps: a second compile of such a call costs too much
 _SECONDS_PER_STEP = 1.0
 _STEPS_PER_MODULE = 3
@@ -67,6 +68,18 @@ def check_budget(budget: float | None) -> None:
 def check_goal(goal: str | None) -> None:
     if goal not in (None, *get_args(Goal)):
         raise ValueError(f"goal must be one of {', '.join(get_args(Goal))}, not {goal!r}")
+
+
+def check_source(code: str) -> None:
+    """Magics are allowed, as in a cell."""
+    if not (isinstance(code, str) and code.strip()):
+        raise ValueError("the fix must be Python source, as a string that is not empty")
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    try:
+        compile(TransformerManager().transform_cell(code), "the fix", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    except SyntaxError as error:
+        raise ValueError(f"the fix is not valid Python: {error.msg}, in line {error.lineno}") from None
 
 
 def size_of(captured: CapturedGraph | None, calls: Sequence[KeptCall]) -> int:

@@ -77,9 +77,11 @@ class Wholes:
     def variant(self, change: Change | None = None) -> Variant:
         return dataclasses.replace(self._bench.variant, change=change or Change(), calls=self.calls)
 
-    def trace(self, change: Change) -> Outcome:
+    def trace(self, change: Change, *, measures_work: bool = False) -> Outcome:
         """With Dynamo alone."""
-        variant = dataclasses.replace(self.variant(change), compiler="dynamo", reference=False)
+        variant = dataclasses.replace(
+            self.variant(change), compiler="dynamo", reference=False, measures_work=measures_work
+        )
         return self.replayer(change).attempt(variant)
 
     def compare(
@@ -148,10 +150,11 @@ def largest(kept: Kept, conditions: Conditions, *, catches: bool = False) -> lis
 def calls_candidate(
     calls: Sequence[KeptCall], conditions: Conditions, *, count: int = 1, retains_graph: bool = False
 ) -> Candidate:
-    make = functools.cache(
-        lambda: replayer.of_calls(calls, conditions, count=count, retains_graph=retains_graph)
-    )
-    return Candidate("call", lambda change: make())
+    @functools.cache
+    def make(code: str) -> Replayer[Whole]:
+        return replayer.of_calls(calls, conditions, count=count, retains_graph=retains_graph, code=code)
+
+    return Candidate("call", lambda change: make(change.code if change.reads_names else ""))
 
 
 class _CellReplayers:

@@ -78,6 +78,13 @@ def caveats(outcome: Outcome) -> list[str]:
     return found
 
 
+def share(outcome: Outcome) -> str:
+    """Of an outcome that measured it."""
+    if outcome.share_compiled is None:
+        return ""
+    return f"{outcome.share_compiled:.0%} of the work is then compiled, counted in the elements that operators compute."
+
+
 def measured(outcome: Outcome, made_up: int = 0) -> str:
     """What a proof showed. `made_up` counts a graph's random inputs."""
     if outcome.replayed in ("part", "graph"):

@@ -23,6 +23,7 @@ _PHRASE = re.compile(
     rf"""
     (?P<quoted>`(?!%|--|InductorMagics)[\w(\["'][^`\n]{{0,200}}`)
     | %inductor_(?P<remedy>fix|minimize|profile|tune)\b
+    | (?P<own>%%inductor_try)
     | (?P<report>%inductor_report(?:\ --save)?)
     | (?P<capture>%%?inductor_compile(?P<before_flags>\ (?=--))?)
     | (?:%config\ )?InductorMagics\.(?P<setting>\w+)(?:\ ?=\ ?(?P<assigned>(?-x:{_VALUE})))?
@@ -43,6 +44,7 @@ class Terms:
     report: str  # how to get the whole report
     remedy: Callable[[str], str]  # from "fix"
     option: Callable[[str, str | None], str]  # from "trial" and "always"
+    own_fix: str = "Report.prove(code)"
 
     def say(self, text: str) -> str:
         return _PHRASE.sub(self._replacement, text)
@@ -63,6 +65,8 @@ class Terms:
     def _replacement(self, match: re.Match[str]) -> str:
         if match["remedy"]:
             return self.remedy(match["remedy"])
+        if match["own"]:
+            return self.own_fix
         if match["report"]:
             return self.report
         if match["capture"]:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ipy_inductor import changed_files
 from ipy_inductor.bridge import hooks
 from ipy_inductor.bridge.recording import environment, history, incidents
 from ipy_inductor.bridge.recording import recorder as recorders
@@ -64,7 +65,9 @@ class Capture(Observer):
             with recorder.shield("Writing the report"):
                 from .conclude import conclude
 
-                first = conclude(recorder, error, cell)
+                with changed_files.hidden() as changed:
+                    first = conclude(recorder, error, cell)
+                self._note_changed_files(changed)
                 self._keep_for_remedies(first, kept_cell)
                 if error is not None and first and first.evidence.handled is None:
                     failure = recorder.record["failures"][0]
@@ -138,6 +141,15 @@ class Capture(Observer):
 
     def recorder_opener(self) -> OpenRecorder:
         return functools.partial(_open_recorder, self._load)
+
+    def _note_changed_files(self, paths: list[str]) -> None:
+        record = self.recorder.record
+        named = [place["file"] for one in record["failures"] for place in (*one["locations"], *one["frames"])]
+        named += [place["file"] for finding in record["findings"] for place in finding["locations"]]
+        for path in paths:
+            record["sources"].pop(path, None)
+            if path in named:
+                self.recorder.notices.add(changed_files.notice(path))
 
     def _keep_for_remedies(self, first: Incident | None, cell: KeptCell | None) -> None:
         report, calls, failed = self.report, self.recorder.calls, first.captured if first else None

@@ -8,15 +8,19 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from ipy_inductor import changed_files
 from ipy_inductor.options import Options
 from ipy_inductor.remedy.kept import Kept
-from ipy_inductor.remedy.search import CURABLE, check_budget, check_goal
+from ipy_inductor.remedy.search import CURABLE, check_budget, check_goal, check_source
 from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Failure, Finding, Goal, Progress, Record
 
 from . import needed_sources
+
+if TYPE_CHECKING:
+    from ipy_inductor.remedy.fix import Fixer
 
 _NO_GRAPH = "Inductor compiled no graph"
 _GONE = (
@@ -79,18 +83,21 @@ class Report:
         """
         check_budget(budget)
         self._require("fix")
-        from ipy_inductor.remedy.fix import Fixer
-
-        options = self._options(allow_effects)
         with self._changing("The search for a workaround"):
-            Fixer(
-                self._record,
-                self._kept,
-                options,
-                budget,
-                self._on_progress,
-                lambda: self._on_change(self._record),
-            ).fix()
+            self._fixer(budget, allow_effects).fix()
+
+    def prove(self, code: str, budget: float | None = None, *, allow_effects: bool | None = None) -> bool:
+        """Prove a fix of your own for the first failure or finding: Python that runs before your code, in a worker.
+
+        A fix that passes joins the `workarounds`, and `fix_note` says what came of any other. Returns whether it
+        passed. Raises ValueError if the code is not Python, or if the report has nothing to work on.
+        """
+        check_budget(budget)
+        check_source(code)
+        self._require("fix")
+        with self._changing("The proof"):
+            return self._fixer(budget, allow_effects).prove(code)
+        return False
 
     def minimize(
         self, budget: float | None = None, with_data: bool = False, *, allow_effects: bool | None = None
@@ -166,6 +173,12 @@ class Report:
         with self._changing("Tuning"):
             Tuner(self._record, self._kept, options, budget, self._on_progress, changed).tune(goal, lossy)
 
+    def _fixer(self, budget: float | None, allow_effects: bool | None) -> Fixer:
+        from ipy_inductor.remedy.fix import Fixer
+
+        options, changed = self._options(allow_effects), lambda: self._on_change(self._record)
+        return Fixer(self._record, self._kept, options, budget, self._on_progress, changed)
+
     def _why_not(self, search: Search) -> str | None:
         if search == "tune" and self.failed:
             return "only code that works can be tuned; %inductor_fix looks for a workaround"
@@ -183,7 +196,7 @@ class Report:
             )
         if search == "fix" and any(finding["kind"] in CURABLE for finding in self.findings):
             return None if self._kept.calls or whole else NOTHING_TO_WORK_ON
-        also = ", and no graph break or recompile" * (search == "fix")
+        also = ", and no graph break or recompile" if search == "fix" else ""
         return f"this report has no failure{also}; --check looks for wrong results"
 
     def _require(self, search: Search) -> None:
@@ -197,7 +210,9 @@ class Report:
     @contextlib.contextmanager
     def _changing(self, feature: str) -> Iterator[None]:
         try:
-            with Notices(self._record).shield(feature):
+            with Notices(self._record).shield(feature), changed_files.hidden() as changed:
+                for path in set(changed) & self._record["sources"].keys():
+                    Notices(self._record).add(changed_files.notice(path))
                 yield
         finally:
             self._on_change(self._record)

@@ -6,7 +6,7 @@ import pytest
 from support import cases
 from support.marks import slow_except
 
-REPORTS = cases.tomllib.loads((cases.DATA / "cases" / "reports.toml").read_text())
+REPORTS = cases.REPORTS
 # These fail by a fault of torch's, which other releases may not have.
 FAULTS = {"flex_after_linear", "jagged_layer_norm", "export_pad_if_needed"}
 

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 from support import cases, notebooks
-from support.kernel import Kernel
 from support.marks import slow_except
 
 NEEDS_WORKAROUND = cases.tomllib.loads((cases.DATA / "cases" / "applied.toml").read_text())[
@@ -28,8 +27,7 @@ def printed_in_eager(cells, probe, folder):
 def test_after_the_first_workaround_the_probe_prints_what_it_does_in_eager(name, tmp_path):
     cells, probe = notebooks.cells_of(name)
     (folder := tmp_path / "notebook").mkdir()
-    with Kernel(cwd=folder) as kernel:
-        kernel.run("%load_ext ipy_inductor").check()
+    with notebooks.fresh_kernel(folder) as kernel:
         for cell in cells:
             kernel.run(cell)
         kernel.run("%inductor_fix --budget 360").check()

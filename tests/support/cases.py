@@ -23,6 +23,7 @@ MARK = "  # <- culprit"
 EXPECTED = tomllib.loads((DATA / "cases" / "expected.toml").read_text())
 CALLS = tomllib.loads((DATA / "cases" / "calls.toml").read_text())
 POOR = tomllib.loads((DATA / "cases" / "poor.toml").read_text())
+REPORTS = tomllib.loads((DATA / "cases" / "reports.toml").read_text())
 PLANTED = tomllib.loads((DATA / "cases" / "planted.toml").read_text())
 # Small cells for each kind of failure, with their source among the keys.
 KINDS = {

@@ -1,10 +1,12 @@
 """Sample notebooks, split at `# %%`, and a workaround applied to one as a user would."""
 
+import contextlib
 import re
 from pathlib import Path
 
 from support import cases
 from support.edits import edited
+from support.kernel import Kernel
 
 
 def cells_of(name):
@@ -36,3 +38,10 @@ def apply(kernel, workaround):
         own = {"edits": [edit for edit in workaround["edits"] if edit["file"] == file]}
         Path(file).write_text(edited(Path(file).read_text(), own))
     return [kernel.run(cell).check() for cell in workaround["cells"]][-1]
+
+
+@contextlib.contextmanager
+def fresh_kernel(cwd=None):
+    with Kernel(cwd=cwd) as kernel:
+        kernel.run("%load_ext ipy_inductor").check()
+        yield kernel

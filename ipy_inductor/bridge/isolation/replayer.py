@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import FrameType
 from typing import Any, Generic, TypeVar, get_args
 
 import torch
@@ -34,7 +33,7 @@ from ipy_inductor.bridge.replay.subjects.part import WithoutData
 from ipy_inductor.bridge.replay.subjects.script import Script
 from ipy_inductor.bridge.replay.subjects.subject import Subject
 from ipy_inductor.bridge.replay.variant import Variant
-from ipy_inductor.bridge.replay.visit import Visit
+from ipy_inductor.bridge.replay.visit import VisitCall, VisitLine
 from ipy_inductor.worker.messages import Event, Listener, Result
 from ipy_inductor.worker.outcomes import Stopped
 
@@ -91,12 +90,10 @@ class Replayer(Generic[S]):
                     outcome = dataclasses.replace(later, **{name: getattr(outcome, name) for name in kept})
         return outcome
 
-    def visit(
-        self, variant: Variant, place: tuple[str, int], visitor: Callable[[FrameType], Result], times: int = 1
-    ) -> list[Result]:
-        """What `visitor` makes of the frame just before that line runs in eager. Empty if it never does."""
+    def visit(self, job: VisitLine[Result] | VisitCall[Result]) -> list[Result]:
+        """Empty if the run does not get there."""
         try:
-            return self.run(Visit(self.subject, variant, place, visitor, times))
+            return self.run(job)
         except Stopped:
             return []
 
@@ -171,13 +168,23 @@ def compile_only(replayer: Replayer[Graph], variant: Variant) -> tuple[Outcome, 
 
 
 def of_calls(
-    calls: Sequence[KeptCall], conditions: Conditions, *, count: int = 1, retains_graph: bool = False
+    calls: Sequence[KeptCall],
+    conditions: Conditions,
+    *,
+    count: int = 1,
+    retains_graph: bool = False,
+    code: str = "",
 ) -> Replayer[Call]:
-    """Calls of one compiled function, in order, as their objects are now. All run in the modes of the last."""
+    """Calls of one compiled function, in order, as their objects are now. All run in the modes of the last.
+
+    The names that `code` reads go with them.
+    """
     now, last = State.take(), calls[-1]
     process = dataclasses.replace(now.process, modes=last.modes)
     targets, arguments = zip(*(call.parts() for call in calls), strict=True)
-    packed = _packed((targets[-1], list(arguments)), now, conditions)
+    words = words_in(code)
+    names = {"namespace": last.namespace, "names": sorted(words & last.namespace.keys()), "mentioned": words}
+    packed = _packed((targets[-1], list(arguments)), now, conditions, **(names if code else {}))
     state = dataclasses.replace(now, process=process, config=last.settings)
     subject = Call(packed, last.compile_arguments, last.site, count, retains_graph)
     return Replayer(subject, state, torch.cuda.is_initialized(), conditions)
@@ -197,7 +204,10 @@ def of_cell(
         None, state, conditions, namespace=cell.namespace, names=sorted(names), mentioned=words_in(text)
     )
     return Replayer(
-        Cell(packed, Text(cell.path, cell.text), catches), state, torch.cuda.is_initialized(), conditions
+        Cell(packed, Text(cell.path, cell.text), "\n".join(cell.undoing_wrappers()), catches),
+        state,
+        torch.cuda.is_initialized(),
+        conditions,
     )
 
 

@@ -45,7 +45,7 @@ class KeptCell:
         return "".join(linecache.getlines(self.path))
 
     def variables(self) -> dict[str, Any]:
-        return {name: value for name, value in list(self.namespace.items()) if not _SHELLS.fullmatch(name)}
+        return variables_of(self.namespace)
 
     def read_by(self, texts: Iterable[str]) -> frozenset[str]:
         """The variables that these cells may read, when they run in order.
@@ -62,6 +62,15 @@ class KeptCell:
                 bound |= targets
         return frozenset(read & self.variables().keys())
 
+    def undoing_wrappers(self) -> list[str]:
+        """Statements that take back each `model = torch.compile(model)` of its last run.
+
+        Compiled a second time, the model would turn into a bare function.
+        """
+        names = sorted(self.read_by([self.text]) & self.bound())
+        wrapped = (name for name in names if type(self.namespace[name]).__name__ == "OptimizedModule")
+        return [f'{name} = getattr({name}, "_orig_mod", {name})' for name in wrapped]
+
     def bound(self) -> set[str]:
         """The names that it may bind. After a restart they do not exist before it."""
         statements = ast.parse(self.text).body
@@ -69,6 +78,10 @@ class KeptCell:
         names = (node for statement in plain for node in ast.walk(statement) if isinstance(node, ast.Name))
         stored = {name.id for name in names if isinstance(name.ctx, ast.Store)}
         return stored.union(*map(_surely_bound_by, statements))
+
+
+def variables_of(namespace: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in list(namespace.items()) if not _SHELLS.fullmatch(name)}
 
 
 def words_in(text: str) -> set[str]:

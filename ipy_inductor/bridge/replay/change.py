@@ -34,10 +34,12 @@ class Text(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Change:
     code: str = ""  # plain torch, to run first
+    reads_names: bool = False  # that code does, as the user's own fix may
     sources: tuple[Text, ...] = ()  # the whole new text of each file
     live: str = ""  # for a cell: statements that stand for edits outside any function of another cell
     cells: tuple[Text, ...] = ()  # for a cell: exactly what the user will run, in place of all the above
     # For a call: these stand for edits to statements that ran before it, and that its replay does not run again.
+    regions: tuple[str, ...] = ()  # patterns for the submodules that are compiled in place of the model
     allows_breaks: bool = False
     softens_marks: bool = False
     disabled: tuple[Place, ...] = ()  # functions that have gained `torch.compiler.disable`

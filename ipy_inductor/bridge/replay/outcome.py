@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.diagnose import headlines
-from ipy_inductor.diagnose.evidence import Evidence, Origin, Place, Raised
+from ipy_inductor.diagnose.evidence import Evidence, Feature, Origin, Place, Raised
 from ipy_inductor.diagnose.stacks import parse_traceback
 from ipy_inductor.plain import straight_quotes
 from ipy_inductor.report.record import Replayed
@@ -103,7 +103,7 @@ class Refusal(NamedTuple):
 
 @dataclasses.dataclass
 class Called:
-    """The compiled function that was called last."""
+    """A compiled function, such as the one that was called last."""
 
     name: str
     fullgraph: bool
@@ -147,6 +147,9 @@ class Outcome(Event):
     recompiles: int = 0
     hit_limit: bool = False  # of recompiles
     called: Called | None = None
+    never_called: list[Called] = dataclasses.field(default_factory=list)  # the wrappers of models
+    work: int = 0  # elements that were computed, in the statements that made compiled calls
+    work_in_graphs: int = 0
     calls_needed: int = 0  # of one function, up to the last that compiled
     last_call: int = 0  # the number of the last, among those of its function
     was_cut: bool = False
@@ -154,6 +157,9 @@ class Outcome(Event):
     symbols: dict[str, str] = dataclasses.field(
         default_factory=dict
     )  # "u0" -> "kept.shape[0]", where it failed
+    features: list[Feature] = dataclasses.field(
+        default_factory=list
+    )  # of the graph whose tracing failed last
     uses: list[Use] = dataclasses.field(default_factory=list)
     rewrites: list[Rewrite] = dataclasses.field(default_factory=list)
 
@@ -186,6 +192,11 @@ class Outcome(Event):
             parse_traceback(self.text),
         )
         return tuple(next(filter(None, stacks), ()))
+
+    @property
+    def share_compiled(self) -> float | None:
+        """Of the work, if that was measured."""
+        return min(self.work_in_graphs / self.work, 1.0) if self.work else None
 
     @property
     def is_conclusive(self) -> bool:

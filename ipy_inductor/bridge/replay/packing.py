@@ -31,6 +31,8 @@ from ipy_inductor.bridge.recording.calls.kept_call import (
     as_given,
 )
 
+from . import patched_functions
+
 _CONTENTS = "the model or an argument"
 
 
@@ -64,6 +66,7 @@ class Packed:
     imports: Imports
     modules: dict[int, types.ModuleType] = dataclasses.field(default_factory=dict)  # made by the first load
     kept: list[object] = dataclasses.field(default_factory=list)  # what the latest load refers to weakly
+    was_loaded: bool = False
 
     @classmethod
     def of(
@@ -84,7 +87,7 @@ class Packed:
         mentioned = list(mentioned)
         packer = _CallPacker(builtin, copies, set(mentioned))
         module = packer.stand_in_for(namespace) if namespace is not None else None
-        packer.add((value, module, packer.imported()), _CONTENTS)
+        packer.add((value, module, patched_functions.in_this_process(), packer.imported()), _CONTENTS)
         for name in names:
             assert namespace is not None
             packer.name_next(name, namespace[name])
@@ -102,7 +105,10 @@ class Packed:
         unpacker = Unpacker((self.data, buffers), [_Loader(self.modules)])
         try:
             with torch.inference_mode(False), torch.utils._python_dispatch._disable_current_modes():
-                value, module, _ = unpacker.load()
+                value, module, patched, _ = unpacker.load()
+                for function in patched if not self.was_loaded else ():  # a change may patch it again
+                    function.install()
+                self.was_loaded = True
                 for bindings in iter(unpacker.load, None):
                     for binding in bindings:
                         setattr(*binding)

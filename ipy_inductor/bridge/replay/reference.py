@@ -70,7 +70,7 @@ class Reference:
                 self.run.backward()
                 gpu.synchronize()
         except Exception as error:
-            if devices.is_out_of_memory(error):
+            if devices.is_out_of_memory(error) or gpu.ruin():
                 raise
             self.has_backward, outcome.no_gradients = False, Symptom.of(error).text
         self._expected: Results = self.run.results

@@ -9,6 +9,7 @@ import os
 import sys
 from typing import Any
 
+import torch
 from torch._inductor.fx_passes import joint_graph
 
 from ipy_inductor.bridge.carry import config
@@ -17,6 +18,7 @@ from ipy_inductor.bridge.carry.state import State
 INDUCTOR, FUNCTORCH, DYNAMO = _SCRIPTED = tuple(
     f"torch._{name}.config" for name in ("inductor", "functorch", "dynamo")
 )
+_SHAPES = "torch.fx.experimental._config"
 
 
 def has_default(state: State, module: str, key: str) -> bool:
@@ -29,6 +31,18 @@ def has_default(state: State, module: str, key: str) -> bool:
 
 def default_of(module: str, key: str) -> Any:
     return importlib.import_module(module)._config[key].default
+
+
+def switches_named(key: str) -> list[tuple[str, bool | int]]:
+    """Each of torch's config modules that has a flag or a number of this name, with its default."""
+    entries = ((module, importlib.import_module(module)._config.get(key)) for module in (*_SCRIPTED, _SHAPES))
+    return [(module, entry.default) for module, entry in entries if entry and isinstance(entry.default, int)]
+
+
+def is_view(name: str) -> bool:
+    """Whether ATen's operator of this name may return a view."""
+    packet = getattr(torch.ops.aten, name, None)
+    return packet is not None and any(getattr(packet, one).is_view for one in packet.overloads())
 
 
 def joint_patterns_init(device: str) -> str:

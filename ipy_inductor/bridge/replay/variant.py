@@ -30,4 +30,5 @@ class Variant:
     list_graphs: bool = False
     measures_error: bool = False
     max_error: float | None = None  # for a change that gives up precision: the measured error alone decides
+    measures_work: bool = False  # with Dynamo alone: how much of it is in graphs
     weighs_rounding: bool = False  # says whether rounding explains a difference, whatever the tolerance

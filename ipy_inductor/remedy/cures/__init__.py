@@ -20,6 +20,7 @@ Proposal = Callable[["Situation"], Iterable["Cure"]]
 # Cheapest first.
 BY_RULE: dict[str, tuple[str, ...]] = {
     "backward_in_graph": ("settings:TRACE_BACKWARD",),
+    "bypassed": ("regions:in_place",),
     "data_dependent_branch": ("branches:without_branch",),
     "data_dependent_size": ("statements:check_size",),
     "donated_buffer": ("settings:KEEP_SAVED_TENSORS",),
@@ -29,27 +30,35 @@ BY_RULE: dict[str, tuple[str, ...]] = {
     "marked_dimension_fixed": ("calls:soften_marks", "settings:IGNORE_MARKS"),
     "onednn_lstm": ("settings:without_onednn",),
     "parameter_in_graph": ("settings:TRACE_PARAMETERS",),
-    "recompile": ("settings:against_recompiles",),
-    "recompile_limit": ("settings:against_recompiles", "settings:raise_limit"),
+    "recompile": ("rewrites:rate_as_tensor", "settings:against_recompiles"),
+    "recompile_limit": ("rewrites:rate_as_tensor", "settings:against_recompiles", "settings:raise_limit"),
     "recurrent_layer": ("settings:TRACE_RNNS",),
     "scalar_output": ("settings:KEEP_SCALARS",),
     "side_effect_in_checkpoint": ("settings:ALLOW_CHECKPOINT_EFFECTS",),
+    "symbolic_flag": ("rewrites:plain_bool",),
     "written_before_backward": ("statements:copy_before_writing",),
     # These are left to the general means.
     **dict.fromkeys(
         (
             "data_dependent_loop", "disabled_function", "feature_in_use", "generator_argument", "graph_break",
             "no_lowering", "python_random", "rejected_operation", "side_effect_in_operator", "skipped_call",
-            "symbolic_flag", "symbolic_size", "torchscript_module", "unsupported_dtype", "zero_tensor",
+            "symbolic_size", "torchscript_module", "unsupported_dtype", "zero_tensor",
+            "library_asks_for_break",
         ),
         (),
     ),
 }  # fmt: skip
 # For any cause, by the name of the lowest `Rank` that they yield. Each is called only when that rank's turn has come.
 GENERAL: dict[str, tuple[str, ...]] = {
-    "KNOWN": ("inductor:likeliest",),
-    "GENERAL": ("inductor:fewest_fallbacks", "inductor:other_fallbacks"),
-    "BOUNDARY": ("breaks:keep_helper_out",),
+    "KNOWN": ("rewrites:other_layout", "inductor:likeliest"),
+    "GENERAL": (
+        "named_settings:named_by_torch",
+        "switches:other_argument",
+        "switches:other_implementation",
+        "inductor:fewest_fallbacks",
+        "inductor:other_fallbacks",
+    ),
+    "BOUNDARY": ("regions:largest_that_trace", "breaks:keep_helper_out", "breaks:keep_statement_out"),
     "LAST": ("breaks:drop_fullgraph",),
 }
 

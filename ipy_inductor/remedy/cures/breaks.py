@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import libcst as cst
 
-from ipy_inductor import user_code
+from ipy_inductor import plain, user_code
 from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.remedy import library_patches
@@ -15,27 +16,54 @@ from ipy_inductor.remedy.plans import Cure, Rank
 
 from . import compile_call
 from .situation import Situation
+from .source_file import SourceFile
 
 _DISABLE = "torch.compiler.disable"
 _HELPERS_TRIED = 2
+_MAX_QUOTED = 60
 
 
 def keep_helper_out(situation: Situation) -> Iterator[Cure]:
-    if not (situation.is_fatal and situation.wholes) or (allowing := _allowing_breaks(situation)) is None:
-        return
     # The outermost frame is the compiled function itself, unless that is a container of torch's.
     is_contained = bool(situation.stack) and user_code.is_runtime(situation.stack[0][0])
     frames = [place for place in situation.stack if not user_code.is_runtime(place[0])]
+    return _with_breaks(situation, _out_of_dynamo, frames[0 if is_contained else 1 :][::-1][:_HELPERS_TRIED])
+
+
+def keep_statement_out(situation: Situation) -> Iterator[Cure]:
+    """Where Dynamo itself stops, dropping `fullgraph=True` makes the same break."""
+    frames = [place for place in situation.stack if not user_code.is_runtime(place[0])]
+    return _with_breaks(
+        situation, _statement_out_of_dynamo, [] if _breaks_by_itself(situation) else frames[-1:]
+    )
+
+
+def _breaks_by_itself(situation: Situation) -> bool:
+    evidence = situation.outcome.evidence
+    return (
+        situation.is_tracing
+        and evidence is not None
+        and evidence.chain[0].type in ("Unsupported", "UserError")
+    )
+
+
+def _with_breaks(
+    situation: Situation, cure_at: Callable[[Situation, Place], Cure | None], places: list[Place]
+) -> Iterator[Cure]:
+    if (
+        not (places and situation.is_fatal and situation.wholes)
+        or (allowing := _allowing_breaks(situation)) is None
+    ):
+        return
     after = dataclasses.replace(situation, plan=situation.plan.plus(allowing))
-    for place in frames[0 if is_contained else 1 :][::-1][:_HELPERS_TRIED]:
-        if cure := _out_of_dynamo(after, place):
-            yield dataclasses.replace(
-                cure,
-                title=f"{cure.title}, and drop `fullgraph=True`" if allowing.allows_breaks else cure.title,
-                sources=(*allowing.sources, *cure.sources),
-                live=(*cure.live, *allowing.live),
-                allows_breaks=allowing.allows_breaks,
-            )
+    for cure in filter(None, (cure_at(after, place) for place in places)):
+        yield dataclasses.replace(
+            cure,
+            title=f"{cure.title}, and drop `fullgraph=True`" if allowing.allows_breaks else cure.title,
+            sources=(*allowing.sources, *cure.sources),
+            live=(*cure.live, *allowing.live),
+            allows_breaks=allowing.allows_breaks,
+        )
 
 
 def drop_fullgraph(situation: Situation) -> Iterator[Cure]:
@@ -56,6 +84,37 @@ def _allowing_breaks(situation: Situation) -> Cure | None:
     sources, live = found.with_keywords({"fullgraph": None})
     cost = "What Dynamo cannot trace runs in eager, and nothing is fused across it."
     return Cure("Drop `fullgraph=True`", cost, sources=sources, live=live, rank=Rank.LAST, allows_breaks=True)
+
+
+def _statement_out_of_dynamo(situation: Situation, place: Place) -> Cure | None:
+    """Its value is computed by a lambda that Dynamo leaves alone."""
+    path, line, _ = place
+    if (file := situation.file(path)) is None or (value := _value_at(file, line)) is None:
+        return None
+    code = file.operand(value) if isinstance(value, (cst.Tuple, cst.Lambda)) else file.code(value)
+    text = file.replaced({value: cst.parse_expression(f"{_DISABLE}(lambda: {code})()")})
+    quoted = plain.one_line(file.code(value), _MAX_QUOTED)
+    cure = situation.edit(
+        f"Keep `{quoted}` out of Dynamo", "It runs in eager, and nothing is fused across it.", file, text
+    )
+    return dataclasses.replace(cure, rank=Rank.BOUNDARY)
+
+
+def _value_at(file: SourceFile, line: int) -> cst.BaseExpression | None:
+    """None if it would mean something else inside a lambda, or is in one of ours already."""
+    function = file.function_at(line)
+    holders: list[Any] = (
+        [*file.nodes(cst.BaseSmallStatement, function), *file.nodes(cst.If, function)] if function else []
+    )
+    values = [getattr(one, "value", None) or getattr(one, "test", None) for one in holders]
+    values.append(function.body if isinstance(function, cst.Lambda) else None)
+    for value in values:
+        if isinstance(value, cst.BaseExpression) and line in file.lines(value):
+            is_bound = any(file.nodes(kind, value) for kind in (cst.NamedExpr, cst.Yield, cst.Await))
+            return (
+                None if is_bound or any(word in file.code(value) for word in ("super()", _DISABLE)) else value
+            )
+    return None
 
 
 def _out_of_dynamo(situation: Situation, place: Place) -> Cure | None:

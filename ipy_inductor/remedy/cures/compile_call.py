@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import libcst as cst
 import torch
 
+from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.recording.kept_cell import words_in
 from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.bridge.replay.outcome import Called
+from ipy_inductor.bridge.replay.regions import Region
 
+from . import placing
 from .situation import Situation
-from .source_file import SourceFile
+from .source_file import Replacement, SourceFile, with_keywords
 
 _UNWRAPPED = {"module": "{0}._orig_mod", "function": "{0}.__wrapped__", "method": "{0}"}
+_UNWRAPPING = {
+    "module": '{0} = getattr({0}, "_orig_mod", {0})',
+    "function": '{0} = getattr({0}, "_torchdynamo_orig_callable", {0})',
+    "method": "{0}._compiled_call_impl = None",
+}
+
+Edited = tuple[tuple[Text, ...], tuple[str, ...]]  # a cure's `sources` and `live`
 
 
 @dataclasses.dataclass
 class CompileCall:
+    situation: Situation
     called: Called
     file: SourceFile | None  # with `node`, None if the source is not known
     node: cst.Call | None
@@ -29,12 +42,12 @@ class CompileCall:
         """An expression for what was compiled, in a kernel that has the wrapper."""
         return self.called.expression and _UNWRAPPED[self.called.made_by].format(self.called.expression)
 
-    def with_keywords(self, keywords: Mapping[str, str | None]) -> tuple[tuple[Text, ...], tuple[str, ...]]:
-        """A cure's `sources` and `live`. A keyword whose code is None is taken out."""
+    def with_keywords(self, keywords: Mapping[str, str | None]) -> Edited:
+        """A keyword whose code is None is taken out."""
         sources: tuple[Text, ...] = ()
         if self.file and self.node:
             sources = (
-                Text(self.file.path, self.file.replaced({self.node: _with_keywords(self.node, keywords)})),
+                Text(self.file.path, self.file.replaced({self.node: with_keywords(self.node, keywords)})),
             )
         if self.is_replayed or not self.called.expression:
             return sources, ()
@@ -47,11 +60,64 @@ class CompileCall:
             f"{self.called.expression} = torch.compile({', '.join([str(self.target), *given])})",
         )
 
+    def replaced_by_regions(self, regions: Sequence[Region], keywords: Mapping[str, str | None]) -> Edited:
+        """With `compile()` on each region, under the call's keywords and these, and no wrapper around them."""
+        given = ", ".join(
+            f"{key}={code}" for key, code in {**self.called.keywords, **keywords}.items() if code is not None
+        )
+        taken = words_in(self.situation.text_of(self.file.path) if self.file else "")
+        taken |= self.situation.live.cell.namespace.keys() if self.situation.live else set()
+        lines = [
+            line
+            for region in regions
+            for line in placing.compiling(region.root or "{0}", region.path, given, taken)
+        ]
+        return self._with_statements(lines, uses_target=regions[0].root is None, unwraps=True)
 
-def find(situation: Situation) -> CompileCall | None:
+    def preceded_by(self, subject: str | None, lines: list[str]) -> Edited:
+        """With statements before the first call, in which `{0}` is `subject` or else the model that was compiled."""
+        lines = [line.replace("{0}", subject or "{0}") for line in lines]
+        return self._with_statements(lines, uses_target=subject is None, unwraps=False)
+
+    def _with_statements(self, lines: list[str], *, uses_target: bool, unwraps: bool) -> Edited:
+        """Statements on the target go where it is compiled. Others go before the statement that makes the call."""
+        changes: dict[SourceFile, dict[cst.CSTNode, Replacement]] = collections.defaultdict(dict)
+        live, called = list[str](), self.called
+        if self.file and self.node:
+            changes[self.file] |= placing.rewritten(
+                self.file, self.node, lines if uses_target else [], unwraps
+            )
+        if not self.is_replayed and called.expression:
+            if unwraps:
+                live.append(_UNWRAPPING[called.made_by].format(called.expression))
+            owner = f"{called.expression}.__self__" if called.made_by == "function" else called.expression
+            live += ["\n".join(lines).replace("{0}", owner)] if uses_target else []
+        if not uses_target:
+            file, statement = _calling_statement(self.situation, called)
+            old = changes[file].get(statement, statement)
+            changes[file][statement] = placing.before(
+                file, [old] if isinstance(old, cst.CSTNode) else list(old), lines
+            )
+        return tuple(
+            Text(file.path, file.naming_torch(file.replaced(one))) for file, one in changes.items() if one
+        ), tuple(live)
+
+
+def _calling_statement(situation: Situation, called: Called) -> tuple[SourceFile, cst.BaseStatement]:
+    """Of the cell or the script, with any loop around the call."""
+    for path, line, _ in called.site[:1]:
+        if file := situation.file(path):
+            for statement in file.module.body:
+                if line in file.lines(statement):
+                    return file, statement
+    raise Uncarried("the statement that makes the call is not known")
+
+
+def find(situation: Situation, called: Called | None = None) -> CompileCall | None:
+    """By default, of the function that was called last."""
     if not situation.wholes:
         return None
-    called = situation.outcome.called or situation.wholes.trace(situation.plan.draft).called
+    called = called or situation.outcome.called or situation.wholes.trace(situation.plan.draft).called
     if called is None:
         return None
     if called.made_at:
@@ -63,7 +129,7 @@ def find(situation: Situation) -> CompileCall | None:
     file, node = next(found, (None, None))
     is_replayed = called.made_at is not None or not situation.replays_cell
     return (
-        CompileCall(called, file, node, is_replayed)
+        CompileCall(situation, called, file, node, is_replayed)
         if node or (called.expression and not is_replayed)
         else None
     )
@@ -127,14 +193,3 @@ def _lines(file: SourceFile, call: cst.Call) -> range:
     if isinstance(parent, cst.Decorator):
         return range(lines.start, file.lines(next(file.ancestors(parent))).start + 1)
     return lines
-
-
-def _with_keywords(call: cst.Call, keywords: Mapping[str, str | None]) -> cst.Call:
-    kept = [one for one in call.args if not (one.keyword and one.keyword.value in keywords)]
-    for key, code in keywords.items():
-        if code is not None:
-            kept += cst.ensure_type(cst.parse_expression(f"f({key}={code})"), cst.Call).args
-    if not (kept and call.args):
-        return call.with_changes(args=kept)
-    ending = {"comma": call.args[-1].comma, "whitespace_after_arg": call.args[-1].whitespace_after_arg}
-    return call.with_changes(args=[*kept[:-1], kept[-1].with_changes(**ending)])

@@ -16,6 +16,7 @@ from ipy_inductor import user_code
 from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.bridge.replay.visit import CallVisitor, VisitCall, VisitLine
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.remedy.plans import Cure, Plan, Rank
 from ipy_inductor.worker.messages import Result
@@ -107,8 +108,15 @@ class Situation:
         """Run the user's work in eager, and give `visitor` the frame just before that line, the first `times` times."""
         if not self.wholes:
             return []
-        draft = self.plan.draft
-        return self.wholes.replayer(draft).visit(self.wholes.variant(draft), place, visitor, times)
+        replayer, variant = self.wholes.replayer(self.plan.draft), self.wholes.variant(self.plan.draft)
+        return replayer.visit(VisitLine(replayer.subject, variant, place, visitor, times))
+
+    def visit_call(self, name: str, visitor: CallVisitor[Result]) -> Result | None:
+        """Likewise, at the first call of the compiled function of that name."""
+        if not self.wholes:
+            return None
+        replayer, variant = self.wholes.replayer(self.plan.draft), self.wholes.variant(self.plan.draft)
+        return next(iter(replayer.visit(VisitCall(replayer.subject, variant, name, visitor))), None)
 
     def edit(self, title: str, cost: str, file: SourceFile, text: str, differs: tuple[str, ...] = ()) -> Cure:
         source = Text(file.path, file.naming_torch(text) if user_code.is_user(file.path) else text)

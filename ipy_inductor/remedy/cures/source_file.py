@@ -143,6 +143,18 @@ class SourceFile:
         return module.with_changes(body=body).code
 
 
+def with_keywords(call: cst.Call, keywords: Mapping[str, str | None]) -> cst.Call:
+    """A keyword whose code is None is taken out."""
+    kept = [one for one in call.args if not (one.keyword and one.keyword.value in keywords)]
+    for key, code in keywords.items():
+        if code is not None:
+            kept += cst.ensure_type(cst.parse_expression(f"f({key}={code})"), cst.Call).args
+    if not (kept and call.args):
+        return call.with_changes(args=kept)
+    ending = {"comma": call.args[-1].comma, "whitespace_after_arg": call.args[-1].whitespace_after_arg}
+    return call.with_changes(args=[*kept[:-1], kept[-1].with_changes(**ending)])
+
+
 def _descendants(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
     yield node
     for child in node.children:

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.options import Options
 from ipy_inductor.remedy import parts, wholes
 from ipy_inductor.remedy.bench import Bench
 from ipy_inductor.remedy.cures.live import Live
 from ipy_inductor.remedy.cures.situation import Situation
 from ipy_inductor.remedy.kept import Kept
-from ipy_inductor.remedy.plans import Plan
+from ipy_inductor.remedy.plans import Cure, Plan
 from ipy_inductor.remedy.search import CURABLE, RECOMPILES, OutOfTime, fails_as, size_of
 from ipy_inductor.remedy.wholes import Wholes
 from ipy_inductor.report.record import Failure, Finding, Progress, Record
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
 from . import notes
-from .goals import BreakGone, FailureGone, Goal, RecompilesGone
+from .goals import BreakGone, BypassGone, FailureGone, Goal, RecompilesGone
 from .offers import Offers
 from .search import Search
 from .trials import Trials
@@ -28,6 +29,7 @@ from .trials import Trials
 _MAX_FINDINGS = 5
 _REPEATED_CALLS = 12  # half as many again as torch's limit on recompiles
 _RECOMPILING_CALLS = 24  # of a loop, at least
+_GENERATED_TOKENS = 64  # a loop that is cut before its end cannot be held against the original
 
 
 class Fixer:
@@ -59,6 +61,33 @@ class Fixer:
         for _ in range(_MAX_FINDINGS):
             if waiting:
                 waiting = self._fix_first(waiting)
+
+    def prove(self, code: str, sources: Sequence[Text] = ()) -> bool:
+        """The user's own fix, for the first failure or else the first finding. `sources` are files that it edits."""
+        record, bench = self._record, self._bench
+        subject: Failure | Finding
+        if record["failures"]:
+            subject = record["failures"][0]
+            goal: Goal = FailureGone(
+                subject, Wholes.of_failure(subject, self._kept, bench), self._live, bench
+            )
+            by_tracing = subject["stage"] == "trace"
+        else:
+            subject = next(finding for finding in record["findings"] if finding["kind"] in CURABLE)
+            goal, by_tracing = self._goal_for(subject), True
+        statements = (code.strip("\n"),) if code.strip() else ()
+        cure = Cure(
+            "Your own fix", notes.OWN_COST, statements=statements, sources=tuple(sources), is_users_own=True
+        )
+        with self._searching(goal, subject) as (search, offers, ending):
+            if baseline := goal.wholes.establish(goal.shows, by_tracing=by_tracing):
+                search.try_only(cure, goal.situations(Plan(), baseline)[0])
+                ending.append(notes.of_own_fix(goal, offers, subject["attempts"][0]["outcome"]))
+            else:
+                ending.append(
+                    notes.without_subject(goal.wholes) if goal.wholes.passed_over else notes.NOTHING_KEPT
+                )
+        return bool(offers.proven)
 
     def _fix_failure(self, failure: Failure) -> None:
         goal = FailureGone(
@@ -121,6 +150,8 @@ class Fixer:
         latest = {call.wrapper_id: call for call in calls}
         sequences = [calls.leading_to(call) for call in reversed(latest.values())]
         candidates = wholes.largest(self._kept, conditions)
+        if finding["kind"] == "bypassed":
+            return BypassGone(Wholes(candidates, self._bench, _GENERATED_TOKENS), self._live, self._bench)
         if finding["kind"] in RECOMPILES:
             candidates += [
                 wholes.calls_candidate(one, conditions, count=_REPEATED_CALLS) for one in sequences

@@ -26,7 +26,8 @@ def of(plan: Plan, live: Live) -> list[str]:
     cell = live.cell
     elsewhere = [source for source in plan.users_sources if source.path != cell.path]
     swaps = [block for source in elsewhere for block in _swaps(source, live)]
-    blocks = (*swaps, *(["\n".join(plan.live)] if plan.live else []))
+    statements = "\n".join([*cell.undoing_wrappers(), *plan.live])
+    blocks = (*swaps, statements) if statements else tuple(swaps)
     imports = tuple(
         f"import {name}" for name in ("importlib", "inspect") if any(f"{name}." in one for one in blocks)
     )

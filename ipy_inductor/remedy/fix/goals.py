@@ -76,6 +76,8 @@ class Goal(abc.ABC):
         cause = recognise(outcome.evidence) if outcome.evidence else None
         situation = self._situation(cause.rule if cause else None, outcome.stack, outcome.text, plan, outcome)
         situation.names = cause.names if cause else {}
+        if cause and not situation.frames:
+            situation.stack = next((origin.stack for origin in (*cause.origins, *cause.also)), ())
         situation.is_tracing = outcome.evidence is not None and stages.stage_of(outcome.evidence) == "trace"
         if not situation.is_tracing:
             situation.find_part = functools.partial(self._find_part, situation)
@@ -220,6 +222,30 @@ class RecompilesGone(Goal):
         situation = self._situation(
             finding["rule"] or finding["kind"], stack, finding["detail"], plan, outcome
         )
+        situation.is_tracing, situation.is_fatal = True, False
+        return [situation]
+
+
+class BypassGone(Goal):
+    """A model was compiled, and the code went round its wrapper."""
+
+    def shows(self, outcome: Outcome) -> bool:
+        return outcome.passed and bool(outcome.never_called)
+
+    def shortfall(self, plan: Plan, outcome: Outcome) -> str | None:
+        return (
+            "the model still runs in eager"
+            if outcome.graphs <= self.baseline.graphs
+            else super().shortfall(plan, outcome)
+        )
+
+    def gain(self, outcome: Outcome) -> str:
+        return "The model is now compiled."
+
+    def situations(self, plan: Plan, outcome: Outcome) -> list[Situation]:
+        if outcome.symptom or plan.cures:
+            return super().situations(plan, outcome)
+        situation = self._situation("bypassed", (), "", plan, outcome)
         situation.is_tracing, situation.is_fatal = True, False
         return [situation]
 

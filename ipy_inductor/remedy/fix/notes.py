@@ -11,6 +11,7 @@ from .offers import Offers
 
 SHARED = "Found with the one above."
 NOTHING_KEPT = "No search was possible: neither the call nor its graph was kept."
+OWN_COST = "It was compared on your inputs only, so a side of a branch that they do not take was not tested."
 _NO_PROOF = "So no workaround could be proven."
 
 
@@ -28,9 +29,20 @@ def of_search(goal: Goal, offers: Offers, furthest: Outcome | None, is_customise
                 "Passes or lowerings of your own take part in this compile; try it without them."
             )
     sentences += _passed_over(goal.wholes)
+    if goal.wholes and not offers.found:
+        sentences.append("If you have a fix of your own, `%%inductor_try` proves it.")
     if offers.found and not (goal.wholes or goal.wholes.passed_over):
         sentences.append("The whole call was not tried, since it was not kept.")
     return " ".join(sentences)
+
+
+def of_own_fix(goal: Goal, offers: Offers, outcome: str) -> str:
+    verdict = (
+        "Your fix is proven."
+        if offers.proven
+        else f"Your fix is not proven. What came of it: {outcome.rstrip('.')}."
+    )
+    return " ".join([verdict, *_passed_over(goal.wholes)])
 
 
 def without_subject(wholes: Wholes) -> str:

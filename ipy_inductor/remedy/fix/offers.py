@@ -26,13 +26,10 @@ class Offer:
 
     @property
     def merit(self) -> tuple[int, ...]:
-        """Least is best. Within a rank, that is what was measured."""
-        return (
-            self.workaround["proof"] != "call",
-            self.plan.rank,
-            len(set(self.screened.breaks)),
-            self.screened.graphs,
-        )
+        """Least is best. Within a rank, that is what was measured: tenths of the work in eager, and then breaks."""
+        screened = self.screened
+        in_eager = round(10 * (1 - (screened.share_compiled or 1)))
+        return self.workaround["proof"] != "call", self.plan.rank, in_eager, len(set(screened.breaks))
 
 
 class Offers:

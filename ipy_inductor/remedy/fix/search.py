@@ -15,7 +15,7 @@ from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.remedy import cures, words
 from ipy_inductor.remedy.cures.situation import Situation
-from ipy_inductor.remedy.plans import Plan, Rank
+from ipy_inductor.remedy.plans import Cure, Plan, Rank
 
 from .goals import Goal
 from .offers import MAX_OFFERS, Offers
@@ -23,6 +23,7 @@ from .trials import Trials
 
 _MAX_CURES = 24  # in one plan
 _MAX_VISITS = 2  # of one situation, by different plans
+_POOR_SHARE = 0.5  # of the work that is compiled; below it, even a large model gets another try
 _FURTHER_TRIES = 3  # once a workaround is proven
 
 
@@ -62,6 +63,7 @@ class Search:
         self._in_vain: set[tuple[Hashable, str]] = (
             set()
         )  # situations, with the title of a cure that left them
+        self._proposes = True
         self._further, self._is_cheap_to_go_on = 0, False
         self.furthest: Outcome | None = None  # the last failure that a cure uncovered
 
@@ -78,6 +80,11 @@ class Search:
                     self._screen(situation, plan)
                 case Prove(situation, plan, screened):
                     self._prove(situation, plan, screened)
+
+    def try_only(self, cure: Cure, situation: Situation) -> None:
+        self._proposes = False
+        self._add(Screen(situation, situation.plan.plus(cure)), cure.rank, 1)
+        self.run([])
 
     def _take_up(self, situation: Situation) -> None:
         self._visits[situation.key] += 1
@@ -124,7 +131,11 @@ class Search:
         self._offers.note(plan, shortfall or words.of_attempt(outcome))
         if outcome.passed and not shortfall:
             made_up = self._goal.graph.whole.subject.made_up if self._goal.graph else 0
-            measured = f"{self._goal.gain(outcome)} {words.measured(outcome, made_up)}".strip()
+            measured = " ".join(
+                filter(
+                    None, [self._goal.gain(outcome), words.share(screened), words.measured(outcome, made_up)]
+                )
+            )
             self._offers.offer(plan, outcome, measured, self._trials.cells_of(plan), screened)
             self._is_cheap_to_go_on = situation.is_fatal and (
                 screened.replayed in ("part", "graph") or plan.rank >= Rank.BOUNDARY
@@ -143,7 +154,7 @@ class Search:
         if outcome.symptom:
             self._offers.note(plan, f"gets further, then {words.of_attempt(outcome)}")
             self.furthest = outcome
-        for one in following:
+        for one in following if self._proposes else ():
             if not one.is_fatal or self._visits[one.key] < _MAX_VISITS:
                 self._take_up(one)
 
@@ -151,7 +162,9 @@ class Search:
         """Others are looked for only where that is cheap."""
         if not self._offers.proven:
             return False
-        if self._goal.bench.is_large or not self._is_cheap_to_go_on or self._offers.proven >= MAX_OFFERS:
+        is_poor = (self._offers.found[0].screened.share_compiled or 1) < _POOR_SHARE
+        is_dear = self._goal.bench.is_large and not is_poor
+        if is_dear or not self._is_cheap_to_go_on or self._offers.proven >= MAX_OFFERS:
             return True
         step = self._agenda[0]
         is_worse = self._offers.plans[0].rank < Rank.BOUNDARY and step.rank > self._offers.plans[0].rank

@@ -14,7 +14,7 @@ from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.remedy import side_by_side, words
 from ipy_inductor.remedy.cures.situation import Situation
-from ipy_inductor.remedy.plans import Plan
+from ipy_inductor.remedy.plans import Plan, Rank
 
 from . import cells
 from .goals import Goal
@@ -47,7 +47,7 @@ class Trials:
         """On the smallest thing that shows the situation."""
         if (plan.cures[-1].is_for_inductor or not self._wholes) and (part := situation.part):
             return self._started(("part", plan), functools.partial(part.attempt, plan.draft.code))
-        return self._started(("traced", plan), lambda: self._wholes.trace(plan.draft))
+        return self._started(("traced", plan), functools.partial(self._trace, plan))
 
     def screen(self, plan: Plan, situation: Situation) -> Outcome:
         return _result(self.start_screening(plan, situation))
@@ -57,7 +57,7 @@ class Trials:
         wholes = self._wholes
         while wholes:
             self._bench.clock.doing = (
-                f"running your {wholes.replayed} again in a worker, to prove: {plan.title}"
+                f"found, but not yet proven: {plan.title}. Running your {wholes.replayed} again in a worker"
             )
             key = ("proof", plan, len(wholes.passed_over), wholes.calls)
             outcome = _result(self._started(key, lambda: self._on_whole(plan, screened.calls_needed + 2)))
@@ -84,22 +84,25 @@ class Trials:
         """Raises Uncarried."""
         return cells.of(plan, self._goal.live) if self._goal.live else []
 
+    def _trace(self, plan: Plan) -> Outcome:
+        change = self._final(plan) if plan.is_users_own else plan.draft
+        return self._wholes.trace(change, measures_work=plan.rank in (Rank.BOUNDARY, Rank.LAST))
+
+    def _final(self, plan: Plan) -> Change:
+        live = self._goal.live
+        return cells.as_change(self.cells_of(plan), live) if live else plan.change
+
     def _on_whole(self, plan: Plan, calls: int) -> Outcome:
-        change: Change = (
-            cells.as_change(self.cells_of(plan), self._goal.live) if self._goal.live else plan.change
-        )
         # The user's own run can then take the compiled code. Their own fix may change what no cache key covers.
-        is_keyed = not any(cure.is_users_own for cure in plan.cures)
-        return self._wholes.compare(
-            change, calls=calls, caches="share" if is_keyed and self._goal.live else "ignore"
-        )
+        shares = self._goal.live is not None and not plan.is_users_own
+        return self._wholes.compare(self._final(plan), calls=calls, caches="share" if shares else "ignore")
 
     def _on_graph(self, plan: Plan) -> Outcome:
         graph = self._goal.graph
         if graph is None or plan.sources:
             raise Uncarried(self._wholes.passed_over[-1].reason)
         self._bench.clock.doing = f"proving on the whole graph: {plan.title}"
-        return graph.whole.compare(Variant(Change(plan.code), self._bench.variant.tolerance))
+        return graph.whole.compare(Variant(Change(plan.draft.code), self._bench.variant.tolerance))
 
     def _has_reached_failure(self, outcome: Outcome) -> bool:
         return self._graphs_wanted is not None and outcome.graphs >= self._graphs_wanted

@@ -11,17 +11,15 @@ import collections
 import dataclasses
 import enum
 import glob
-import inspect
 import os
 import sys
-import tokenize
 import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import psutil
 import torch
+
+from ipy_inductor import changed_files
 
 from .. import attributes, config, functions
 
@@ -31,7 +29,6 @@ _PLAIN = (
     bool, int, float, str, bytes, type(None), list, dict, set, tuple, collections.OrderedDict, collections.defaultdict,
     torch.dtype, torch.device, types.SimpleNamespace, argparse.Namespace,
 )  # fmt: skip
-_COARSE_CLOCK = 2.0  # seconds by which a file's time, or a process's, may be off
 
 
 class Libraries:
@@ -79,7 +76,11 @@ def _is_library(package: str) -> bool:
     project = home.parent if home.name == "src" else home
     is_worked_in = Path.cwd().resolve().is_relative_to(project)
     is_wanted = len(modules) >= _MANY_MODULES or (not is_worked_in and _has_distribution(package))
-    return is_wanted and _can_be_imported(package, spec.origin) and all(map(_is_unchanged, modules))
+    return (
+        is_wanted
+        and _can_be_imported(package, spec.origin)
+        and not any(map(changed_files.has_changed, modules))
+    )
 
 
 def _modules_of(package: str) -> list[types.ModuleType]:
@@ -106,34 +107,3 @@ def _can_be_imported(package: str, origin: str) -> bool:
     """Its folder may have left `sys.path` since."""
     specs = (finder.find_spec(package, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
     return next((spec.origin for spec in specs if spec), None) == origin
-
-
-def _is_unchanged(module: types.ModuleType) -> bool:
-    """A file that is newer than this process may still have the functions that were imported from it."""
-    path = vars(module).get("__file__")
-    if not (isinstance(path, str) and path.endswith(".py")):
-        return True
-    try:
-        if os.path.getmtime(path) < psutil.Process().create_time() - _COARSE_CLOCK:
-            return True
-        with tokenize.open(path) as file:
-            on_disk = set(_nested(compile(file.read(), path, "exec", dont_inherit=True)))
-    except (OSError, SyntaxError, ValueError):
-        return False
-    return all(code in on_disk for code in _codes_in(module) if code.co_filename == path)
-
-
-def _codes_in(module: types.ModuleType) -> Iterator[types.CodeType]:
-    for owner in (module, *_classes_in(module)):
-        for value in list(vars(owner).values()):
-            function: Any = value.fget if type(value) is property else value
-            is_function = type(function) in (types.FunctionType, staticmethod, classmethod)
-            if is_function and (code := getattr(inspect.unwrap(function), "__code__", None)):
-                yield code
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield constant
-            yield from _nested(constant)

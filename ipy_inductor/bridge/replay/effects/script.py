@@ -7,7 +7,6 @@ import runpy
 import sys
 from pathlib import Path
 
-import ipy_inductor
 from ipy_inductor.worker.serve import keep_temporary_files_in
 
 from . import folders
@@ -16,7 +15,7 @@ from .confinement import confine_process
 
 def script_command(script: str, scratch: str) -> list[str]:
     """Afterwards the caller ends what is left with `system.kill_marked`, and removes the folder `scratch`."""
-    home = str(Path(ipy_inductor.__file__).parents[1])
+    home = str(Path(__file__).parents[__name__.count(".")])
     start = f"import sys; sys.path.append({home!r}); from {__name__} import run; run(*sys.argv[1:])"
     return [sys.executable, "-c", start, script, scratch]
 

@@ -14,7 +14,8 @@ from torch.utils._pytree import tree_map_only
 
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.recording.calls.kept_call import COMPUTED, Arguments, CompileArguments, Target
-from ipy_inductor.bridge.replay import inputs
+from ipy_inductor.bridge.replay import inputs, regions
+from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.bridge.replay.packing import Loaded, Packed
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.report.record import Replayed
@@ -41,11 +42,14 @@ class Call(Whole):
     def apply_change(self) -> None:
         super().apply_change()
         self.files.swap_code()
-        exec(self.change.code, {})
+        if not self.change.reads_names:
+            exec(self.change.code, {})
 
     def load(self, *, compiled: bool = False, wide: bool = False) -> CallRun:
         loaded, change = self.packed.load(), self.change
         self.files.swap_code()
+        if change.reads_names:
+            _run_among_names(change.code, loaded)
         for tensor in loaded.tensors if change.softens_marks else ():
             torch._dynamo.maybe_mark_dynamic(tensor, list(vars(tensor).pop("_dynamo_dynamic_indices", ())))
             vars(tensor).pop("_dynamo_dynamic_range", None)
@@ -65,8 +69,18 @@ class CallRun(WholeRun):
         given = subject.compile_arguments
         fullgraph = given.fullgraph and not subject.change.allows_breaks
         self.function = dataclasses.replace(given, fullgraph=fullgraph).wrap(self.target)
+        for pattern in subject.change.regions:
+            self.function = self.target
+            for module in regions.matching(getattr(self.target, "__self__", self.target), pattern):
+                module._compiled_call_impl = dataclasses.replace(given, fullgraph=True).wrap(
+                    module._call_impl
+                )
 
     def execute(self) -> None:
+        with self.statement():
+            self._make_calls()
+
+    def _make_calls(self) -> None:
         total = max(self._call_subject.count, len(self.arguments))
         for arguments in itertools.islice(itertools.cycle(self.arguments), total):
             args, kwargs = _with_history(arguments)
@@ -87,6 +101,19 @@ class CallRun(WholeRun):
             self.execute()
             super().backward(tangents, retain_graph=True)
             self.results, self.counts = results, counts
+
+
+def _run_among_names(code: str, loaded: Loaded) -> None:
+    """If it defines the compiled function again, the new one is called."""
+    names, (target, calls) = vars(loaded.module), loaded.value
+    bound = [name for name, value in names.items() if value is target]
+    source = Text("<ipython-input-workaround>", code)
+    source.show_to_torch()
+    exec(compile(source.text, source.path, "exec"), names)
+    loaded.value = (
+        next((names[name] for name in bound if names.get(name, target) is not target), target),
+        calls,
+    )
 
 
 def _with_history(arguments: Arguments) -> Arguments:

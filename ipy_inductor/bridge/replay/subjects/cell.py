@@ -15,6 +15,7 @@ from typing import Any
 
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments
+from ipy_inductor.bridge.recording.kept_cell import variables_of
 from ipy_inductor.bridge.recording.statements import Statement
 from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.bridge.replay.packing import Loaded, Packed
@@ -31,6 +32,7 @@ _VALUE = "_"  # IPython's name for the value of the last expression
 class Cell(Whole):
     packed: Packed
     source: Text
+    prelude: str = ""  # to run before it, unless a workaround's cells do that
     catches: bool = False  # the cell handles the failure itself, and would hide it
 
     @property
@@ -46,7 +48,7 @@ class Cell(Whole):
         change, path = self.change, self.source.path
         if change.cells:
             return list(change.cells)
-        first = Text("<ipython-input-workaround>", f"{change.code}\n{change.live}")
+        first = Text("<ipython-input-workaround>", f"{self.prelude}\n{change.code}\n{change.live}")
         return [first, Text(path, dict(change.sources).get(path, self.source.text))]
 
 
@@ -63,7 +65,8 @@ class CellRun(WholeRun):
         self._namespace = vars(loaded.module)
 
     def variables(self) -> Mapping[str, Any]:
-        return {name: value for name, value in self._namespace.items() if not name.startswith("__")}
+        value = {_VALUE: self._namespace[_VALUE]} if _VALUE in self._namespace else {}
+        return {**variables_of(self._namespace), **value}
 
     def execute(self) -> None:
         if any(word in cell.text for cell in self._cells for word in ("get_ipython", "display")):

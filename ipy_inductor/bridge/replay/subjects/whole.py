@@ -30,6 +30,7 @@ from ipy_inductor.bridge.replay.outcome import Called, Outcome, Products, Traced
 from ipy_inductor.bridge.replay.paths import reachable
 from ipy_inductor.bridge.replay.results import Key, Results, from_numpy, gradient_of, snapshot, values_in
 from ipy_inductor.bridge.replay.variant import FEW_CALLS, Variant
+from ipy_inductor.bridge.replay.work import Work
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.diagnose.failure import recognise
 from ipy_inductor.worker import link
@@ -52,10 +53,12 @@ class Whole(Subject):
         self.wrappers, self.files = Wrappers(), EditedFiles(())
         self.last_compile = 0  # the number of the call, among those of its function
         self.call_number = 0
+        self.work = Work()
 
     def apply_change(self) -> None:
         self.change = self.variant.change
         self.files = EditedFiles(self.change.sources)
+        self.wrappers.made.clear()
         torch._dynamo.reset()  # in eager, higher-order operators use it too
 
     def site(self) -> tuple[Place, ...]:
@@ -87,8 +90,18 @@ class Whole(Subject):
         if self.variant.list_graphs:
             self._products.graphs.append(_traced(module, example_inputs, output))
         is_wanted = self.variant.compiler == "inductor" or output.export
-        compiled: R = original(output, module, example_inputs) if is_wanted else module.forward
+        compiled: R = original(output, module, example_inputs) if is_wanted else self._counted(module.forward)
         return compiled
+
+    def _counted(self, graph: Callable[..., Any]) -> Any:
+        def counting(*inputs: Any) -> Any:
+            before = self.work.done
+            try:
+                return graph(*inputs)
+            finally:
+                self.outcome.work_in_graphs += self.work.done - before
+
+        return counting
 
     def _compile_frame(self, original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         outcome = self.outcome
@@ -107,6 +120,7 @@ class Whole(Subject):
             return original(*args, **kwargs)
         except Exception as error:
             self.outcome.symbols = unknown_sizes.as_source(error)
+            self.outcome.features = incidents.evidence_of(error, live=False).features
             raise
 
 
@@ -134,6 +148,7 @@ class WholeRun(Run):
         self._first_called: float | None = None
         self.cuts_loops = True
         self.on_statement: Callable[[Statement | None], None] = lambda statement: None
+        self.before_call: Callable[[Wrapper, Arguments], None] = lambda wrapper, given: None
 
     @abc.abstractmethod
     def execute(self) -> None:
@@ -156,7 +171,7 @@ class WholeRun(Run):
                 self.execute()
         finally:
             if self._compiled:
-                self._note_last_call()
+                self._note_wrappers()
         if self._first_called and not (self._compiled or subject.outcome.loop_seconds):
             subject.outcome.loop_seconds = time.monotonic() - self._first_called
         if subject.variant.compiler == "inductor":
@@ -168,10 +183,17 @@ class WholeRun(Run):
         self.on_statement(statement)
         self._numbers.clear()
         self._subject.last_compile = 0
+        subject = self._subject
+        before = subject.work.done
         try:
-            yield
+            with (
+                subject.work if subject.variant.measures_work and self._compiled else contextlib.nullcontext()
+            ):
+                yield
         except Enough:
             self.was_cut = True
+        if self._numbers:
+            subject.outcome.work += subject.work.done - before
 
     def results_for(self, expected: Results) -> Results:
         """What is missing is None. Python's numbers include times, so they count only where no call's output does."""
@@ -186,15 +208,15 @@ class WholeRun(Run):
 
     def _call(self, wrapper: Wrapper, given: Arguments) -> Any:
         subject, outcome = self._subject, self._subject.outcome
+        self.before_call(wrapper, given)
+        wrapper.was_called = True
         self._numbers[wrapper.identity] = subject.call_number = self._numbers[wrapper.identity] + 1
         if self.cuts_loops and subject.call_number > self._limit():
             raise Enough
         if subject.call_number == 1 and subject.variant.compiler == "inductor":
             self._watch_gradients(wrapper, given)
         if self._compiled and (wrapper is not self._last or subject.call_number == 1):
-            outcome.called = Called(
-                wrapper.name, wrapper.fullgraph, wrapper.made_at, wrapper.keywords, subject.site()
-            )
+            outcome.called = self._described(wrapper)
         self._last, self._first_called = wrapper, self._first_called or time.monotonic()
         self.calls.append(wrapper.name)
         before = chance.torchs_state()
@@ -263,12 +285,26 @@ class WholeRun(Run):
             elif type(one.value) is float and (one.holder is None or type(one.holder) in (list, tuple)):
                 self.results[Key("number", name)] = torch.tensor(one.value, dtype=torch.float32, device="cpu")
 
-    def _note_last_call(self) -> None:
-        outcome, wrapper = self._subject.outcome, self._last
-        outcome.was_cut = self.was_cut
-        if wrapper and outcome.called:
-            outcome.called.expression, outcome.called.made_by = expression_of(wrapper, self.variables())
-            outcome.last_call = self._subject.call_number
+    def _described(self, wrapper: Wrapper) -> Called:
+        return Called(
+            wrapper.name, wrapper.fullgraph, wrapper.made_at, wrapper.keywords, self._subject.site()
+        )
+
+    def _note_wrappers(self) -> None:
+        subject, outcome = self._subject, self._subject.outcome
+        outcome.was_cut, outcome.last_call = self.was_cut, subject.call_number
+        unused = [
+            one
+            for one in subject.wrappers.made
+            if not one.was_called and isinstance(one.target, torch.nn.Module)
+        ]
+        outcome.never_called = list(map(self._described, unused))
+        for wrapper, called in (
+            (self._last, outcome.called),
+            *zip(unused, outcome.never_called, strict=True),
+        ):
+            if wrapper and called:
+                called.expression, called.made_by = expression_of(wrapper, self.variables())
 
 
 def expression_of(wrapper: Wrapper, variables: Mapping[str, Any]) -> tuple[str | None, Any]:

@@ -36,6 +36,7 @@ class Wrapper:
     keywords: dict[str, str]  # as source
     made_at: Place | None  # None if it was made before the replay
     observed: Target | None = None  # what the user's code holds
+    was_called: bool = False
 
     @property
     def name(self) -> str:
@@ -56,6 +57,7 @@ class Wrappers:
             *given.args, **given.kwargs
         )
         self.compiles = False
+        self.made: list[Wrapper] = []
         self._is_inside = False
         Patch(patch_points.MAKE_WRAPPER, self._make).apply()
 
@@ -86,6 +88,7 @@ class Wrappers:
         vars(observed).update(__wrapped__=eager, _torchdynamo_wrapper_id=id(observed))
         eval_frame.skip_code(cast(types.FunctionType, observed).__code__)
         wrapper.observed = observed
+        self.made.append(wrapper)
         return observed
 
 

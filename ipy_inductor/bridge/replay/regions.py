@@ -1,0 +1,163 @@
+"""Find the largest submodules that Dynamo traces whole, on the inputs that they have in eager."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch.nn import Module
+
+from ipy_inductor.bridge.recording.calls.kept_call import Arguments
+
+from .paths import reachable
+from .subjects.wrappers import Wrapper
+from .work import Work
+
+_CALLS_TRIED = 2  # of each module
+_LEAST_SHARE = 0.01  # of the work; a smaller region costs more to compile than it can save
+_LISTS = (torch.nn.ModuleList, torch.nn.Sequential)
+
+
+class Region(NamedTuple):
+    root: str | None  # an expression for a model; None for the one that was compiled
+    path: str  # "encoder.layers.*.mlp", where the star is each of a list
+
+
+class _Traced(BaseException):
+    """Leaves Dynamo as soon as it has a whole graph."""
+
+
+def find(wrapper: Wrapper, given: Arguments, variables: Mapping[str, Any]) -> list[Region]:
+    """Visits the call that failed. For a function, the regions are in the models that the variables lead to."""
+    target = getattr(wrapper.target, "__self__", wrapper.target)
+    roots: dict[str | None, Module] = {None: target} if isinstance(target, Module) else _models_in(variables)
+    calls = _Calls([module for root in roots.values() for module in root.modules()])
+    with calls.watched():
+        wrapper.eager(*given.args, **given.kwargs)
+    found = []
+    for expression, root in roots.items():
+        paths = list(calls.largest(root, "", tries_root=expression is not None))
+        for pattern, group in _grouped(root, paths).items():
+            if sum(calls.work[root.get_submodule(path)] for path in group) >= _LEAST_SHARE * calls.total:
+                found.append(Region(expression, pattern))
+    return found
+
+
+def matching(root: Module, pattern: str) -> Iterator[Module]:
+    first, _, rest = pattern.partition(".")
+    if not first:
+        yield root
+        return
+    for child in root.children() if first == "*" else [root.get_submodule(first)]:
+        yield from matching(child, rest)
+
+
+def _models_in(variables: Mapping[str, Any]) -> dict[str | None, Module]:
+    found: dict[str | None, Module] = {}
+    inside: set[Module] = set()
+    for one in reachable(variables):
+        is_model = issubclass(type(one.value), Module) and not isinstance(
+            one.value, torch._dynamo.OptimizedModule
+        )
+        if is_model and one.value not in inside:
+            found[one.expression] = one.value
+            inside.update(one.value.modules())
+    return found
+
+
+class _Calls:
+    def __init__(self, modules: list[Module]) -> None:
+        self._modules, self._counter = modules, Work()
+        self._inputs: dict[Module, list[Arguments]] = collections.defaultdict(list)
+        self._verdicts: dict[tuple[Any, ...], bool] = {}
+        self.work: collections.Counter[Module] = collections.Counter()
+
+    @property
+    def total(self) -> int:
+        return self._counter.done
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        with contextlib.ExitStack() as hooks:
+            for module in self._modules:
+                hooks.enter_context(
+                    module.register_forward_pre_hook(self._before, with_kwargs=True, prepend=True)
+                )
+                hooks.enter_context(module.register_forward_hook(self._after))
+            with self._counter:
+                yield
+
+    def _before(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.work[module] -= self._counter.done
+        if len(self._inputs[module]) < _CALLS_TRIED:
+            self._inputs[module].append(Arguments(args, dict(kwargs)))
+
+    def _after(self, module: Module, *_: Any) -> None:
+        self.work[module] += self._counter.done
+
+    def largest(self, module: Module, path: str, *, tries_root: bool = True) -> Iterator[str]:
+        if (
+            tries_root
+            and self.work[module] > 0
+            and all(self._traces(module, one) for one in self._inputs[module])
+        ):
+            yield path
+            return
+        for name, child in module.named_children():
+            yield from self.largest(child, f"{path}.{name}" if path else name)
+
+    def _traces(self, module: Module, given: Arguments) -> bool:
+        """Layers that are built and called alike are traced once."""
+        parts = tuple((name, type(one), one.training) for name, one in module.named_modules())
+        key = (
+            parts,
+            tuple(map(type, given.args)),
+            tuple((name, type(one)) for name, one in given.kwargs.items()),
+        )
+        if key not in self._verdicts:
+            self._verdicts[key] = _traces(module, given)
+        return self._verdicts[key]
+
+
+def _traces(module: Module, given: Arguments) -> bool:
+    """In the very way that the workaround compiles it. Torch's own layers then compile nothing by themselves."""
+
+    def stop(*_: Any) -> NoReturn:
+        raise _Traced
+
+    torch._dynamo.reset()
+    module.compile(fullgraph=True, backend=stop)
+    try:
+        with contextlib.suppress(Exception):
+            module(*given.args, **given.kwargs)
+    except _Traced:
+        return True
+    finally:
+        module._compiled_call_impl = None
+    return False
+
+
+def _grouped(root: Module, paths: list[str]) -> dict[str, list[str]]:
+    """With a star where all of a list's members are among them."""
+    alike: dict[str, list[str]] = collections.defaultdict(list)
+    for path in paths:
+        alike[re.sub(r"(?<![^.])\d+(?![^.])", "*", path)].append(path)
+    groups = {}
+    for pattern, group in alike.items():
+        if len(group) > 1 and _is_all(root, pattern, group):
+            groups[pattern] = group
+        else:
+            groups |= {path: [path] for path in group}
+    return groups
+
+
+def _is_all(root: Module, pattern: str, paths: list[str]) -> bool:
+    lists = [pattern[: star.start()].rstrip(".") for star in re.finditer(r"\*", pattern)]
+    with contextlib.suppress(AttributeError):  # a member lacks that part
+        are_lists = all(isinstance(one, _LISTS) for path in lists for one in matching(root, path))
+        return are_lists and set(matching(root, pattern)) == set(map(root.get_submodule, paths))
+    return False

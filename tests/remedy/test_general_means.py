@@ -1,0 +1,305 @@
+"""Cures that know no cause in particular, and the user's own fix, in a real kernel."""
+
+import textwrap
+
+import pytest
+from support import cases, notebooks
+
+# Where Inductor is not the point, a backend that builds nothing.
+QUICK = 'backend="aot_eager"'
+
+
+@pytest.fixture
+def fixed(kernel, tmp_path):
+    """Run cells, of which the last is captured, and search. Gives the first failure or finding."""
+    kernel.run(
+        f"%reset -f\n%cd {tmp_path}\nimport sys, torch\nsys.path[0] = '.'\ntorch.compiler.reset()"
+    ).check()
+
+    def run(*cells, search="%inductor_fix --budget 360"):
+        for cell in cells[:-1]:
+            kernel.run(textwrap.dedent(cell)).check()
+        kernel.run(f"%%inductor_compile\n{textwrap.dedent(cells[-1]).lstrip()}")
+        kernel.run(search).check()
+        return notebooks.first_subject(kernel.report())
+
+    return run
+
+
+def applied(kernel, subject):
+    """The report of the first workaround's last cell."""
+    assert subject["workarounds"], (subject["fix_note"], subject["attempts"])
+    assert subject["workarounds"][0]["replayed"] == "cell", subject["fix_note"]
+    notebooks.apply(kernel, subject["workarounds"][0])
+    return kernel.report()
+
+
+LAYERS = """
+    import time
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = torch.nn.Linear(8, 8)
+        def forward(self, x):
+            return x + self.linear(x).tanh()
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.ModuleList(Layer() for _ in range(3))
+        def forward(self, x):
+            for layer in self.layers:
+                x = layer(x)
+                self.seen = time.time()
+            return x
+    model = Net()
+    weight = model.layers[0].linear.weight
+"""
+
+
+def test_the_layers_are_compiled_where_the_model_cannot_be(kernel, fixed):
+    failure = fixed(
+        LAYERS, f"model = torch.compile(model, fullgraph=True, {QUICK})\nresult = model(torch.ones(2, 8))"
+    )
+    first, *others = failure["workarounds"]
+    assert "for layer in model.layers:\n    layer.compile(fullgraph=True" in first["cells"][-1]
+    assert "% of the work is then compiled" in first["cost"]
+    assert [one["title"] for one in others] == ["Drop `fullgraph=True`"]
+    assert applied(kernel, failure)["findings"] == []
+    assert kernel.evaluate("type(model) is Net and model.layers[0].linear.weight is weight")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("earlier", "cell"),
+    [
+        (f"fast = torch.compile(model, fullgraph=True, {QUICK})", "fast(torch.ones(2, 8))"),
+        (f"model.compile(fullgraph=True, {QUICK})", "model(torch.ones(2, 8))"),
+        ("pass", f"torch.compile(Net().eval(), fullgraph=True, {QUICK})(torch.ones(2, 8))"),
+        (
+            f"@torch.compile(fullgraph=True, {QUICK})\ndef step(x):\n    return model(x).sum()",
+            "step(torch.ones(2, 8))",
+        ),
+    ],
+)
+def test_regions_however_the_wrapper_was_made(kernel, fixed, earlier, cell):
+    failure = fixed(LAYERS, earlier, cell)
+    assert "layers.*" in failure["workarounds"][0]["title"], failure["attempts"]
+    assert applied(kernel, failure)["findings"] == []
+
+
+LIBRARY = '''
+import functools
+from torch import nn
+
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+    return wrapper
+
+class Clip(nn.Identity):
+    @logged
+    def forward(self, x: "Tensor", limit=1):
+        """Scales what is too large."""
+        x = super().forward(x)
+        if x.abs().max() > limit:
+            x = x * 0.5
+        return x + 1
+'''
+
+
+def test_a_librarys_function_is_patched_in_the_process_only(kernel, fixed, tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "clipping.py").write_text(LIBRARY)
+    setup = f"sys.path.append({str(folder)!r})\nimport clipping\nmodel = clipping.Clip()"
+    failure = fixed(setup, f"result = torch.compile(model, fullgraph=True, {QUICK})(torch.full((2,), 4.0))")
+    workaround = failure["workarounds"][0]
+    assert workaround["edits"] == [] and "torch.where" in workaround["code"]
+    for _ in range(2):
+        assert applied(kernel, failure)["findings"] == []
+    assert kernel.evaluate("result.tolist()") == [3, 3]
+    assert (folder / "clipping.py").read_text() == LIBRARY
+
+    # The next search finds the library as the kernel now has it.
+    cell = f"torch.compile(lambda x: print(1) or model(x), fullgraph=True, {QUICK})(torch.ones(2))"
+    assert fixed(cell)["workarounds"][0]["title"] == "Run `print` after the graph"
+
+    (folder / "clipping.py").write_text(LIBRARY.replace("0.5", "0.25"))
+    result = kernel.run(f"import importlib\nimportlib.reload(clipping)\n{workaround['code']}")
+    assert "another version of Clip.forward" in result.traceback
+
+
+GATE = """
+    def gate(x):
+        return x * 2 if x.sum() > 0 else x
+    x = torch.ones(3)
+"""
+
+
+def test_the_users_own_fix_is_proven_or_gets_its_first_difference(kernel, fixed):
+    own = "%%inductor_try --budget 300\ndef gate(x):\n    return {}"
+    cell = f"result = torch.compile(gate, fullgraph=True, {QUICK})(x)"
+    failure = fixed(GATE, cell, search=own.format("x * 3"))
+    assert failure["workarounds"] == []
+    assert "wrong result: the output differs in 3 of 3" in failure["fix_note"]
+    assert kernel.evaluate("gate(x).tolist()") == [2] * 3
+
+    kernel.run(own.format("torch.where(x.sum() > 0, x * 2, x)")).check()
+    failure = kernel.report()["failures"][0]
+    assert failure["fix_note"] == "Your fix is proven."
+    assert "not valid Python" in kernel.run(own.format("x +")).stream("stderr")
+    assert applied(kernel, failure)["failures"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("code", "says"),
+    [
+        ("def gate(x):\n    print(x)\n    return x * 2", "gets further, then fails"),
+        ("torch.compile = lambda function, **options: function", "nothing is compiled"),
+        ("x = x * 5\ngate = lambda x: x * 2", "wrong result"),
+        ("raise KeyError('oops')", "KeyError"),
+    ],
+)
+def test_a_fix_that_is_none_says_why(fixed, code, says):
+    cell = f"result = torch.compile(gate, fullgraph=True, {QUICK})(x)"
+    failure = fixed(GATE, cell, search=f"%%inductor_try --budget 300\n{code}")
+    assert failure["workarounds"] == [] and says in failure["fix_note"]
+
+
+@pytest.mark.slow
+def test_the_users_own_fix_for_a_block_outside_a_notebook(report_of):
+    report = report_of(
+        f"import torch\n{textwrap.dedent(GATE)}\ntorch.compile(gate, fullgraph=True, {QUICK})(x)"
+    )
+    assert not report.prove("def gate(x):\n    return x")
+    assert report.prove("def gate(x):\n    return torch.where(x.sum() > 0, x * 2, x)")
+    assert report.failures[0]["workarounds"][0]["replayed"] == "call"
+
+
+@pytest.mark.slow
+def test_a_file_that_changed_after_its_import_is_neither_quoted_nor_edited(kernel, fixed, tmp_path):
+    (tmp_path / "gates.py").write_text(f"import torch\n{textwrap.dedent(GATE)}")
+    kernel.run("import importlib\nimportlib.invalidate_caches()\nimport gates").check()
+    (tmp_path / "gates.py").write_text(f"import torch\n{textwrap.dedent(GATE).replace('* 2', '* 7')}")
+    failure = fixed(f"torch.compile(gates.gate, fullgraph=True, {QUICK})(gates.x)")
+    assert "* 7" not in str(failure)
+    assert not [
+        edit for one in failure["workarounds"] for edit in one["edits"] if edit["file"].endswith(".py")
+    ]
+    assert any("gates.py has changed since it was imported" in one for one in kernel.report()["notices"])
+
+
+LOOP = """
+    import asyncio
+    class Counting(torch.nn.Linear):
+        def forward(self, x):
+            print("step")
+            return super().forward(x).square().mean()
+    model = Counting(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+"""
+
+
+def test_a_long_loop_with_magics_and_await_is_cut_short_and_comes_back_as_it_was_typed(fixed):
+    cell = f"""
+        !echo hello
+        %time fast = torch.compile(model, fullgraph=True, {QUICK})
+        await asyncio.sleep(0)
+        for step in range(10**9):
+            fast(torch.randn(2, 4)).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    """
+    (workaround,) = fixed(LOOP, cell)["workarounds"]
+    assert workaround["replayed"] == "cell"
+    assert workaround["cells"][-1].strip() == f"%%inductor_compile\n{textwrap.dedent(cell).strip()}"
+    assert "2 gradients" in workaround["cost"] and "A long loop was stopped" in workaround["cost"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("values", "is_cure"), [("list('abcdefghij') * 3", True), ("map(str, range(100))", False)]
+)
+def test_a_higher_limit_is_offered_only_where_it_lasts(kernel, fixed, values, is_cure):
+    cell = f"""
+        fast = torch.compile(lambda x, name: x + len(name), {QUICK})
+        for name in {values}:
+            fast(torch.ones(2), name)
+    """
+    finding = fixed(cell)
+    assert finding["kind"] == "recompile_limit"
+    assert ["recompile_limit" in one["code"] for one in finding["workarounds"]] == [True] * is_cure
+
+
+@pytest.mark.slow
+def test_a_failure_late_in_a_loop_is_reached(kernel, fixed):
+    cell = f"""
+        def scale(x):
+            if len(x) == 3:
+                print("the last batch")
+            return x * 2
+        fast = torch.compile(scale, fullgraph=True, {QUICK})
+        for batch in torch.ones(163, 2).split(4):
+            fast(batch)
+    """
+    assert applied(kernel, fixed(cell))["failures"] == []
+    kernel.run("torch._dynamo.config.reorderable_logging_functions.clear()").check()
+
+
+@pytest.mark.slow
+def test_an_edit_reaches_a_closure_a_subclass_and_private_names(kernel, fixed):
+    setup = """
+        def make(limit):
+            class Base(torch.nn.Module):
+                __factor = 2
+                def forward(self, x):
+                    if x.sum() > limit:
+                        x = x * self.__factor
+                    return x
+            class Child(Base):
+                pass
+            return Child()
+        model = make(1)
+    """
+    failure = fixed(setup, f"result = torch.compile(model, fullgraph=True, {QUICK})(torch.ones(2))")
+    assert "torch.where" in failure["workarounds"][0]["title"], failure["attempts"]
+    assert applied(kernel, failure)["findings"] == []
+    assert kernel.evaluate("[result.tolist(), make(9)(torch.ones(2)).tolist()]") == [[2, 2], [1, 1]]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", [name for name, case in cases.REPORTS.items() if "fix" in case])
+def test_a_public_report_gets_a_workaround_whose_cells_give_eagers_result(name):
+    if "transformers" in (source := cases.load(name).source):
+        pytest.importorskip("transformers")
+    wanted = cases.REPORTS[name]
+    with notebooks.fresh_kernel() as kernel:
+        kernel.run(f"%%inductor_compile {wanted.get('options', '')}\n{source}")
+        kernel.run("%inductor_fix --budget 600", timeout=700).check()
+        subject = notebooks.first_subject(kernel.report())
+        report = applied(kernel, subject)
+        assert len({graph["id"].split()[0] for graph in report["graphs"]}) <= wanted.get("graphs", 99)
+        if wanted["fix"] == "whole":
+            assert "fullgraph=True" in subject["workarounds"][0]["cells"][-1] and not report["graph_breaks"]
+        if "export" not in name:
+            kernel.run(f"compiled = result\n{notebooks.in_eager(source)}").check()
+            kernel.run("torch.testing.assert_close(compiled, result, rtol=1e-2, atol=1e-4)").check()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.skipif(cases.TORCH != (2, 13), reason="the models were seen to fail on torch 2.13")
+@pytest.mark.parametrize(
+    "path", sorted((cases.DATA / "cases" / "zoo").glob("*.py")), ids=lambda path: path.stem
+)
+def test_a_librarys_model_gets_a_workaround_with_no_graph_break(path):
+    pytest.importorskip("transformers")
+    with notebooks.fresh_kernel() as kernel:
+        kernel.run(f"%%inductor_compile\n{path.read_text()}")
+        kernel.run("%inductor_fix --budget 700", timeout=800).check()
+        report = applied(kernel, kernel.report()["failures"][0])
+        assert report["graph_breaks"] == []
+        if "Detr" in path.stem:
+            assert len({graph["id"].split()[0] for graph in report["graphs"]}) == 1
