@@ -1,6 +1,7 @@
 """Small random modules with a branch, and the inputs on which an edit must agree with them."""
 
 import contextlib
+import functools
 import itertools
 import math
 import random
@@ -142,11 +143,20 @@ def as_if_compiled():
         yield
 
 
-def first_difference(source, edited, gradients):
-    original, new = cases.execute(source), cases.execute(edited)
-    for trial in trials(gradients):
-        want = behaviour(original, trial)
-        with as_if_compiled():
+@functools.lru_cache(maxsize=1)
+def _originals(source, gradients):
+    names = cases.execute(source)
+    return [(trial, behaviour(names, trial)) for trial in trials(gradients)]
+
+
+def first_difference(source, edited, gradients, backend=None):
+    """With a backend it is really compiled, and then only tried at one size."""
+    new, pairs = cases.execute(edited), _originals(source, gradients)
+    if backend:
+        new["f"] = torch.compile(new["f"], backend=backend)
+        pairs = [pair for pair in pairs[4::2] if pair[0]["rows"] == 3 and pair[0]["dtype"] == torch.float32]
+    for trial, want in pairs:
+        with contextlib.nullcontext() if backend else as_if_compiled():
             got = behaviour(new, trial)
         if isinstance(want, Exception):
             if str(want) == "bad" and not isinstance(got, Exception):

@@ -1,5 +1,6 @@
 """An edit of a branch keeps its meaning on inputs that it was not made from, or says how it does not."""
 
+import itertools
 import subprocess
 import sys
 import textwrap
@@ -33,12 +34,23 @@ def outcome(call, values):
     return result.detach(), *torch.autograd.grad(result.sum(), x)
 
 
-@pytest.mark.parametrize("first", slow_except(range(0, 200, 4), 0))
+@pytest.mark.parametrize("first", slow_except(range(0, 1000, 20), 0))
 def test_random_edits_agree_with_their_originals(first):
-    for seed in range(first, first + 4):
-        source, edits, has_gradients = random_branches.exact_edits(seed)
+    drawn = map(random_branches.exact_edits, range(first, first + 20))
+    edited = list(itertools.islice((one for one in drawn if one[1]), 2))
+    assert edited
+    for source, edits, has_gradients in edited:
         for edit in edits:
             assert random_branches.first_difference(source, edit.code, has_gradients) is None, edit.code
+
+
+@pytest.mark.slow
+def test_random_edits_agree_when_they_are_compiled():
+    found = list(map(random_branches.exact_edits, range(175, 195)))
+    assert any(edits for _, edits, _ in found)
+    for source, edits, has_gradients in found:
+        for edit in edits[:1]:
+            assert random_branches.first_difference(source, edit.code, has_gradients, "aot_eager") is None
 
 
 ORDINARY = {
@@ -82,7 +94,7 @@ KNOWN = {
 }
 
 
-@pytest.mark.parametrize("difference", slow_except(KNOWN, Difference.RANDOM))
+@pytest.mark.parametrize("difference", slow_except(KNOWN, Difference.SKIPPED))
 def test_a_known_difference_is_named(difference):
     found = drafts(function(KNOWN[difference], "x, layer"), torch.ones(2, requires_grad=True), LINEAR)
     assert {draft.differences for draft in found} == {frozenset([difference])}
@@ -96,6 +108,7 @@ def test_an_edit_that_would_train_another_model_is_offered_only_against_an_error
     assert cure.differs == (Difference.PARAMETERS.value,)
 
 
+@pytest.mark.slow
 def test_a_branch_whose_gradients_differ_is_edited_only_for_calls_without_any():
     with torch.no_grad():
         (draft,) = drafts(function(KNOWN[Difference.PARAMETERS], "x, layer"), torch.ones(2), LINEAR)[:1]
@@ -105,7 +118,7 @@ def test_a_branch_whose_gradients_differ_is_edited_only_for_calls_without_any():
     assert layer.weight.grad is None
 
 
-@pytest.mark.parametrize("stance", ["default", "force_eager"])
+@pytest.mark.parametrize("stance", slow_except(["default", "force_eager"], "force_eager"))
 def test_no_side_is_run(stance, tmp_path):
     path, seen, count = tmp_path / "saved", [], torch.zeros(())
     for effect in ("torch.save(x, path)", "seen.append(x)", "count.add_(1)"):

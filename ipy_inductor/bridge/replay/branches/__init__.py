@@ -60,7 +60,8 @@ class Rewriter:
             return None
         scope, text = Scope(frame, module, function, self.compiled), Text(self.text)
         drafts: list[Draft] = []
-        with contextlib.suppress(Unsound):
+        # Some tensors, such as nested ones and those under `vmap`, raise when asked for a storage or a size.
+        with contextlib.suppress(Unsound, RuntimeError):
             site = site_of(scope, path)
             drafts += asking_python_first(scope, site, text)
             if drafts and not drafts[0].differences:

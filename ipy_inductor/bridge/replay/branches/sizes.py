@@ -29,7 +29,9 @@ class Sizes:
             raise Unsound("it cannot be traced with symbolic sizes")
         fakes = {id(real): fake for fake, real in found.inputs}
         shapes = {name: fakes.pop(id(self._choice.scope.values[name]), None) for name in self._tensors}
-        fixed = {size for fake in fakes.values() for size in fake.shape}  # by weights
+        fixed = {
+            size for fake in fakes.values() for size in fake.shape if isinstance(size, int)
+        }  # by weights
         groups: _Groups = collections.defaultdict(list)
         for name, fake in shapes.items():
             for dimension, size in enumerate(getattr(fake, "shape", ())):

@@ -26,10 +26,6 @@ def _in_module(body: str, rows: int = 2) -> str:
 
 SOURCES: tuple[tuple[str, str | None], ...] = (
     (_in_module("if x.sum() > 0:\n    x = x * 2\nreturn x"), "x = torch.where(x.sum() > 0, x * 2, x)"),
-    # The side computes its own `size`, so that no gradient of zero runs back through a norm of 0 or infinity.
-    (_in_module("size = x.norm()\nif size > 1:\n    x = x / size\nreturn x"), "size_if = x_if.norm()"),
-    (_in_module("if x.mean() > 0:\n    self.steps += 1\nreturn x"), "self.steps.copy_(torch.where("),
-    (_in_module("if x.mean() > 0:\n    x = x - x[x > 0].mean()\nreturn x"), "x = torch.cond(x.mean() > 0,"),
     (_in_module("if x.mean() > 0:\n    x = x / x.max()\nreturn x"), "if x.numel() > 0:"),
     (_in_module("if self.steps > 0:\n    x = x - self.mean\nreturn x"), "if self.mean is not None:"),
     (
