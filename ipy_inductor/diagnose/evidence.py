@@ -76,7 +76,9 @@ class Wrapper(NamedTuple):
     """A variable in the statement that raised, whose value may have come from compiling."""
 
     name: str  # "self.model"
-    kind: Literal["model", "function", "none"]
+    kind: Literal[
+        "model", "function", "holder", "none"
+    ]  # a holder is a module with a compiled function in it
     original: str  # the name of the type that was compiled
     place: Place
     has_missing_key: bool = False  # the original has what a KeyError asked for
@@ -252,6 +254,10 @@ class Evidence:
         """Whether the stack has a frame in the file that ends so."""
         steps = [*self.callers, *(step for raised in self.chain for step in raised.steps)]
         return any(step.is_in(file) and function in (None, step.function) for step in steps)
+
+    @property
+    def eager_fails(self) -> bool:
+        return bool(self.eager and self.eager.error)
 
     @property
     def is_export(self) -> bool:

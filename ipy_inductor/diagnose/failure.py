@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ipy_inductor import user_code
 from ipy_inductor.report.record import Artifact, Failure, Location, Operator, Stage, artifacts_of, new_failure
@@ -22,7 +22,10 @@ _ARGUMENT = re.compile(r"^  (?=args\[\d+\]: |kwargs: )", re.MULTILINE)
 _NATIVE_PLACE = re.compile(r"(?<!\S)(\S+\.(?:cpp|py)):(\d{1,9})[,:]")
 
 
-def diagnose(whole: Evidence, sources: Sources) -> Failure:
+def diagnose(
+    whole: Evidence, sources: Sources, is_worth_searching: Callable[[str | None, bool], bool] | None = None
+) -> Failure:
+    """`is_worth_searching` takes the rule's id and whether eager fails too. If it agrees, a hint offers the search."""
     evidence, build, suspects = _examine(whole)
     cause = rules.cause_of(evidence)
     found = _locations(evidence, cause or Cause(), suspects, sources)
@@ -47,7 +50,7 @@ def diagnose(whole: Evidence, sources: Sources) -> Failure:
         evidence,
         cause,
         failure["headline"],
-        offers_search=bool(cause and cause.fixable and not evidence.is_export),
+        offers_search=bool(is_worth_searching and is_worth_searching(failure["rule"], evidence.eager_fails)),
     )
     return failure
 

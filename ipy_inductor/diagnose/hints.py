@@ -16,6 +16,7 @@ _MAX_LINE = 900
 _MAX_TORCH_HINTS = 6
 _MAX_LINKS = 3
 _FIX = "`%inductor_fix` looks for a change that makes this call compile, and tests it against eager."
+_MOVE_IT = "Write this line in another way, or move it out of the compiled function."
 _ALLOW_A_BREAK = "Without `fullgraph=True`, Dynamo runs in eager what it cannot trace."
 # Torch adds these to whole classes of graph breaks. They say nothing about the code at hand.
 _STOCK_HINT = re.compile(
@@ -38,14 +39,17 @@ def for_failure(evidence: Evidence, cause: Cause | None, headline: str, *, offer
     theirs = _torchs_words(evidence, headline)
     verdict = blame.verdict(evidence, cause)
     ours = [_whole(hint) for hint in cause.hints] if cause else []
-    if evidence.eager and evidence.eager.error and verdict:
+    if evidence.eager_fails and verdict:
         ours.insert(0, verdict)
     else:
         if not ours and theirs.advice:
             ours.append(f"Torch's hint: {theirs.advice.pop(0)}")
+        elif not ours and cause and cause.rule == "graph_break":
+            ours.append(_MOVE_IT)
         if verdict:
             ours.append(verdict)
-        elif offers_search:
+        # Nothing here can cure an interrupt, or a fault in a pass or a lowering of the user's.
+        elif offers_search and (cause or not (evidence.inner_user_steps or evidence.kind == "interrupt")):
             ours.append(f"{_ALLOW_A_BREAK} {_FIX}" if _fullgraph_forbade_a_break(evidence) else _FIX)
     first = evidence.first()
     is_users = first.steps and user_code.is_user(first.steps[-1].file) and not evidence.graph_break()
@@ -57,7 +61,7 @@ def for_break(evidence: Evidence, cause: Cause) -> list[str]:
     theirs = _torchs_words(evidence, "")
     hints = [_whole(hint) for hint in cause.hints[:1]]
     hints += [f"Torch's hint: {hint}" for hint in theirs.advice]
-    return [*hints[:2], *(f"More from torch: {link}" for link in theirs.links[:1])]
+    return [*(hints[:2] or [_MOVE_IT]), *(f"More from torch: {link}" for link in theirs.links[:1])]
 
 
 def _fullgraph_forbade_a_break(evidence: Evidence) -> bool:

@@ -14,6 +14,7 @@ from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.diagnose import stages
 from ipy_inductor.diagnose.failure import diagnose
 from ipy_inductor.diagnose.locations import Sources
+from ipy_inductor.remedy.cures import is_worth_searching
 from ipy_inductor.report.record import SERIOUS, Failure, new_failure
 from ipy_inductor.worker.exceptions import text_of
 
@@ -141,7 +142,7 @@ def _add_failure(recorder: Recorder, incident: Incident, sources: Sources) -> No
                 triton_ir.add_failed(graph, time.time() - recorder.timeline.now())
         if incident.evidence.handled is None:
             _ask_eager(recorder, incident)
-        failure = diagnose(evidence, sources)
+        failure = diagnose(evidence, sources, is_worth_searching)
         if (
             graph
             and failure["stage"] == "build"

@@ -12,6 +12,7 @@ from ipy_inductor.diagnose import remarks
 from ipy_inductor.diagnose.findings import breaks, bypassed, cudagraphs, recompiles
 from ipy_inductor.diagnose.findings.frames import TracedFrame
 from ipy_inductor.diagnose.locations import Sources, distinct
+from ipy_inductor.remedy.cures import is_worth_searching
 from ipy_inductor.report.record import Finding, add_findings
 
 _CURE = "`%inductor_fix` looks for a change that cures this."
@@ -43,7 +44,8 @@ def add_what_was_found(recorder: Recorder, sources: Sources) -> None:
         *bypassed.findings(filter(None, recorder.detours.values()), sources),
     ]
     for finding in of_frames:
-        finding["hints"].append(_CURE)
+        if is_worth_searching(finding["rule"], eager_fails=False):
+            finding["hints"].append(_CURE)
     add_findings(
         recorder.record,
         *(finding for finding, _ in recorder.findings),

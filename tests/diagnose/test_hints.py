@@ -1,6 +1,7 @@
 """Each hint, from the real failure where this machine can make one."""
 
 import importlib.util
+import re
 import shutil
 import sysconfig
 
@@ -197,7 +198,9 @@ noted.register_fake(lambda x: torch.empty_like(x))
 torch.compile(lambda x: torch.multinomial(noted(x), 1))(-torch.eye(2))
 """)
     assert calls.read_text() == "call "
-    assert "multinomial" in str(failure["frames"]) and "eager" not in " ".join(failure["hints"])
+    assert "multinomial" in str(failure["frames"]) and not re.search(
+        r"in eager|eager fails", " ".join(failure["hints"])
+    )
 
 
 def test_a_failure_that_only_a_worker_had_is_not_called_a_bug():

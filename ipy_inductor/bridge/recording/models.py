@@ -8,12 +8,13 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import pickle
 import sys
 import traceback
 import types
 from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from ipy_inductor import user_code
 from ipy_inductor.diagnose import messages, syntax
@@ -90,13 +91,31 @@ def wrappers_at(error: BaseException) -> list[Wrapper]:
         if is_wrapper(value):
             model = original_of(value)
             found.append(Wrapper(name, "model", type(model).__name__, place, _has_key(model, error)))
-        elif type(value) is types.FunctionType and "_torchdynamo_orig_callable" in vars(value):
+        elif _is_compiled_function(value):
             original = inspect.unwrap(value, stop=lambda one: type(one) is not types.FunctionType)
             if type(original) is not types.FunctionType:
                 found.append(Wrapper(name, "function", type(original).__name__, place))
+        elif (
+            isinstance(error, pickle.PicklingError) and _is_module(value) and _holds_compiled_function(value)
+        ):
+            found.append(Wrapper(name, "holder", type(value).__name__, place))
         elif value is None:
             found.append(Wrapper(name, "none", "", place))
     return found
+
+
+def _is_compiled_function(value: object) -> TypeGuard[types.FunctionType]:
+    return type(value) is types.FunctionType and "_torchdynamo_orig_callable" in vars(value)
+
+
+def _holds_compiled_function(model: object) -> bool:
+    """A wrapper, and a module that was compiled in place, leave theirs out when they are pickled."""
+    parts = (part for part in sys.modules["torch"].nn.Module.modules(model) if not is_wrapper(part))
+    return any(
+        _is_compiled_function(value) and name != "_compiled_call_impl"
+        for part in parts
+        for name, value in vars(part).items()
+    )
 
 
 def _has_key(model: torch.nn.Module, error: BaseException) -> bool:

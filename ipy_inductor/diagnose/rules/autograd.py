@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ipy_inductor import user_code
-from ipy_inductor.diagnose import syntax
+from ipy_inductor.diagnose import syntax, written
 from ipy_inductor.diagnose.evidence import Evidence, Origin
 
 from .rule import Cause, Rule, at
@@ -97,7 +97,37 @@ def aliased_inputs(evidence: Evidence) -> Cause | None:
     )
 
 
+def inference_tensor(evidence: Evidence) -> Cause:
+    """Autograd says only that the tensor is one, not where it was made."""
+    blocks = [at(place, guess=True) for place in written.calls_of("inference_mode", evidence.stack)][:1]
+    if evidence.stage == "run":
+        return Cause(
+            ["Inference tensors cannot be saved for the backward, and the compiled code was given one"],
+            [
+                "It was made under `torch.inference_mode()`, perhaps as a cache that an evaluation filled. Use "
+                "`torch.no_grad()` there, or `clone()` the tensor."
+            ],
+            [at(evidence.users_call)] if evidence.users_call else [],
+            also=blocks,
+        )
+    return Cause(
+        ["AOTAutograd cannot trace a view or a write of an inference tensor"],
+        [
+            "Use `torch.no_grad()` in place of `torch.inference_mode()`, or enter that mode around the compiled call "
+            "and not inside it. This failure can leave it on: check `torch.is_inference_mode_enabled()`."
+        ],
+        also=blocks,
+        settles_blame=False,
+    )
+
+
 RULES = (
+    Rule(
+        "inference_tensor",
+        pattern=r"Inference tensors cannot be saved|Cannot set version_counter for inference tensor",
+        when=lambda evidence: evidence.stage in ("aot", "run"),
+        explain=inference_tensor,
+    ),
     Rule("written_before_backward", explain=overwritten),
     Rule("aliased_inputs", explain=aliased_inputs),
     Rule(
@@ -108,7 +138,6 @@ RULES = (
         headlines=[
             "The compiled backward has donated its saved tensors, so it cannot run with retain_graph or create_graph"
         ],
-        fixable=True,
     ),
     Rule(
         "double_backward",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ipy_inductor import user_code
-from ipy_inductor.diagnose import messages, sentences
+from ipy_inductor.diagnose import messages, sentences, syntax
 from ipy_inductor.diagnose.evidence import Evidence
 
 from . import rejected
@@ -19,6 +19,7 @@ _SIDE_EFFECTS = ("GB0067", "GB4413", "GB1177")
 _SIDE_EFFECT_HEADLINES = (
     "Dynamo cannot trace the side effect of `$statement` inside $inside",
     "Dynamo cannot trace a side effect inside $inside",
+    "Dynamo cannot trace the side effect of a function that it must keep as a graph of its own",
 )
 # In Dynamo's note on a break: a call that only logs, and the function that it is.
 _LOGGING = (
@@ -64,9 +65,7 @@ def any_graph_break(evidence: Evidence) -> Cause | None:
         [f"Tracing stopped{what}{where}" for what in (" at `$call`", " at `$statement`", "")],
         names_in(evidence),
     )
-    return Cause(
-        [f"{start}: {reason}" for start in (starts[0], starts[-1]) for reason in reasons], fixable=True
-    )
+    return Cause([f"{start}: {reason}" for start in (starts[0], starts[-1]) for reason in reasons])
 
 
 RULES = (
@@ -79,14 +78,12 @@ RULES = (
             "Dynamo cannot trace the recurrent layer `$call` ($layer) unless `allow_rnn` is set",
             "Dynamo cannot trace the recurrent layer $layer unless `allow_rnn` is set",
         ],
-        fixable=True,
     ),
     Rule(  # torch 2.16 stops only at the layer's call, under the id of all such stops
         "recurrent_layer",
         _ALLOW_RNN,
         r"Reason: Dynamo does not support RNN",
         headlines=["Dynamo cannot trace the RNN, GRU or LSTM `$call` unless `allow_rnn` is set"],
-        fixable=True,
     ),
     Rule(
         "legacy_variable",
@@ -95,7 +92,6 @@ RULES = (
         r"_LegacyVariableBase|torch\.autograd\.variable\.Variable",
         lambda evidence: evidence.graph_break() is not None,
         headlines=["Dynamo cannot trace `torch.autograd.Variable`, an obsolete wrapper around tensors"],
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -106,7 +102,6 @@ RULES = (
         headlines=[
             "Dynamo cannot trace `random.$function`, since Python's random numbers have no place in a graph"
         ],
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -118,7 +113,6 @@ RULES = (
             "Dynamo cannot trace `$call`, because printing and logging have no place in a graph",
             "Dynamo cannot trace printing or logging, which has no place in a graph",
         ],
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -130,7 +124,6 @@ RULES = (
             "Dynamo cannot trace the TorchScript module `$call`",
             "Dynamo cannot trace a TorchScript module",
         ],
-        fixable=True,
     ),
     Rule(
         "disabled_function",
@@ -142,7 +135,6 @@ RULES = (
             "The graph cannot hold `$function`, which `torch.compiler.disable` keeps out of Dynamo",
             "The graph cannot hold `$call`, which `torch.compiler.disable` keeps out of Dynamo",
         ],
-        fixable=True,
     ),
     Rule(
         "optimizer_step",
@@ -170,7 +162,6 @@ RULES = (
             "Dynamo cannot trace `$module.$function`, which is native code or code that Dynamo skips",
             "Dynamo cannot trace `$function`, which is native code or code that Dynamo skips",
         ],
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -180,14 +171,20 @@ RULES = (
         r"Higher Order Operator: .*checkpoint",
         breaks=_SIDE_EFFECTS,
         headlines=_SIDE_EFFECT_HEADLINES,
-        fixable=True,
+    ),
+    Rule(
+        "side_effect_in_hook",
+        "A hook that is registered inside compiled code may only return a new gradient. To record gradients, return "
+        "the tensor from the compiled function and register the hook outside, or allow a graph break there.",
+        when=lambda evidence: evidence.place is not None and ".register_hook(" in syntax.text(evidence.place),
+        breaks=_SIDE_EFFECTS,
+        headlines=["Dynamo cannot trace a gradient hook that has a side effect"],
     ),
     Rule(
         "side_effect_in_operator",
         "Return the value from the function and store it outside, so that the function has no side effect.",
         breaks=_SIDE_EFFECTS,
         headlines=_SIDE_EFFECT_HEADLINES,
-        fixable=True,
     ),
     Rule(
         "operator_argument_written",
@@ -206,15 +203,32 @@ RULES = (
             "Dynamo cannot trace `$call` with a `torch.Generator`",
             "Dynamo cannot trace a `torch.Generator`",
         ],
-        fixable=True,
         asks_for_rewrite=True,
+    ),
+    Rule(
+        "object_as_argument",
+        "What stays in the graph as one call, such as a function under `allow_in_graph`, takes only tensors, numbers, "
+        "and tuples, lists and dicts of them. Pass the object's fields.",
+        r"debug context: call_function args: .*?\b(?:UserDefined\w*|FrozenDataClass)Variable\((?P<type>\w+)\)",
+        breaks=["GB0055"],
+        headlines=[
+            "A graph cannot pass a `$type` to `$call`",
+            "A graph cannot pass a `$type` as an argument",
+        ],
+        asks_for_rewrite=True,
+    ),
+    Rule(
+        "retain_grad",
+        "To autograd, a compiled graph is one operation, with no gradients for the tensors inside it. End the "
+        "compiled function at that tensor, and call `retain_grad()` on its result.",
+        breaks=["GB0108"],
+        headlines=["Dynamo cannot trace `retain_grad()`"],
     ),
     Rule(
         "backward_in_graph",
         "Compile the model or the loss, and call `backward()` and the optimizer's step outside. The backward is "
         "compiled all the same.",
         breaks=["GB0123", "GB9186"],
-        fixable=True,
         headlines=[
             "Dynamo cannot trace `$call`: `Tensor.backward()` and `autograd.grad` belong outside the compiled function",
             "Dynamo cannot trace `Tensor.backward()` or `autograd.grad`, which belong outside the compiled function",
@@ -247,7 +261,6 @@ RULES = (
         "Make the parameter once, in `__init__`. A tensor that only this call needs does not have to be one.",
         breaks=["GB0264", "GB0226", "GB0244"],
         headlines=["$tracer cannot trace the making of an `nn.Parameter`"],
-        fixable=True,
     ),
     *rejected.RULES,
     Rule("graph_break", explain=any_graph_break, asks_for_rewrite=True),

@@ -61,7 +61,6 @@ RULES = (
             "$tracer cannot trace a data-dependent loop, which needs a tensor's values",
         ],
         extract=_what_was_asked,
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -76,7 +75,6 @@ RULES = (
             "$tracer cannot trace a data-dependent branch, which needs a tensor's values",
         ],
         extract=_what_was_asked,
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -89,7 +87,6 @@ RULES = (
             f"The code needs a data-dependent size or number: it comes from a tensor's values, {_UNKNOWN}",
         ],
         extract=_what_was_asked,
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -97,7 +94,6 @@ RULES = (
         _DATA_DEPENDENT,
         _GUARD,
         extract=_what_was_asked,
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -105,7 +101,6 @@ RULES = (
         _DATA_DEPENDENT,
         r"Cannot convert symbols to int",
         lambda evidence: re.search(r"\bu\d+\b", str(evidence.operator)) is not None,
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -117,7 +112,6 @@ RULES = (
             f"`$statement` takes Python numbers from a tensor's values, {_UNKNOWN}",
             f"The code takes Python numbers from a tensor's values with `item()` or `tolist()`, {_UNKNOWN}",
         ],
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
@@ -127,14 +121,12 @@ RULES = (
         headlines=[
             "Dynamo cannot trace `tolist()` on a non-integer tensor, whose values are unknown while tracing"
         ],
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(
         "dynamic_output_shape",
         _DATA_DEPENDENT,
         breaks=["GB0036", "GB0037", "GB0038"],
-        fixable=True,
         asks_for_rewrite=True,
     ),
     Rule(

@@ -12,7 +12,7 @@ def feature_in_use(evidence: Evidence) -> Cause | None:
     steps = evidence.first().steps
     if evidence.kind != "exception" or not (steps and user_code.is_torch(steps[-1].file)):
         return None
-    if not evidence.features or evidence.inner_user_steps or (evidence.eager and evidence.eager.error):
+    if not evidence.features or evidence.inner_user_steps or evidence.eager_fails:
         return None
     # One on the line that failed says more than one elsewhere in the graph.
     at_line = [one for one in evidence.features if evidence.place in one.origin.stack]

@@ -38,7 +38,7 @@ def wrong_fake(evidence: Evidence) -> Cause | None:
     promise = [*sizes, *strides, "a result that the real operator did not return"][0]
     headline = f"The fake function of {space}::{name} promised {promise}"
     if space in _TORCHS_OWN:
-        return Cause([headline], fixable=True, settles_blame=False)
+        return Cause([headline], settles_blame=False)
     cure = (
         "Make the two agree: return `result.contiguous()` from the operator, or give the fake result the same "
         "strides with `torch.empty_strided`."
@@ -96,14 +96,12 @@ RULES = (
         "On the CPU, an LSTM compiles only with `torch.backends.mkldnn.enabled = False`.",
         r"mkldnn_rnn_layer",
         headlines=["The LSTM's oneDNN kernel (mkldnn_rnn_layer) does not work in compiled code"],
-        fixable=True,
     ),
     Rule(  # https://github.com/pytorch/pytorch/issues/158007
         "onednn_lstm",
         "One known cause is an LSTM on the CPU, whose oneDNN kernel saves a None for the backward. If the model has "
         "one, set `torch.backends.mkldnn.enabled = False`.",
         r"'NoneType' object has no attribute '_is_view'",
-        fixable=True,
     ),
     Rule("wrong_fake_result", explain=wrong_fake),
     Rule("unusable_fake_result", explain=unusable_fake),
@@ -185,8 +183,7 @@ RULES = (
         "`.float()`, and convert the result back.",
         r"(?i)^(?:RuntimeError|NotImplementedError|TypeError): .*(?:Promotion for Float8|unsupported d?type"
         r"|not implemented for '|torch\.b?float\d*`? are supported|dtype \S+ (?:is )?not supported)",
-        lambda evidence: not (evidence.eager and evidence.eager.error),
-        fixable=True,
+        lambda evidence: not evidence.eager_fails,
     ),
     Rule("unchecked_fake_result", explain=suspect_fake),
 )

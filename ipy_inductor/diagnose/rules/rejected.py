@@ -38,7 +38,6 @@ def rejected_arguments(evidence: Evidence) -> Cause | None:
     subjects = ["The call of $operation", "`$statement`", "An operation"]
     return Cause(
         fill([f"{subject} {outcome}: $said" for subject in subjects], names),
-        fixable=eager is not None and not eager.error,
         settles_blame=False,
     )
 
@@ -52,7 +51,6 @@ RULES = (
         headlines=[
             "`$switch` must be a plain bool, but it was computed from a dynamic size and is a SymBool"
         ],
-        fixable=True,
     ),
     Rule("rejected_operation", explain=rejected_arguments),
 )

@@ -20,7 +20,6 @@ class Cause:
     origins: Sequence[Origin] = ()  # lines that come before those that the failure itself points at
     also: Sequence[Origin] = ()  # lines that come after them
     detail: str = ""  # a clause for the end of the headline
-    fixable: bool = False  # `%inductor_fix` is worth a try
     settles_blame: bool = True  # it explains the failure, which is then not called a bug in torch
     rule: str = ""  # the rule's id
     names: Mapping[str, str] = dataclasses.field(default_factory=dict)  # what it extracted, for the cures
@@ -36,7 +35,6 @@ class Rule:
     when: Callable[[Evidence], bool] = lambda evidence: True
     breaks: Sequence[str] = ()  # ids in torch's registry of graph breaks
     headlines: Sequence[str] = ()  # one with a name that is not known is passed over
-    fixable: bool = False
     asks_for_rewrite: bool = False  # its hint is of no use where the line is a library's
     extract: Callable[[Evidence], Mapping[str, str]] = lambda evidence: {}  # names that no one pattern gives
     explain: Callable[[Evidence], Cause | None] | None = None  # where fixed text cannot say enough
@@ -57,7 +55,6 @@ class Rule:
             fill([self.hint], names),
             rule=self.id,
             names=names,
-            fixable=self.fixable,
         )
 
 

@@ -44,7 +44,6 @@ def violated_constraint(evidence: Evidence) -> Cause:
         first.origins or ([at(*quoted)] if quoted else []),
         also=[origin for one in others for origin in one.origins[:1]],
         names=first.names,
-        fixable=not evidence.is_export,
     )
 
 
@@ -100,7 +99,8 @@ def _guarded(evidence: Evidence, match: re.Match[str]) -> Cause:
         )
         hint = (
             "A graph holds only the side that the example took. Write the code so that it needs no branch, "
-            f"or use `torch.cond`, or declare only sizes with `{messages.readable(condition)}`."
+            f"or use `torch.cond`, or declare only sizes with `{messages.readable(condition)}`, "
+            f"or {_leave_it(evidence)}."
         )
     return Cause(headlines, [hint], origins, names={"dimension": dimension.name})
 
@@ -151,6 +151,5 @@ RULES = (
         "with `torch._dynamo.mark_static`.",
         r"unhashable type: (?:non-nested )?'?SymInt|on tensor with symbolic sizes/strides|expected to contain only "
         r"concrete integers|'SymInt' object",
-        fixable=True,
     ),
 )

@@ -80,7 +80,7 @@ def recompile_limit(evidence: Evidence) -> Cause | None:
     because = [
         f"{what}{'' if forbidden else ', last'} because the guard `{guard}` failed" for guard in guards
     ]
-    return Cause([*map(messages.readable, because), what], [hint], fixable=not forbidden)
+    return Cause([*map(messages.readable, because), what], [hint])
 
 
 RULES = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 from ipy_inductor.diagnose import syntax, written
@@ -108,10 +109,52 @@ def became_none(evidence: Evidence) -> Cause | None:
     return None
 
 
+def key_from_the_wrapper(evidence: Evidence) -> Cause | None:
+    """A name that the wrapper gave was looked up in something that was made from the original."""
+    root = evidence.root()
+    if root.type != "KeyError" or not re.match(r"'[\w.]*\b_orig_mod\.", root.message):
+        return None
+    return Cause(
+        [f"There is no key {root.message}: the `_orig_mod.` in it comes from a compiled model's wrapper"],
+        [f"Take the names from the original, which the wrapper holds as `_orig_mod`. {_IN_PLACE}"],
+    )
+
+
+def hidden_signature(evidence: Evidence) -> Cause | None:
+    wrapper, root = _model(evidence), evidence.root()
+    if not (wrapper and root.type == "TypeError" and re.search(r"missing \d+ required", root.message)):
+        return None
+    function = syntax.function_at(wrapper.place) or syntax.tree(wrapper.place[0])
+    if not re.search(rf"signature\({re.escape(wrapper.name)}\b", ast.unparse(function)):
+        return None
+    return _cause(
+        f"The call of `{wrapper.name}` lacks arguments, probably because a compiled model's signature is "
+        "`(*args, **kwargs)`",
+        f"Inspect the original, which the wrapper holds as `_orig_mod`. {_IN_PLACE}",
+        wrapper,
+        evidence,
+    )
+
+
+def unpicklable(evidence: Evidence) -> Cause | None:
+    holder = next((one for one in evidence.wrappers if one.kind == "holder"), None)
+    if holder is None or "not the same object" not in evidence.root().message:
+        return None
+    return _cause(
+        f"`{holder.name}` holds a compiled function, which pickle cannot store",
+        "Compile with `model.compile()` and not by replacing `forward`, or save the model's `state_dict()`.",
+        holder,
+        evidence,
+    )
+
+
 RULES = (
     Rule("wrapper_truth_value", explain=truth_value),
     Rule("wrapper_type", explain=wrapper_type),
     Rule("wrapper_prefixed_name", explain=prefixed_name),
+    Rule("wrapper_prefixed_name", explain=key_from_the_wrapper),
+    Rule("wrapper_signature", explain=hidden_signature),
+    Rule("compiled_function_pickled", explain=unpicklable),
     Rule("wrapper_is_function", explain=became_a_function),
     Rule("compile_returned_none", explain=became_none),
 )
@@ -119,4 +162,4 @@ RULES = (
 
 def explains(evidence: Evidence) -> bool:
     """For an exception that no compiler's frame saw."""
-    return bool(evidence.wrappers) and any(rule(evidence) for rule in RULES)
+    return any(rule(evidence) for rule in RULES)

@@ -43,7 +43,7 @@ BY_RULE: dict[str, tuple[str, ...]] = {
             "data_dependent_loop", "disabled_function", "feature_in_use", "generator_argument", "graph_break",
             "no_lowering", "python_random", "rejected_operation", "side_effect_in_operator", "skipped_call",
             "symbolic_size", "torchscript_module", "unsupported_dtype", "zero_tensor",
-            "library_asks_for_break",
+            "inference_tensor", "library_asks_for_break", "object_as_argument", "retain_grad", "side_effect_in_hook",
         ),
         (),
     ),
