@@ -146,7 +146,7 @@ def _add_failure(recorder: Recorder, incident: Incident, sources: Sources) -> No
         if (
             graph
             and failure["stage"] == "build"
-            and (failure["diagnostics"] or "CompileError" in failure["headline"])
+            and (failure["diagnostics"] or "CompileError" in evidence.root().type)
         ):
             graph.add_artifact("compiler output", "text", "compiler_output", evidence.root().message)
     failure["handled"] = incident.evidence.handled
