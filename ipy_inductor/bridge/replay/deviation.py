@@ -19,7 +19,7 @@ def relative_error(got: Results, want: Results) -> float | None:
     sizes: dict[str, float] = collections.defaultdict(float)
     for key, one in got.items():
         other = want.get(key)
-        if not (torch.is_tensor(other) and other.is_floating_point()):
+        if not (isinstance(other, torch.Tensor) and other.is_floating_point()):
             continue
         if not torch.is_tensor(one) or one.shape != other.shape:
             return math.inf

@@ -22,7 +22,7 @@ class Setting:
 
     module: str
     key: str
-    value: int
+    value: float
     title: str
     cost: str
     device: str | None = None  # "cpu" or "gpu", if it bears on only one
