@@ -24,6 +24,7 @@ BUDGET = 120.0
 TUNING_BUDGET = 280.0
 RECOMPILES: tuple[FindingKind, ...] = ("recompile_limit", "recompile")
 CURABLE: tuple[FindingKind, ...] = (*RECOMPILES, "graph_break", "skipped_function", "bypassed")
+TUNABLE: tuple[FindingKind, ...] = ("slower_than_eager", "slow_compile", "needless_gradients")
 LARGE = 150  # steps: a second compile of such a call costs too much
 _SECONDS_PER_STEP = 1.0
 _STEPS_PER_MODULE = 3

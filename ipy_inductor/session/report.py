@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from ipy_inductor import changed_files
 from ipy_inductor.options import Options
 from ipy_inductor.remedy.kept import Kept
-from ipy_inductor.remedy.search import CURABLE, check_budget, check_goal, check_source
+from ipy_inductor.remedy.search import CURABLE, TUNABLE, check_budget, check_goal, check_source
 from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Failure, Finding, Goal, Progress, Record
 
@@ -169,9 +169,9 @@ class Report:
         self._require("tune")
         from ipy_inductor.remedy.tune import Tuner
 
-        options, changed = self._options(allow_effects), lambda: self._on_change(self._record)
+        options = self._options(allow_effects)
         with self._changing("Tuning"):
-            Tuner(self._record, self._kept, options, budget, self._on_progress, changed).tune(goal, lossy)
+            Tuner(self._record, self._kept, options, budget, self._on_progress).tune(goal, lossy)
 
     def _fixer(self, budget: float | None, allow_effects: bool | None) -> Fixer:
         from ipy_inductor.remedy.fix import Fixer
@@ -197,6 +197,8 @@ class Report:
         if search == "fix" and any(finding["kind"] in CURABLE for finding in self.findings):
             return None if self._kept.calls or whole else NOTHING_TO_WORK_ON
         also = ", and no graph break or recompile" if search == "fix" else ""
+        if search == "fix" and any(finding["kind"] in TUNABLE for finding in self.findings):
+            return f"this report has no failure{also}; %inductor_tune works on its findings about speed"
         return f"this report has no failure{also}; --check looks for wrong results"
 
     def _require(self, search: Search) -> None:

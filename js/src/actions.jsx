@@ -18,10 +18,10 @@ const FORMATS = {
   ".log": "tlparse trace",
 };
 
-// These lead to the tuner, and "Find a workaround" has nothing to say of them.
-const FOR_THE_TUNER = ["slower_than_eager", "slow_compile", "needless_gradients"];
+// As in remedy/search.py. "Find a workaround" has nothing to say of other findings.
+const CURABLE = ["recompile_limit", "recompile", "graph_break", "skipped_function", "bypassed"];
 /** @param {{ kind: string }} finding */
-const isCurable = ({ kind }) => !FOR_THE_TUNER.includes(kind);
+const isCurable = ({ kind }) => CURABLE.includes(kind);
 
 /** @param {{ index: number, activity: Activity }} props */
 export function Actions({ index, activity }) {

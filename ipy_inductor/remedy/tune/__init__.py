@@ -35,6 +35,11 @@ _COMPILES_IN_BUDGET = 6
 _TIMING_SECONDS = 2.5  # for each version, once it has had its fewest rounds
 _MAX_LOSSY_ERROR = 0.1
 _NO_GAIN = "no clear gain"
+_NOTHING_TO_TRY = {
+    "speed": "No setting applies to this work.",
+    "compile-time": "No setting applies: the model has no list of equal layers, and its sizes do not vary.",
+    "memory": "No setting applies: the work saves nothing for a backward.",
+}
 
 
 class Tuner:
@@ -47,21 +52,24 @@ class Tuner:
         options: Options,
         budget: float | None,
         on_progress: Callable[[Progress], None],
-        on_change: Callable[[], None],
     ) -> None:
-        self._record, self._kept, self._on_change = record, kept, on_change
+        self._record, self._kept = record, kept
         size = max((size_of(one, kept.calls) for one in kept.graphs), default=size_of(None, kept.calls))
         compiling = sum(measure.compile_stages(record["graphs"]).values())
         budget = budget or max(TUNING_BUDGET, round(_COMPILES_IN_BUDGET * compiling))
         self._bench = Bench.of("tune", "finding", size, options, budget, on_progress)
         self._clock, self._wholes = self._bench.clock, measure.subjects(kept, self._bench)
         self._waiting: list[Choice] = []
+        self._hits_limit = False  # the user's own version, of recompiles
 
     def tune(self, goal: Goal | None, lossy: bool) -> None:
-        if goal is None:
-            kinds = {finding["kind"] for finding in self._record["findings"]}
-            goal = "compile-time" if "slow_compile" in kinds and "slower_than_eager" not in kinds else "speed"
-        standings = self._standings = Standings(goal)
+        kinds = {finding["kind"] for finding in self._record["findings"]}
+        is_slow = "slow_compile" in kinds and "slower_than_eager" not in kinds
+        standings = self._standings = Standings(goal or ("compile-time" if is_slow else "speed"))
+        if is_slow and goal is None:
+            standings.notes.append(
+                "The goal is compile time, since compiling was slow. Speed is another goal to ask for."
+            )
         try:
             if traits := self._time_yours():
                 self._search(traits, lossy)
@@ -95,6 +103,7 @@ class Tuner:
                     figures,
                     Figures.of(measured, compiled=False),
                 )
+                self._hits_limit = measured.warmed_up.hit_limit
                 for passed in wholes.passed_over[:1]:
                     standings.notes.append(
                         f"Only one call was timed, and not the {passed.replayed}: {passed.reason}."
@@ -115,7 +124,6 @@ class Tuner:
             standings.notes.append(_NOTHING_TO_TRY[goal])
         best = standings.yours
         while self._waiting:
-            self._show()
             choice = self._waiting.pop(0)
             kept = [one for one in best.choices if not (one.group and one.group == choice.group)]
             version = Version(tuple(dict.fromkeys([*kept, *choice.needs, choice])))
@@ -140,7 +148,8 @@ class Tuner:
                 version.figures = Figures.of(measured)
                 if version.figures is None and measured.problem is None:
                     raise OutOfTime
-                version.outcome = measured.problem or ""
+                hits_limit = measured.warmed_up.hit_limit and not self._hits_limit
+                version.outcome = measured.problem or ("hits the recompile limit" if hits_limit else "")
             if version.outcome:
                 return False
             gains = version.beats(rival, self._standings.goal)
@@ -204,15 +213,3 @@ class Tuner:
             max_error=_MAX_LOSSY_ERROR if version.is_lossy else None,
         )
         version.proof = wholes.replayer(change).compare(variant)
-
-    def _show(self) -> None:
-        if self._standings.winners:
-            self._standings.write(self._record)
-            self._on_change()
-
-
-_NOTHING_TO_TRY = {
-    "speed": "No setting applies to this work.",
-    "compile-time": "No setting applies: the model has no list of equal layers, and its sizes do not vary.",
-    "memory": "No setting applies: the work saves nothing for a backward.",
-}

@@ -12,7 +12,7 @@ import libcst as cst
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.profiling.traits import Traits
 from ipy_inductor.bridge.replay.change import Change, Text
-from ipy_inductor.bridge.replay.outcome import Outcome
+from ipy_inductor.bridge.replay.regions import Region
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.remedy.cures import compile_call
 from ipy_inductor.remedy.cures.situation import Situation
@@ -29,10 +29,13 @@ def plan_of(choices: Sequence[Choice], traits: Traits, situation: Situation) -> 
     editor = _Editor(traits, dataclasses.replace(situation, plan=Plan(tuple(one.cure for one in choices))))
     if contexts := [one.around for one in choices if one.around]:
         editor.wrap_calls(contexts)
-    if any(one.before or one.regions for one in choices):
-        raise Uncarried("no edit is known for it")
+    model = traits.model if traits.called.made_by == "function" else None
+    if before := [line for one in choices if one.before for line in one.before.split("\n")]:
+        editor.add(*editor.compile_call().preceded_by(model, before))
     keywords = {key: code for one in choices for key, code in one.keywords}
-    if keywords:
+    if regions := [Region(model, path) for one in choices for path in one.regions]:
+        editor.add(*editor.compile_call().replaced_by_regions(regions, keywords))
+    elif keywords:
         editor.add(*editor.compile_call().with_keywords(keywords))
     return editor.situation.plan
 
@@ -43,7 +46,7 @@ def for_a_call(choices: Sequence[Choice], plan: Plan) -> Change:
         raise Uncarried("it changes a statement outside the call, and only the call can be replayed")
     imports = "import torch, torch._dynamo.config, torch._inductor.config"
     code = "\n".join([plan.code, imports, *(one.stand_in for one in choices)])
-    return Change(code)
+    return Change(code, regions=tuple(path for one in choices for path in one.regions))
 
 
 @dataclasses.dataclass
@@ -59,11 +62,7 @@ class _Editor:
         called = self.traits.called
         made_at = called.made_at and self._moved(called.made_at)
         called = dataclasses.replace(called, made_at=made_at, site=tuple(map(self._moved, called.site)))
-        if (
-            found := compile_call.find(
-                dataclasses.replace(self.situation, outcome=Outcome("call", called=called))
-            )
-        ) is None:
+        if (found := compile_call.find(self.situation, called)) is None:
             raise Uncarried("the call of `torch.compile` was not found")
         return found
 
