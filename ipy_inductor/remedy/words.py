@@ -69,6 +69,8 @@ def caveats(outcome: Outcome) -> list[str]:
         )
     if outcome.no_gradients:
         found.append(f"Gradients were not compared, since eager has none ({outcome.no_gradients}).")
+    if outcome.lacks_cuda_graphs:
+        found.append("It ran without CUDA graphs.")
     if outcome.was_cut:
         found.append(
             f"A long loop was stopped, after {count(len(outcome.graphs_after), 'compiled call')} in all."

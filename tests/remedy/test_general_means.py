@@ -64,7 +64,7 @@ def test_the_layers_are_compiled_where_the_model_cannot_be(kernel, fixed):
     assert "for layer in model.layers:\n    layer.compile(fullgraph=True" in first["cells"][-1]
     assert "% of the work is then compiled" in first["cost"]
     assert [one["title"] for one in others] == ["Drop `fullgraph=True`"]
-    assert applied(kernel, failure)["findings"] == []
+    assert applied(kernel, failure)["graph_breaks"] == []
     assert kernel.evaluate("type(model) is Net and model.layers[0].linear.weight is weight")
 
 
@@ -74,6 +74,7 @@ def test_the_layers_are_compiled_where_the_model_cannot_be(kernel, fixed):
     [
         (f"fast = torch.compile(model, fullgraph=True, {QUICK})", "fast(torch.ones(2, 8))"),
         (f"model.compile(fullgraph=True, {QUICK})", "model(torch.ones(2, 8))"),
+        ("pass", f"model.compile(fullgraph=True, {QUICK})\nmodel(torch.ones(2, 8))"),
         ("pass", f"torch.compile(Net().eval(), fullgraph=True, {QUICK})(torch.ones(2, 8))"),
         (
             f"@torch.compile(fullgraph=True, {QUICK})\ndef step(x):\n    return model(x).sum()",
@@ -84,7 +85,7 @@ def test_the_layers_are_compiled_where_the_model_cannot_be(kernel, fixed):
 def test_regions_however_the_wrapper_was_made(kernel, fixed, earlier, cell):
     failure = fixed(LAYERS, earlier, cell)
     assert "layers.*" in failure["workarounds"][0]["title"], failure["attempts"]
-    assert applied(kernel, failure)["findings"] == []
+    assert applied(kernel, failure)["graph_breaks"] == []
 
 
 LIBRARY = '''
@@ -116,7 +117,7 @@ def test_a_librarys_function_is_patched_in_the_process_only(kernel, fixed, tmp_p
     workaround = failure["workarounds"][0]
     assert workaround["edits"] == [] and "torch.where" in workaround["code"]
     for _ in range(2):
-        assert applied(kernel, failure)["findings"] == []
+        assert applied(kernel, failure)["graph_breaks"] == []
     assert kernel.evaluate("result.tolist()") == [3, 3]
     assert (folder / "clipping.py").read_text() == LIBRARY
 
@@ -248,6 +249,13 @@ def test_a_failure_late_in_a_loop_is_reached(kernel, fixed):
 
 
 @pytest.mark.slow
+def test_an_edit_reaches_a_function_whose_name_the_cell_gives_to_its_wrapper(kernel, fixed):
+    failure = fixed(GATE, f"gate = torch.compile(gate, fullgraph=True, {QUICK})\nresult = gate(x)")
+    assert "torch.where" in failure["workarounds"][0]["title"], failure["attempts"]
+    assert applied(kernel, failure)["graph_breaks"] == []
+
+
+@pytest.mark.slow
 def test_an_edit_reaches_a_closure_a_subclass_and_private_names(kernel, fixed):
     setup = """
         def make(limit):
@@ -264,7 +272,7 @@ def test_an_edit_reaches_a_closure_a_subclass_and_private_names(kernel, fixed):
     """
     failure = fixed(setup, f"result = torch.compile(model, fullgraph=True, {QUICK})(torch.ones(2))")
     assert "torch.where" in failure["workarounds"][0]["title"], failure["attempts"]
-    assert applied(kernel, failure)["findings"] == []
+    assert applied(kernel, failure)["graph_breaks"] == []
     assert kernel.evaluate("[result.tolist(), make(9)(torch.ones(2)).tolist()]") == [[2, 2], [1, 1]]
 
 

@@ -62,14 +62,14 @@ class KeptCell:
                 bound |= targets
         return frozenset(read & self.variables().keys())
 
-    def undoing_wrappers(self) -> list[str]:
-        """Statements that take back each `model = torch.compile(model)` of its last run.
-
-        Compiled a second time, the model would turn into a bare function.
-        """
+    def wrapped_in_place(self) -> list[str]:
+        """The names to which its last run did `model = torch.compile(model)`."""
         names = sorted(self.read_by([self.text]) & self.bound())
-        wrapped = (name for name in names if type(self.namespace[name]).__name__ == "OptimizedModule")
-        return [f'{name} = getattr({name}, "_orig_mod", {name})' for name in wrapped]
+        return [name for name in names if type(self.namespace[name]).__name__ == "OptimizedModule"]
+
+    def undoing_wrappers(self) -> list[str]:
+        """Statements that take that back. Compiled a second time, a model would turn into a bare function."""
+        return [f'{name} = getattr({name}, "_orig_mod", {name})' for name in self.wrapped_in_place()]
 
     def bound(self) -> set[str]:
         """The names that it may bind. After a restart they do not exist before it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import libcst as cst
@@ -79,6 +80,10 @@ class CompileCall:
         lines = [line.replace("{0}", subject or "{0}") for line in lines]
         return self._with_statements(lines, uses_target=subject is None, unwraps=False)
 
+    def _outlives_cell(self) -> bool:
+        live, expression = self.situation.live, self.called.expression or ""
+        return live is not None and re.split(r"\W", expression)[0] in live.cell.read_by([live.cell.text])
+
     def _with_statements(self, lines: list[str], *, uses_target: bool, unwraps: bool) -> Edited:
         """Statements on the target go where it is compiled. Others go before the statement that makes the call."""
         changes: dict[SourceFile, dict[cst.CSTNode, Replacement]] = collections.defaultdict(dict)
@@ -92,6 +97,8 @@ class CompileCall:
                 live.append(_UNWRAPPING[called.made_by].format(called.expression))
             owner = f"{called.expression}.__self__" if called.made_by == "function" else called.expression
             live += ["\n".join(lines).replace("{0}", owner)] if uses_target else []
+        elif unwraps and called.made_by == "method" and self._outlives_cell():
+            live.append(_UNWRAPPING["method"].format(called.expression))  # which its last run has compiled
         if not uses_target:
             file, statement = _calling_statement(self.situation, called)
             old = changes[file].get(statement, statement)

@@ -37,8 +37,10 @@ class Live:
 
     @functools.cached_property
     def _all(self) -> list[tuple[str, types.FunctionType]]:
-        bound = self.cell.bound()
-        variables = {name: value for name, value in self.cell.variables().items() if name not in bound}
+        cell = self.cell
+        made_by_it = cell.bound() - cell.read_by([cell.text])
+        variables = {name: value for name, value in cell.variables().items() if name not in made_by_it}
+        variables |= {name: variables[name]._orig_mod for name in cell.wrapped_in_place()}
         modules = {
             f'importlib.import_module("{name}")': module
             for name, module in sys.modules.copy().items()

@@ -26,8 +26,7 @@ def of(plan: Plan, live: Live) -> list[str]:
     cell = live.cell
     elsewhere = [source for source in plan.users_sources if source.path != cell.path]
     swaps = [block for source in elsewhere for block in _swaps(source, live)]
-    statements = "\n".join([*cell.undoing_wrappers(), *plan.live])
-    blocks = (*swaps, statements) if statements else tuple(swaps)
+    blocks = tuple(filter(None, ["\n".join(cell.undoing_wrappers()), *swaps, "\n".join(plan.live)]))
     imports = tuple(
         f"import {name}" for name in ("importlib", "inspect") if any(f"{name}." in one for one in blocks)
     )

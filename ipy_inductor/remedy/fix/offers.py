@@ -10,6 +10,7 @@ from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import count
 from ipy_inductor.remedy import words
 from ipy_inductor.remedy.plans import Plan
+from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Attempt, Failure, Finding, Record, Workaround
 
 from . import edits
@@ -59,6 +60,10 @@ class Offers:
         """A later word on the same plan replaces the earlier."""
         self._attempts[plan] = Attempt(title=plan.title, outcome=outcome)
         self._subject["attempts"] = list(self._attempts.values())
+
+    def note_fault(self, error: Exception) -> None:
+        with Notices(self._record).shield("One of the cures"):
+            raise error
 
     def offer_part(self, plan: Plan, outcome: Outcome, made_up: int) -> None:
         self._add(

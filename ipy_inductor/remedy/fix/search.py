@@ -16,6 +16,8 @@ from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.remedy import cures, words
 from ipy_inductor.remedy.cures.situation import Situation
 from ipy_inductor.remedy.plans import Cure, Plan, Rank
+from ipy_inductor.remedy.search import OutOfTime
+from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
 from .goals import Goal
 from .offers import MAX_OFFERS, Offers
@@ -104,6 +106,13 @@ class Search:
         try:
             proposed = list(proposal(situation))
         except Uncarried:
+            return
+        except OutOfTime:
+            raise
+        except Exception as error:  # a fault of ours costs this one proposal
+            if isinstance(error, Unavailable) and not isinstance(error, JobFailed):
+                raise
+            self._offers.note_fault(error)
             return
         for cure in proposed:
             if cure not in situation.plan.cures and (situation.key, cure.title) not in self._in_vain:

@@ -63,6 +63,7 @@ class Graph(Subject):
     def prepare(self, variant: Variant, outcome: Outcome, products: Products) -> None:
         self._variant, self._outcome = variant, outcome
         self.complete()
+        outcome.lacks_cuda_graphs = config.triton.cudagraphs and torch.cuda.is_initialized()
         if variant.steps is not None:
             self.module = graph_variants.prefix(self.module, variant.steps)
         if variant.randomness == "steady":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
 from ipy_inductor.bridge.replay.branches import Difference, Draft, Form, Rewriter, has_branch
@@ -14,12 +15,13 @@ from .examples import SOURCES
 _ARRIVALS = 3  # the same line may serve several modules
 
 _NEW_TENSOR = "Its result is a new tensor, even where the branch left one as it was."
+_OTHER_ERROR = "In compiled code, a failed check raises a RuntimeError with a fixed message."
 _WORDS: dict[Form, tuple[str, str]] = {
     "where": ("Write the branch with `torch.where`", f"Both sides of the branch are computed. {_NEW_TENSOR}"),
     "cond": ("Write the branch with `torch.cond`", f"Nothing is fused across the branch. {_NEW_TENSOR}"),
     "check": (
         "Write the check as an assert that can be traced",
-        "In compiled code, a failed check raises a RuntimeError with a fixed message. It waits for a GPU.",
+        "The check waits for a GPU.",
     ),
     "never": (
         "Ask first whether the probability is above 0",
@@ -44,7 +46,9 @@ def without_branch(situation: Situation) -> Iterator[Cure]:
             holds = " and ".join(dict.fromkeys(limit.holds for limit in draft.limits))
             cost += f" Where `{holds}` does not hold, the edit is passed over."
         differs = tuple(one.value for one in Difference if one in draft.differences)
-        yield situation.edit(title, cost, file, draft.code, differs)
+        cure = situation.edit(title, cost, file, draft.code, differs)
+        # It still raises for the same inputs, so this difference alone does not lower its rank.
+        yield dataclasses.replace(cure, differs=(_OTHER_ERROR, *differs)) if draft.form == "check" else cure
 
 
 def _agreed(answers: list[list[Draft]]) -> Iterator[Draft]:
