@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import re
 
 from ipy_inductor import user_code
 from ipy_inductor.bridge.replay.change import Change, Text
@@ -46,6 +47,11 @@ class Cure:
     allows_breaks: bool = False
     softens_marks: bool = False
     disabled: tuple[Place, ...] = ()
+
+    @property
+    def settings(self) -> list[str]:
+        """The names of those of torch's that it changes."""
+        return re.findall(r"\bconfig\.(\w+)", "\n".join(self.statements))
 
 
 def fallback(operators: list[str], rank: Rank = Rank.KNOWN) -> Cure:

@@ -25,6 +25,7 @@ from .bench import Bench
 from .kept import Kept
 
 _GROWTH = 16  # of the number of calls, each time that a loop was cut before it showed anything
+_QUIET_SECONDS = 2.0  # in which a loop may yet meet a last batch of another size
 _SHARE_OF_BUDGET = 1 / 3  # that finding that number may take
 
 
@@ -80,7 +81,11 @@ class Wholes:
     def trace(self, change: Change, *, measures_work: bool = False) -> Outcome:
         """With Dynamo alone."""
         variant = dataclasses.replace(
-            self.variant(change), compiler="dynamo", reference=False, measures_work=measures_work
+            self.variant(change),
+            compiler="dynamo",
+            reference=False,
+            measures_work=measures_work,
+            quiet_seconds=_QUIET_SECONDS,
         )
         return self.replayer(change).attempt(variant)
 

@@ -249,6 +249,16 @@ def test_a_failure_late_in_a_loop_is_reached(kernel, fixed):
 
 
 @pytest.mark.slow
+def test_a_hint_that_was_tried_in_vain_says_so(fixed):
+    finding = fixed(f"""
+        fast = torch.compile(lambda x, name: x + len(name), {QUICK})
+        for name in map(str, range(100)):
+            fast(torch.ones(2), name)
+    """)
+    assert any("tried `recompile_limit`, and by itself that did not help" in one for one in finding["hints"])
+
+
+@pytest.mark.slow
 def test_an_edit_reaches_a_function_whose_name_the_cell_gives_to_its_wrapper(kernel, fixed):
     failure = fixed(GATE, f"gate = torch.compile(gate, fullgraph=True, {QUICK})\nresult = gate(x)")
     assert "torch.where" in failure["workarounds"][0]["title"], failure["attempts"]

@@ -25,6 +25,7 @@ class Variant:
     # A statement of a cell is cut short once it has called one compiled function this often. With no reference to keep
     # in step with, it goes on for as long as it compiles.
     calls: int = FEW_CALLS
+    quiet_seconds: float = 0.0  # and then for this long after its last compile
     steps: int | None = None  # only this many of a graph's steps
     list_operators: bool = False
     list_graphs: bool = False

@@ -41,8 +41,6 @@ class Goal(abc.ABC):
         """Why an outcome that passed is no workaround."""
         if not outcome.graphs and outcome.replayed not in ("part", "graph"):
             return "nothing is compiled any more"
-        if outcome.hit_limit and not self.baseline.hit_limit:
-            return "it then hits the recompile limit"
         if any(cure.only_postpones for cure in plan.cures) and (
             outcome.replayed == "call" or not _has_settled(outcome)
         ):
@@ -50,8 +48,8 @@ class Goal(abc.ABC):
         return None
 
     def gain(self, outcome: Outcome) -> str:
-        """As a sentence, if it can be measured."""
-        return ""
+        """As a sentence, if there is more to say than that it passes."""
+        return "It then hits the recompile limit." if outcome.hit_limit else ""
 
     def situations(self, plan: Plan, outcome: Outcome) -> list[Situation]:
         """What is left to cure, most pressing first."""
@@ -140,6 +138,8 @@ class BreakGone(Goal):
     def shortfall(self, plan: Plan, outcome: Outcome) -> str | None:
         if any(map(self._is_ours, self._breaks(plan, outcome))):
             return "the graph still breaks there"
+        if outcome.hit_limit and not self.baseline.hit_limit:
+            return "it then hits the recompile limit"
         before, after = self._breaks(Plan(), self.baseline), self._breaks(plan, outcome)
         if outcome.graphs >= self.baseline.graphs and len(after) >= len(before):
             return f"still {count(outcome.graphs, 'graph')}, with {count(len(after), 'graph break')}"

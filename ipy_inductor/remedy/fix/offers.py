@@ -9,7 +9,7 @@ from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import count
 from ipy_inductor.remedy import words
-from ipy_inductor.remedy.plans import Plan
+from ipy_inductor.remedy.plans import Cure, Plan
 from ipy_inductor.report.notices import Notices
 from ipy_inductor.report.record import Attempt, Failure, Finding, Record, Workaround
 
@@ -56,10 +56,21 @@ class Offers:
     def proven(self) -> int:
         return sum(one.is_final for one in self.found)
 
-    def note(self, plan: Plan, outcome: str) -> None:
+    def note(self, plan: Plan, outcome: str, *, in_vain: bool = False) -> None:
         """A later word on the same plan replaces the earlier."""
         self._attempts[plan] = Attempt(title=plan.title, outcome=outcome)
         self._subject["attempts"] = list(self._attempts.values())
+        if in_vain and len(plan.cures) == 1:
+            self._mark_hints(plan.cures[0])
+
+    def _mark_hints(self, cure: Cure) -> None:
+        """Those that advise a setting which this cure has tried, torch's own too."""
+        hints = self._subject["hints"]
+        for setting in cure.settings:
+            remark = f"A search has tried `{setting}`, and by itself that did not help."
+            hints[:] = [
+                f"{hint} {remark}" if setting in hint and remark not in hint else hint for hint in hints
+            ]
 
     def note_fault(self, error: Exception) -> None:
         with Notices(self._record).shield("One of the cures"):

@@ -62,9 +62,8 @@ class Search:
         self._agenda: list[_Entry] = []
         self._numbers = itertools.count()
         self._visits: collections.Counter[Hashable] = collections.Counter()
-        self._in_vain: set[tuple[Hashable, str]] = (
-            set()
-        )  # situations, with the title of a cure that left them
+        # Situations, each with the title of a cure that left it as it was
+        self._in_vain: set[tuple[Hashable, str]] = set()
         self._proposes = True
         self._further, self._is_cheap_to_go_on = 0, False
         self.furthest: Outcome | None = None  # the last failure that a cure uncovered
@@ -95,11 +94,10 @@ class Search:
             (Rank.KNOWN, name) for name in cures.BY_RULE.get(situation.rule or "", ()) if situation.wholes
         ]
         names += [(Rank[rank], name) for rank, listed in cures.GENERAL.items() for name in listed]
+        # Where Dynamo stopped, a boundary is drawn from the start, without the cures that it makes needless.
+        is_too_late = bool(plan.cures) and situation.is_tracing and plan.rank < Rank.BOUNDARY
         for rank, name in names:
-            # Where Dynamo stopped, a boundary is drawn from the start, without the cures that it makes needless.
-            if not (
-                rank >= Rank.BOUNDARY and plan.cures and situation.is_tracing and plan.rank < Rank.BOUNDARY
-            ):
+            if rank < Rank.BOUNDARY or not is_too_late:
                 self._add(Propose(situation, cures.proposal(name)), max(rank, plan.rank), len(plan.cures) + 1)
 
     def _propose(self, situation: Situation, proposal: cures.Proposal, entry: _Entry) -> None:
@@ -125,7 +123,9 @@ class Search:
         outcome = self._trials.screen(plan, situation)
         is_of_part = outcome.replayed in ("part", "graph")
         shortfall = self._goal.shortfall(plan, outcome) if outcome.passed else None
-        self._offers.note(plan, shortfall or words.of_attempt(outcome))
+        self._offers.note(
+            plan, shortfall or words.of_attempt(outcome), in_vain=bool(outcome.symptom or shortfall)
+        )
         if not is_of_part:
             self._go_on(situation, plan, outcome)
         if outcome.passed and not shortfall:
@@ -137,14 +137,13 @@ class Search:
         outcome = self._trials.prove(plan, screened)
         shortfall = self._goal.shortfall(plan, outcome) if outcome.passed else None
         self._offers.withdraw(plan)
-        self._offers.note(plan, shortfall or words.of_attempt(outcome))
+        self._offers.note(
+            plan, shortfall or words.of_attempt(outcome), in_vain=bool(outcome.symptom or shortfall)
+        )
         if outcome.passed and not shortfall:
             made_up = self._goal.graph.whole.subject.made_up if self._goal.graph else 0
-            measured = " ".join(
-                filter(
-                    None, [self._goal.gain(outcome), words.share(screened), words.measured(outcome, made_up)]
-                )
-            )
+            said = [self._goal.gain(outcome), words.share(screened), words.measured(outcome, made_up)]
+            measured = " ".join(filter(None, said))
             self._offers.offer(plan, outcome, measured, self._trials.cells_of(plan), screened)
             self._is_cheap_to_go_on = situation.is_fatal and (
                 screened.replayed in ("part", "graph") or plan.rank >= Rank.BOUNDARY
@@ -161,7 +160,7 @@ class Search:
             self._in_vain.add((situation.key, plan.cures[-1].title))
             return
         if outcome.symptom:
-            self._offers.note(plan, f"gets further, then {words.of_attempt(outcome)}")
+            self._offers.note(plan, f"gets further, then {words.of_attempt(outcome)}", in_vain=True)
             self.furthest = outcome
         for one in following if self._proposes else ():
             if not one.is_fatal or self._visits[one.key] < _MAX_VISITS:

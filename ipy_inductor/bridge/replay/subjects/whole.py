@@ -52,7 +52,7 @@ class Whole(Subject):
         self.change = Change()  # until it is applied
         self.wrappers, self.files = Wrappers(), EditedFiles(())
         self.last_compile = 0  # the number of the call, among those of its function
-        self.call_number = 0
+        self.call_number, self.compiled_at = 0, 0.0
         self.work = Work()
 
     def apply_change(self) -> None:
@@ -114,6 +114,8 @@ class Whole(Subject):
             cause = recognise(incidents.evidence_of(error, live=False))
             outcome.hit_limit |= cause is not None and cause.rule == "recompile_limit"
             raise
+        finally:
+            self.compiled_at = time.monotonic()
 
     def _trace_frame(self, original: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
@@ -211,7 +213,7 @@ class WholeRun(Run):
         self.before_call(wrapper, given)
         wrapper.was_called = True
         self._numbers[wrapper.identity] = subject.call_number = self._numbers[wrapper.identity] + 1
-        if self.cuts_loops and subject.call_number > self._limit():
+        if self.cuts_loops and self._has_had_enough():
             raise Enough
         if subject.call_number == 1 and subject.variant.compiler == "inductor":
             self._watch_gradients(wrapper, given)
@@ -227,11 +229,14 @@ class WholeRun(Run):
         self._note_outputs(result)
         return result
 
-    def _limit(self) -> int:
-        variant = self._subject.variant
+    def _has_had_enough(self) -> bool:
+        subject, variant = self._subject, self._subject.variant
         if variant.reference:
-            return variant.calls
-        return max(variant.calls, 2 * self._subject.last_compile + FEW_CALLS // 2)
+            return subject.call_number > variant.calls
+        is_quiet = time.monotonic() - subject.compiled_at > variant.quiet_seconds
+        return is_quiet and subject.call_number > max(
+            variant.calls, 2 * subject.last_compile + FEW_CALLS // 2
+        )
 
     def _note_outputs(self, result: Any) -> None:
         found = dict(values_in(result, "the output"))
