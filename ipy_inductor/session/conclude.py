@@ -119,7 +119,7 @@ def _find_running_graph(recorder: Recorder, incident: Incident) -> None:
     recorder.graphs.adopt(graph)
     graph.entry["status"] = "failed"
     incident.graph, incident.captured = graph, graph.captured
-    if (note := graph.entry["trial_note"]) and f"raised {incident.evidence.chain[0].type}" in note:
+    if (note := graph.entry["trial_note"]) and graph.raised_in_trial == incident.evidence.chain[0].type:
         # The trial did run, and the failure itself says what it met.
         graph.entry["trial"], graph.entry["trial_note"] = "failed", None
         recorder.record["notices"][:] = [text for text in recorder.record["notices"] if note not in text]

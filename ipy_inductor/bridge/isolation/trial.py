@@ -96,6 +96,7 @@ class Trial:
         text = exceptions.text_of(error)
         if not raised.ruined_context:
             # The kernel survives a plain exception, and is the one to say whether it is real.
+            self._graph.raised_in_trial = type(error).__name__
             raise Uncarried(f"in the worker it raised {type(error).__name__}: {text.partition(chr(10))[0]}")
         self.has_crashed = True
         evidence = incidents.evidence_of(error)

@@ -41,6 +41,7 @@ class RecordedGraph:
     key: str | None = None  # of its generated module
     pair: int | None = None  # Inductor's id for a forward and its backward
     state: State | None = None  # what it was compiled under, until its trial has it
+    raised_in_trial: str | None = None  # the type of a plain exception, which the kernel may meet as well
 
     def stay_in_kernel(self, options: Options, reason: str) -> None:
         self.entry["isolated"], self.entry["reason"] = False, reason

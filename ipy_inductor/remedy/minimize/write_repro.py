@@ -82,7 +82,9 @@ class Writer:
         ]
         lines = ["torch.manual_seed(0)"]
         for name, recipe in tensors.items():
-            lines.append(f"{name} = {recipe.code}{'.requires_grad_()' * (name in leaves)}")
+            lines.append(
+                f"{name} = {recipe.code}.requires_grad_()" if name in leaves else f"{name} = {recipe.code}"
+            )
             if recipe.symbols and DYNAMIC in draft.features:
                 lines.append(f"torch._dynamo.maybe_mark_dynamic({name}, {list(recipe.symbols)})")
         call = f"outputs = function({', '.join(tensors)})"

@@ -64,7 +64,7 @@ class Printer:
 
     def _index(self, index: Argument) -> str:
         if isinstance(index, tuple) and index:
-            return ", ".join(map(self._index, index)) + "," * (len(index) == 1)
+            return tuple_items([self._index(one) for one in index])
         if not isinstance(index, slice):
             return self.value(index)
         parts = ["" if part is None else self.value(part) for part in (index.start, index.stop, index.step)]
@@ -74,7 +74,7 @@ class Printer:
         if isinstance(value, torch.fx.Node):
             return self._names[value]
         if isinstance(value, tuple):
-            return f"({', '.join(map(self.value, value))}{',' * (len(value) == 1)})"
+            return f"({tuple_items([self.value(one) for one in value])})"
         if isinstance(value, list):
             return f"[{', '.join(map(self.value, value))}]"
         if isinstance(value, dict):
@@ -116,3 +116,7 @@ def _name_of(function: Target) -> str:
     if foreign or not is_known:
         raise Unprintable(f"{name} is not a part of torch")
     return str(path)
+
+
+def tuple_items(items: list[str]) -> str:
+    return f"{items[0]}," if len(items) == 1 else ", ".join(items)

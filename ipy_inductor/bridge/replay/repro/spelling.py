@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from ipy_inductor.bridge.carry import functions
-from ipy_inductor.bridge.replay.repro.printing import Printer, Unprintable
+from ipy_inductor.bridge.replay.repro.printing import Printer, Unprintable, tuple_items
 
 from . import recipes
 
@@ -51,11 +51,11 @@ class Speller:
             return
         self._bound.add(name)
         if isinstance(value, types.ModuleType) and not functions.is_users(value):
-            self.imports.add(f"import {value.__name__}{f' as {name}' * (name != value.__name__)}")
+            self.imports.add(f"import {_under_name(value, name)}")
         elif isinstance(value, types.FunctionType) and functions.is_users(inspect.unwrap(value)):
             self.definitions.append(self._function(inspect.unwrap(value), name))
         elif home := _home_of(value):
-            self.imports.add(f"from {home} import {value.__name__}{f' as {name}' * (name != value.__name__)}")
+            self.imports.add(f"from {home} import {_under_name(value, name)}")
         elif isinstance(value, (types.FunctionType, types.BuiltinFunctionType)):
             raise Unprintable(f"{name} cannot be imported")
         elif isinstance(value, type):
@@ -67,8 +67,8 @@ class Speller:
         if isinstance(value, torch.Tensor):
             return self._tensor(value)
         if type(value) in (list, tuple, torch.Size) and len(value) <= _MAX_ITEMS:
-            items = ", ".join(map(self.spell, value))
-            return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+            items = [self.spell(one) for one in value]
+            return f"[{', '.join(items)}]" if type(value) is list else f"({tuple_items(items)})"
         if type(value) is dict and len(value) <= _MAX_ITEMS:
             return f"{{{', '.join(f'{self.spell(key)}: {self.spell(one)}' for key, one in value.items())}}}"
         if isinstance(value, torch.nn.Module):
@@ -79,7 +79,7 @@ class Speller:
         if type(value).__name__ == "ndarray":
             return f"{self._tensor(torch.from_numpy(value.copy()))}.numpy()"
         if isinstance(value, (types.FunctionType, types.BuiltinFunctionType, type)):
-            name = self._unused(value.__name__.strip("<>_") + "_" * (value.__name__ == "<lambda>"))
+            name = self._unused("lambda_" if value.__name__ == "<lambda>" else value.__name__.strip("_"))
             self.bind(name, value)
             return name
         if hasattr(value, "__dict__") and not callable(value):
@@ -103,7 +103,8 @@ class Speller:
             raise Unprintable("a tensor has no recipe")
         self.holds_values |= recipe.is_real
         if isinstance(tensor, torch.nn.Parameter):
-            return f"torch.nn.Parameter({recipe.code}{', False' * (not tensor.requires_grad)})"
+            arguments = recipe.code if tensor.requires_grad else f"{recipe.code}, False"
+            return f"torch.nn.Parameter({arguments})"
         return f"{recipe.code}.requires_grad_()" if tensor.requires_grad and tensor.is_leaf else recipe.code
 
     def _module(self, module: torch.nn.Module) -> str:
@@ -124,9 +125,8 @@ class Speller:
         name = self._classes[id(module)] = self._unused(type(module).__name__)
         self._bound.add(name)
         methods: dict[str, str] = {}
-        while wanted := [
-            key for key in (*["forward"] * called, *self._methods_of(module)) if key not in methods
-        ]:
+        entry = ["forward"] if called else []
+        while wanted := [key for key in (*entry, *self._methods_of(module)) if key not in methods]:
             methods |= {
                 key: self._function(inspect.unwrap(getattr(type(module), key)), key) for key in wanted
             }
@@ -137,7 +137,7 @@ class Speller:
             if key in self._attributes and key != "training"
         ]
         init = "\n    ".join(["def __init__(self):", "super().__init__()", *setup])
-        body = "\n\n".join([*[init] * bool(setup), *methods.values()]) or "pass"
+        body = "\n\n".join([init, *methods.values()] if setup else methods.values()) or "pass"
         self.definitions.append(f"class {name}(torch.nn.Module):\n{textwrap.indent(body, '    ')}")
         return name
 
@@ -202,3 +202,7 @@ def _home_of(value: Any) -> str | None:
         if name and module and not functions.is_users(module) and vars(module).get(name) is value:
             return home
     return None
+
+
+def _under_name(value: Any, name: str) -> str:
+    return name if name == value.__name__ else f"{value.__name__} as {name}"
