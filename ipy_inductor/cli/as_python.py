@@ -9,7 +9,7 @@ import os
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 
@@ -39,6 +39,17 @@ def hide_our_frames() -> None:
         hook(kind, error.with_traceback(traceback), traceback)
 
     sys.excepthook = show
+
+
+def exit_with(status: int, error: BaseException | None) -> NoReturn:
+    """With a status of our own, after showing what ended the script as Python would."""
+    if isinstance(error, SystemExit):
+        if not (error.code is None or isinstance(error.code, int)):
+            print(error.code, file=sys.stderr)
+    elif error is not None:
+        hide_our_frames()
+        sys.excepthook(type(error), error, error.__traceback__)
+    sys.exit(int(status))
 
 
 def hide_our_children() -> None:

@@ -106,14 +106,20 @@ class _Command:
                 run.finish(None if isinstance(error, SystemExit) else error)
             if error is not None and run.explains:
                 escape.show_as(error, [])
-            if not run.is_empty and self._ranks.is_first_with(_subject(run.record)):
+            has_its_say = not run.is_empty and self._ranks.is_first_with(_subject(run.record))
+            if has_its_say:
                 self._remedy(run, error)
                 self._print(*self._heading(run.record), *run.lines(_MAX_LINES), *self._ending(run, error))
                 self._print_patch(run)
             elif run.report.failures:
                 self._print(f"Rank {self._ranks.rank} failed in the same way as another.")
-            if not self._save(run.record) and ended_well:
+            is_trying = self._arguments.wanted.own_fix is not None
+            if is_trying and run.is_empty:
+                self._print("--try did nothing: the script compiled nothing.")
+            if not self._save(run.record) and (ended_well or is_trying):
                 sys.exit(1)
+        if is_trying and (has_its_say or run.is_empty) and not isinstance(error, KeyboardInterrupt):
+            as_python.exit_with(run.verdict, error)
 
     def _ending(self, run: Run, error: BaseException | None) -> list[str]:
         if error is None or not run.explains:

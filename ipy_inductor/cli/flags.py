@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ipy_inductor.flags import AddFlag, add_flags, with_flags
 from ipy_inductor.options import OPTIONS, Options, flag_of
+
+if TYPE_CHECKING:
+    from .own_fix import OwnFix
 
 PYTESTS_PREFIX = "inductor_"
 
@@ -25,6 +28,7 @@ class Wanted:
     minimize: bool
     with_data: bool
     budget: float | None
+    own_fix: OwnFix | None
 
     @property
     def searches(self) -> bool:
@@ -33,7 +37,7 @@ class Wanted:
     @property
     def restarts(self) -> bool:
         """Whether a search is to start the program again."""
-        return self.fix
+        return self.fix or self.own_fix is not None
 
 
 def add_all(add_flag: AddFlag, prefix: str = "") -> None:
@@ -41,6 +45,11 @@ def add_all(add_flag: AddFlag, prefix: str = "") -> None:
     add_flags(add_flag, OPTIONS, prefix, negatable=False)
     for name, words in _REMEDIES.items():
         add_flag(flag_of(prefix + name), action="store_true", help=words)
+    add_flag(
+        flag_of(f"{prefix}try"),
+        metavar="FILE",
+        help="prove a fix of your own: Python to run first, or a unified diff",
+    )
     add_flag(
         flag_of(f"{prefix}budget"), type=float, metavar="SECONDS", help="stop each search after this long"
     )
@@ -51,16 +60,28 @@ def read(values: Mapping[str, Any], prefix: str = "") -> Wanted:
     from ipy_inductor.remedy.search import check_budget
 
     options = with_flags(Options(), {name: values[prefix + name] for name in OPTIONS})
-    wanted = Wanted(options, **{name: values[prefix + name] for name in (*_REMEDIES, "budget")})
+    asked = {name: values[prefix + name] for name in (*_REMEDIES, "budget")}
+    wanted = Wanted(options, own_fix=_own_fix(values[f"{prefix}try"]), **asked)
+    if wanted.fix and wanted.own_fix:
+        raise ValueError("try and --fix exclude each other")
     check_budget(wanted.budget)
     if wanted.with_data and not wanted.minimize:
         raise ValueError("with-data needs --minimize")
     return wanted
 
 
+def _own_fix(name: str | None) -> OwnFix | None:
+    from .own_fix import OwnFix
+
+    try:
+        return None if name is None else OwnFix.read(name)
+    except ValueError as error:
+        raise ValueError(f"try cannot use {name}: {error}") from None
+
+
 def names(prefix: str) -> list[str]:
     """Under which argparse keeps the values."""
-    return [prefix + name for name in (*OPTIONS, *_REMEDIES, "budget")]
+    return [prefix + name for name in (*OPTIONS, *_REMEDIES, "try", "budget")]
 
 
 def given(values: Mapping[str, Any], prefix: str) -> str | None:

@@ -36,5 +36,5 @@ def pytest_configure(config: pytest.Config) -> None:
         if wanted.options.logs:
             logs.parse_spec(wanted.options.logs)
     except ValueError as error:
-        raise pytest.UsageError(re.sub("^|--", "--inductor-", str(error))) from None
+        raise pytest.UsageError(re.sub("^|(?<= )--(?=[a-z])", "--inductor-", str(error))) from None
     config.pluginmanager.register(Hooks(wanted, config), "ipy_inductor hooks")

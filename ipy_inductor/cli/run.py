@@ -21,6 +21,7 @@ from ipy_inductor.session.journal import Journal
 from ipy_inductor.session.state import session
 
 from .flags import Wanted
+from .own_fix import OwnFix, Verdict
 
 _MAX_CHAIN = 20
 _OWN_FRAMES = 2
@@ -36,6 +37,7 @@ class Run:
         self.report = self._capture.report
         # Whether the report says what ended the code, so that no traceback is needed.
         self.explains = False
+        self.verdict = Verdict.NOT_TRIED  # on the user's own fix
         self._wrapper: list[str] = []
         self._refusals: list[str] = []
         self._capture.begin()
@@ -75,13 +77,22 @@ class Run:
             make_room()
         if wanted.fix:
             self._search("fix", lambda: report.fix(budget))
+        if own_fix := wanted.own_fix:
+            self._search("try", lambda: self._prove(own_fix))
+
+    def _prove(self, own_fix: OwnFix) -> None:
+        is_proven = self.report._prove(own_fix.code, own_fix.as_loaded(), self._wanted.budget)
+        if is_proven:
+            self.verdict = Verdict.PROVEN
+        elif any(subject["attempts"] for subject in _subjects(self.record)):
+            self.verdict = Verdict.NOT_PROVEN
 
     def _search(self, name: str, search: Callable[[], object]) -> None:
         try:
             with shadowing.pythons_first():
                 search()
         except ValueError as refusal:
-            self._refusals.append(self._terms.say(f"%inductor_{name} did nothing: {refusal}."))
+            self._refusals.append(f"{self._terms.remedy(name)} did nothing: {self._terms.say(str(refusal))}.")
 
     def free_memory(self, error: BaseException | None) -> None:
         """Of a program that has ended, with `error` or without."""
@@ -156,9 +167,12 @@ class Run:
         return [f"  {line}" for line in first([f"Logged: {head}" for head in heads], _MAX_LOGS, "message")]
 
 
+def _subjects(record: Record) -> list[Failure | Finding]:
+    return [*record["failures"][:1], *record["findings"]]
+
+
 def _first_workarounds(record: Record) -> list[Workaround]:
-    subjects: list[Failure | Finding] = [*record["failures"][:1], *record["findings"]]
-    return [one for subject in subjects for one in subject["workarounds"][:1]]
+    return [one for subject in _subjects(record) for one in subject["workarounds"][:1]]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
