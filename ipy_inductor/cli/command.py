@@ -98,7 +98,7 @@ class _Command:
 
     def _report(self, run: Run, error: BaseException | None) -> None:
         ended_well = error is None or (isinstance(error, SystemExit) and not error.code)
-        save = self._arguments.save
+        save, wanted = self._arguments.save, self._arguments.wanted
         with contextlib.suppress(AttributeError, OSError, ValueError):
             sys.stdout.flush()  # the report comes after the script's output, also in a pipe
         with self._ranks.reporting(failed=not ended_well, saving=save is not None):
@@ -113,9 +113,12 @@ class _Command:
                 self._print_patch(run)
             elif run.report.failures:
                 self._print(f"Rank {self._ranks.rank} failed in the same way as another.")
-            is_trying = self._arguments.wanted.own_fix is not None
-            if is_trying and run.is_empty:
-                self._print("--try did nothing: the script compiled nothing.")
+            is_trying = wanted.own_fix is not None
+            asked = {"--try": is_trying, "--profile": wanted.profile, "--tune": wanted.tune}
+            if run.is_empty:
+                self._print(
+                    *(f"{flag} did nothing: the script compiled nothing." for flag in asked if asked[flag])
+                )
             if not self._save(run.record) and (ended_well or is_trying):
                 sys.exit(1)
         if is_trying and (has_its_say or run.is_empty) and not isinstance(error, KeyboardInterrupt):

@@ -10,6 +10,8 @@ from ipy_inductor.flags import AddFlag, add_flags, with_flags
 from ipy_inductor.options import OPTIONS, Options, flag_of
 
 if TYPE_CHECKING:
+    from ipy_inductor.report.record import Goal
+
     from .own_fix import OwnFix
 
 PYTESTS_PREFIX = "inductor_"
@@ -29,6 +31,11 @@ class Wanted:
     with_data: bool
     budget: float | None
     own_fix: OwnFix | None
+    # Only the command has these, since pytest shows nothing for a test that passes.
+    profile: bool = False
+    tune: bool = False
+    goal: Goal | None = None
+    lossy: bool = False
 
     @property
     def searches(self) -> bool:
@@ -37,7 +44,7 @@ class Wanted:
     @property
     def restarts(self) -> bool:
         """Whether a search is to start the program again."""
-        return self.fix or self.own_fix is not None
+        return self.fix or self.own_fix is not None or self.profile or self.tune
 
 
 def add_all(add_flag: AddFlag, prefix: str = "") -> None:

@@ -12,9 +12,10 @@ from typing import Any
 
 import pytest
 
+from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.patch_points import PatchPoint
 from ipy_inductor.bridge.patching import Patch
-from ipy_inductor.bridge.recording.kept_script import Restartable, Statement
+from ipy_inductor.bridge.recording.kept_script import Restartable, Steps
 
 from . import flags
 
@@ -44,30 +45,29 @@ class OneTest(Restartable):
         arguments = [str(one) for one in node.config.invocation_params.args]
         return cls(arguments, str(node.path), _names_of(node) if isinstance(node, pytest.Item) else None)
 
-    def restart(self, first: Callable[[], None], sources: Mapping[str, str], statement: Statement) -> None:
-        from ipy_inductor.bridge.carry import Uncarried
-
+    def restart(self, sources: Mapping[str, str], steps: Steps) -> None:
         def load(original: Callable[..., None], hook: Any, module: types.ModuleType) -> None:
-            if module.__file__ in sources:
-                exec(_rewritten(sources[module.__file__], module.__file__, hook.config), vars(module))
+            if (path := module.__file__ or "") in sources:
+                exec(_rewritten(sources[path], path, hook.config), vars(module))
             else:
                 original(hook, module)
 
         sys.modules["__main__"] = types.ModuleType("__main__")  # for the names of the workaround's code
-        session = _Session(self, first)
+        with Patch(_LOAD_REWRITTEN, load).applied():
+            steps.run_statement(lambda: self._run(_Session(self, steps.run_workaround)))
+
+    def _run(self, session: _Session) -> None:
         end = self.arguments.index("--") if "--" in self.arguments else len(self.arguments)
         # Without capture, so that what a crash prints is not lost with pytest's files.
-        arguments = [*self.arguments[:end], "--capture=no", *self.arguments[end:]]
-        with statement(), Patch(_LOAD_REWRITTEN, load).applied():
-            status = pytest.main(arguments, [session])
-            if isinstance(session.error, pytest.skip.Exception):
-                raise Uncarried("pytest skips it in a worker")
-            if isinstance(session.error, pytest.fail.Exception):  # which is no `Exception`
-                raise AssertionError(str(session.error)) from session.error
-            if session.error:
-                raise session.error
-            if not session.has_run:
-                raise Uncarried(f"pytest did not get to it in a worker, and ended with status {int(status)}")
+        status = pytest.main([*self.arguments[:end], "--capture=no", *self.arguments[end:]], [session])
+        if isinstance(session.error, pytest.skip.Exception):
+            raise Uncarried("pytest skips it in a worker")
+        if isinstance(session.error, pytest.fail.Exception):  # which is no `Exception`
+            raise AssertionError(str(session.error)) from session.error
+        if session.error:
+            raise session.error
+        if not session.has_run:
+            raise Uncarried(f"pytest did not get to it in a worker, and ended with status {int(status)}")
 
 
 class _Session:

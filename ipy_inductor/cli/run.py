@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -73,12 +74,19 @@ class Run:
         wanted, report, budget = self._wanted, self.report, self._wanted.budget
         if wanted.minimize:  # first, while the call's tensors are there
             self._search("minimize", lambda: report.minimize(budget, wanted.with_data))
-        if wanted.restarts and not report._why_not("fix"):
+        can_time = (wanted.profile and not report._why_not("profile")) or (
+            wanted.tune and not report._why_not("tune")
+        )
+        if can_time or ((wanted.fix or wanted.own_fix) and not report._why_not("fix")):
             make_room()
         if wanted.fix:
             self._search("fix", lambda: report.fix(budget))
         if own_fix := wanted.own_fix:
             self._search("try", lambda: self._prove(own_fix))
+        if wanted.profile:
+            self._search("profile", lambda: report.profile(budget))
+        if wanted.tune:
+            self._search("tune", lambda: report.tune(wanted.goal, wanted.lossy, budget))
 
     def _prove(self, own_fix: OwnFix) -> None:
         is_proven = self.report._prove(own_fix.code, own_fix.as_loaded(), self._wanted.budget)
@@ -108,7 +116,9 @@ class Run:
         first_run.give_back()
 
     def lines(self, limit: int) -> list[str]:
-        """At most `limit`, and then the script that was asked for."""
+        """At most `limit`, and then the script that was asked for. Tables of times are never cut."""
+        if self.record["profile"] or self.record["tuning"]:
+            limit = sys.maxsize
         after = [
             *self._where_code_goes(),
             *self._refusals,
@@ -145,6 +155,7 @@ class Run:
     def _without_patches(self) -> Record:
         record = copy.copy(self.record)
         record["failures"], record["findings"] = copy.deepcopy((record["failures"], record["findings"]))
+        record["tuning"] = copy.deepcopy(record["tuning"])
         for workaround in _first_workarounds(record):
             if self._patches_of(workaround):
                 workaround["edits"] = []
@@ -172,7 +183,9 @@ def _subjects(record: Record) -> list[Failure | Finding]:
 
 
 def _first_workarounds(record: Record) -> list[Workaround]:
-    return [one for subject in _subjects(record) for one in subject["workarounds"][:1]]
+    offered = [subject["workarounds"] for subject in _subjects(record)]
+    offered += [record["tuning"]["workarounds"]] if record["tuning"] else []
+    return [workarounds[0] for workarounds in offered if workarounds]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -81,9 +81,7 @@ def test_a_file_that_cannot_be_used_says_why(read, content, says):
 def test_any_diff_of_two_texts_turns_one_into_the_other():
     chance = random.Random(0)
     for _ in range(300):
-        old, new = (
-            chance.choices(["", "a", "b", "-- c", "+", "- "], k=chance.randrange(12)) for _ in "ab"
-        )
+        old, new = (chance.choices(["", "a", "b", "-- c", "+", "- "], k=chance.randrange(12)) for _ in "ab")
         lines = list(difflib.unified_diff(old, [*new, "end"], "f", "f", n=chance.randrange(4), lineterm=""))
         (file,) = unified_diff.parse(lines)
         assert unified_diff.apply(file.hunks, old) == [*new, "end"], lines

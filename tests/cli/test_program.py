@@ -51,8 +51,8 @@ def test_what_a_program_sees(tmp_path, target):
     (tmp_path / "app" / "__main__.py").write_text(LOOKS_AROUND)
     zipapp.create_archive(tmp_path / "app")
     py_compile.compile(tmp_path / "app" / "__main__.py", tmp_path / "app.pyc")
-    ran = assert_as_python(tmp_path, *target.split(), "--fix", "-m", "--", "--save", "a b", "-h")
-    assert "'--fix', '-m', '--', '--save', 'a b', '-h'" in ran.stdout
+    ran = assert_as_python(tmp_path, *target.split(), "--fix", "-m", "--", "--save", "a b", "-h", "--tune")
+    assert "'--fix', '-m', '--', '--save', 'a b', '-h', '--tune'" in ran.stdout
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -74,6 +74,9 @@ def test_a_module_that_is_not_there(tmp_path):
         ("--rtol 1 train.py", "need --check"),
         ("--budget 0 train.py", "--budget must be"),
         ("--with-data train.py", "needs --minimize"),
+        ("--lossy train.py", "needs --tune"),
+        ("--tune=fast train.py", "--tune takes one of"),
+        ("--fix --try train.py train.py", "exclude each other"),
         ("--force train.py", "needs --save"),
         ("--save report.txt train.py", "must end in one of"),
         ("--save nowhere/report.json train.py", "no folder"),

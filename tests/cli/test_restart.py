@@ -182,3 +182,26 @@ main()
     assert said[:2] == ["thread 1024", "handler 1024"], ran.stderr
     assert sorted(said[2:4]) == ["freed data", "freed model"], ran.stderr
     assert failure["workarounds"][0]["replayed"] == "script"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flag", ["--profile", "--tune"])
+def test_a_script_is_timed_as_a_whole(tmp_path, flag):
+    source = """import torch
+def main():
+    model = torch.compile(torch.nn.Linear(8, 8).eval(), backend="aot_eager")
+    for _ in range(2000):
+        model(torch.ones(8))
+if __name__ == "__main__":
+    main()
+"""
+    write(tmp_path, train=source)
+    flags = ("--isolation", "off", "--budget", "150", "--save", "report.json", flag)
+    ran = python(*COMMAND, *flags, "train.py", cwd=tmp_path)
+    record = Report.load(tmp_path / "report.json").to_dict()
+    assert (ran.returncode, record["own_faults"]) == (0, []), ran.stderr
+    if flag == "--profile":
+        assert record["profile"]["cell"]["functions"], ran.stderr
+    else:
+        assert len(record["tuning"]["rows"]) > 2, ran.stderr
+    assert "Only one call" not in ran.stderr

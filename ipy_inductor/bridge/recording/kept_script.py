@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import abc
-import contextlib
+import ast
 import dataclasses
 import os
 import sys
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 from ipy_inductor.bridge import variables
 
-Statement = Callable[..., contextlib.AbstractContextManager[None]]
+
+class Steps(Protocol):
+    """What a replay does for a program that it starts again."""
+
+    def run_workaround(self) -> None:
+        """Its code, among the names of `__main__`."""
+
+    def run_statement(self, run: Callable[[], None], place: tuple[str, ast.stmt] | None = None) -> None:
+        """A loop in it may be cut short, and what follows still runs. One that has a `place` can be repeated."""
 
 
 class Restartable(abc.ABC):
     """Is pickled for each job."""
 
     @abc.abstractmethod
-    def restart(self, first: Callable[[], None], sources: Mapping[str, str], statement: Statement) -> None:
-        """In a worker, whose imports already see `sources`, the edited files. Raises what the user's code raises.
-
-        `first` runs a workaround's code. A loop inside a `statement` may be cut short, and what follows still runs.
-        """
+    def restart(self, sources: Mapping[str, str], steps: Steps) -> None:
+        """In a worker, whose imports already see `sources`, the edited files. Raises what the user's code raises."""
 
 
 @dataclasses.dataclass

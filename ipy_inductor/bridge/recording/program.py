@@ -15,10 +15,10 @@ import pkgutil
 import runpy
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from . import statements
-from .kept_script import Restartable, Statement
+from .kept_script import Restartable, Steps
 
 
 @dataclasses.dataclass
@@ -46,25 +46,22 @@ class Program(Restartable):
             code = pkgutil.read_code(file) if path.endswith(".pyc") else None
             exec(code or compile(file.read(), path, "exec", dont_inherit=True), vars(main))
 
-    def restart(self, first: Callable[[], None], sources: Mapping[str, str], statement: Statement) -> None:
+    def restart(self, sources: Mapping[str, str], steps: Steps) -> None:
         main = self._enter()
-        first()
+        steps.run_workaround()
         path = self._name_module(main) if self.is_module or self._is_archive() else self._name_file(main)
         name = main.__spec__.name if main.__spec__ else "__main__"
         loader = vars(main)["__loader__"]
         source = sources[path] if path in sources else loader.get_source(name)
         if source is None:
-            with statement():
-                exec(loader.get_code(name), vars(main))
+            steps.run_statement(functools.partial(exec, loader.get_code(name), vars(main)))
             return
-        compiler = codeop.Compile()  # it remembers `from __future__`
-        for position, node in enumerate(ast.parse(source, path).body):
-            if position and isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                continue  # by itself it would become the docstring
-            code = compiler(ast.Module([node], []), path, "exec")  # type: ignore[arg-type]
-            run = functools.partial(exec, code, vars(main))
-            with statement(statements.Statement(path, node, run)):
-                run()
+        compiler: Any = codeop.Compile()  # it remembers `from __future__`
+        tree = ast.parse(source, path)
+        main.__doc__ = ast.get_docstring(tree, clean=False)
+        for node in _outermost(tree.body, path, vars(main)):
+            code = compiler(ast.Module([node], []), path, "exec")
+            steps.run_statement(functools.partial(exec, code, vars(main)), (path, node))
 
     def _enter(self) -> types.ModuleType:
         sys.argv[:] = ["-m" if self.is_module else self.target, *self.arguments]
@@ -97,3 +94,16 @@ class Program(Restartable):
     def _is_archive(self) -> bool:
         """A folder or a zip file, with a `__main__.py`."""
         return not self.is_module and pkgutil.get_importer(os.path.abspath(self.target)) is not None
+
+
+def _outermost(body: list[ast.stmt], path: str, names: dict[str, Any]) -> Iterator[ast.stmt]:
+    """Those under `if __name__ == "__main__":` count too. Each is to run before the next is asked for."""
+    for node in body:
+        match node:
+            case ast.If(test=ast.Compare(left=ast.Name("__name__")) as test):
+                holds = eval(compile(ast.Expression(test), path, "eval"), names)
+                yield from _outermost(node.body if holds else node.orelse, path, names)
+            case ast.Expr(ast.Constant()):
+                pass  # by itself a string would become the docstring
+            case _:
+                yield node

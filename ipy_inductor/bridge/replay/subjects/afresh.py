@@ -37,8 +37,9 @@ class NewProcess(ProcessState):
     def of(cls, script: KeptScript, now: ProcessState) -> NewProcess:
         # A script sets these before it imports torch, which a worker has imported already.
         early = {name: value for name, value in now.variables.items() if variables.is_read_at_import(name)}
-        start = {"variables": script.variables | early, "directory": script.directory, "path": script.path}
-        return cls(**(vars(now) | start))
+        return dataclasses.replace(
+            cls(**vars(now)), variables=script.variables | early, directory=script.directory, path=script.path
+        )
 
     def key(self) -> Hashable:
         return super().key(), "unused"
@@ -64,11 +65,15 @@ class Afresh:
         Patch(patch_points.NEW_LIBRARY, self._note_library).apply()
         Patch(patch_points.SET_INTEROP_THREADS, _unless_the_same).apply()
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """Its modules, operators and torch's settings stay until `forget`, since its backward may follow."""
-        self._settings, modes = config.take(), TorchModes.take()
+    def begin(self) -> None:
+        self.forget()
+        self._settings = config.take()
         os.chdir(self._directory)  # confinement starts over in the folder where the first run ended
+
+    @contextlib.contextmanager
+    def restoring_process(self) -> Iterator[None]:
+        """A run's modules, operators and torch's settings stay until `forget`, since its backward may follow."""
+        modes = TorchModes.take()
         environment, path = variables.job_variables(), list(sys.path)
         streams = sys.stdin, sys.stdout, sys.stderr
         try:

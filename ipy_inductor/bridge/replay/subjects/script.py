@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import dataclasses
 import io
@@ -9,7 +10,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -25,7 +26,7 @@ from ipy_inductor.diagnose import stages
 from ipy_inductor.report.record import Replayed
 
 from .afresh import Afresh
-from .whole import Whole, WholeRun
+from .whole import Statement, Whole, WholeRun
 from .wrappers import Wrapper
 
 _FIRST = "<ipython-input-workaround>"
@@ -52,7 +53,7 @@ class Script(Whole):
         self.files.swap_code()  # in libraries; the user's own files are read again
 
     def load(self, *, compiled: bool = False, wide: bool = False) -> ScriptRun:
-        self.afresh.forget()
+        self.afresh.begin()
         return ScriptRun(self, compiled=compiled, wide=wide)
 
 
@@ -74,16 +75,17 @@ class ScriptRun(WholeRun):
 
     def forward(self) -> None:
         try:
-            super().forward()
+            with self._script.afresh.restoring_process():
+                super().forward()
         finally:
             self._globals, self._locals = {}, {}  # the next run needs the room
 
     def execute(self) -> None:
         script, stdin = self._script, _NoInput()
         try:
-            with script.afresh.running(), self._to_its_end():
+            with self._to_its_end():
                 sys.stdin = io.TextIOWrapper(io.BufferedReader(stdin))
-                script.program.restart(self._run_first, dict(script.change.sources), self.statement)
+                script.program.restart(dict(script.change.sources), self)
         except _Caught:
             pass
         except (Exception, SystemExit) as error:
@@ -137,7 +139,11 @@ class ScriptRun(WholeRun):
             script.change = change
         return False
 
-    def _run_first(self) -> None:
+    def run_statement(self, run: Callable[[], None], place: tuple[str, ast.stmt] | None = None) -> None:
+        with self.statement(Statement(*place, run) if place else None):
+            run()
+
+    def run_workaround(self) -> None:
         self._globals = names = vars(sys.modules["__main__"])
         code = Text(_FIRST, self._script.change.code)
         code.show_to_torch()
