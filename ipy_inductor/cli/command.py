@@ -117,7 +117,11 @@ class _Command:
             asked = {"--try": is_trying, "--profile": wanted.profile, "--tune": wanted.tune}
             if run.is_empty:
                 self._print(
-                    *(f"{flag} did nothing: the script compiled nothing." for flag in asked if asked[flag])
+                    *(
+                        f"{flag} did nothing: Inductor compiled no graph, and nothing failed to compile."
+                        for flag in asked
+                        if asked[flag]
+                    )
                 )
             if not self._save(run.record) and (ended_well or is_trying):
                 sys.exit(1)

@@ -189,7 +189,7 @@ main()
 def test_a_script_is_timed_as_a_whole(tmp_path, flag):
     source = """import torch
 def main():
-    model = torch.compile(torch.nn.Linear(8, 8).eval(), backend="aot_eager")
+    model = torch.compile(torch.nn.Linear(8, 8).eval())
     for _ in range(2000):
         model(torch.ones(8))
 if __name__ == "__main__":
