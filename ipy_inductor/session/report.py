@@ -6,7 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -94,9 +94,17 @@ class Report:
         """
         check_budget(budget)
         check_source(code)
+        return self._prove(code, {}, budget, allow_effects)
+
+    def _prove(
+        self, code: str, files: Mapping[str, str], budget: float | None, allow_effects: bool | None = None
+    ) -> bool:
+        """`files` has the whole new text of those that the fix edits."""
         self._require("fix")
+        from ipy_inductor.bridge.replay.change import Text
+
         with self._changing("The proof"):
-            return self._fixer(budget, allow_effects).prove(code)
+            return self._fixer(budget, allow_effects).prove(code, [Text(*one) for one in files.items()])
         return False
 
     def minimize(

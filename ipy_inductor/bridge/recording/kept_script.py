@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import ast
 import dataclasses
 import os
 import sys
@@ -12,6 +11,8 @@ from typing import Protocol
 
 from ipy_inductor.bridge import variables
 
+from .statements import Statement
+
 
 class Steps(Protocol):
     """What a replay does for a program that it starts again."""
@@ -19,8 +20,8 @@ class Steps(Protocol):
     def run_workaround(self) -> None:
         """Its code, among the names of `__main__`."""
 
-    def run_statement(self, run: Callable[[], None], place: tuple[str, ast.stmt] | None = None) -> None:
-        """A loop in it may be cut short, and what follows still runs. One that has a `place` can be repeated."""
+    def run_statement(self, run: Callable[[], None], statement: Statement | None = None) -> None:
+        """A loop in it may be cut short, and what follows still runs. With `statement` it can be repeated."""
 
 
 class Restartable(abc.ABC):

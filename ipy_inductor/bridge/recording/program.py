@@ -19,6 +19,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .kept_script import Restartable, Steps
+from .statements import Statement
 
 
 @dataclasses.dataclass
@@ -61,7 +62,8 @@ class Program(Restartable):
         main.__doc__ = ast.get_docstring(tree, clean=False)
         for node in _outermost(tree.body, path, vars(main)):
             code = compiler(ast.Module([node], []), path, "exec")
-            steps.run_statement(functools.partial(exec, code, vars(main)), (path, node))
+            run = functools.partial(exec, code, vars(main))
+            steps.run_statement(run, Statement(path, node, run))
 
     def _enter(self) -> types.ModuleType:
         sys.argv[:] = ["-m" if self.is_module else self.target, *self.arguments]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import dataclasses
 import io
@@ -19,6 +18,7 @@ from ipy_inductor.bridge.carry import Uncarried, functions
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments
 from ipy_inductor.bridge.recording.kept_script import Restartable
+from ipy_inductor.bridge.recording.statements import Statement
 from ipy_inductor.bridge.replay.change import Change, Text
 from ipy_inductor.bridge.replay.outcome import Outcome, Products, Symptom
 from ipy_inductor.bridge.replay.variant import Variant
@@ -26,7 +26,7 @@ from ipy_inductor.diagnose import stages
 from ipy_inductor.report.record import Replayed
 
 from .afresh import Afresh
-from .whole import Statement, Whole, WholeRun
+from .whole import Whole, WholeRun
 from .wrappers import Wrapper
 
 _FIRST = "<ipython-input-workaround>"
@@ -139,8 +139,8 @@ class ScriptRun(WholeRun):
             script.change = change
         return False
 
-    def run_statement(self, run: Callable[[], None], place: tuple[str, ast.stmt] | None = None) -> None:
-        with self.statement(Statement(*place, run) if place else None):
+    def run_statement(self, run: Callable[[], None], statement: Statement | None = None) -> None:
+        with self.statement(statement):
             run()
 
     def run_workaround(self) -> None:
