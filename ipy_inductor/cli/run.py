@@ -106,14 +106,7 @@ class Run:
         """Of a program that has ended, with `error` or without."""
         from ipy_inductor.bridge.recording.calls import first_run
 
-        first_run.free(self.report._kept.calls, self._wanted.options.max_trial_bytes)
-        for one in itertools.islice(_causes(error), _MAX_CHAIN):
-            traceback.clear_frames(one.__traceback__)
-            for frame, _ in traceback.walk_tb(one.__traceback__):
-                _ = (
-                    frame.f_locals
-                )  # before Python 3.13 this is a copy, which only reading it brings up to date
-        first_run.give_back()
+        first_run.free(self.report._kept.calls, error, self._wanted.options.max_trial_bytes)
 
     def lines(self, limit: int) -> list[str]:
         """At most `limit`, and then the script that was asked for. Tables of times are never cut."""

@@ -132,6 +132,17 @@ def test_a_rank_that_torchrun_ends_still_saves(tmp_path):
 
 
 @pytest.mark.slow
+def test_ranks_take_the_flag_for_logs_and_are_searched_by_their_call(tmp_path):
+    source = "import torch\ntorch.compile(lambda x: x + 1 if x.sum() > 0 else x - 1, fullgraph=True)(torch.ones(2))"
+    (tmp_path / "train.py").write_text(source)
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    flags = ("--", "--logs", "recompiles", "--fix", "--budget", "400")
+    said = " ".join(python(*launcher, *COMMAND, *flags, "train.py", cwd=tmp_path).stderr.split())
+    assert "Proven on the whole call" in said, said
+    assert "one of several ranks" in said
+
+
+@pytest.mark.slow
 def test_ranks_train_in_workers(tmp_path):
     training = (
         "Model.forward = lambda self, x: torch.nn.functional.linear(x, self.weight, self.bias).sin()\n"

@@ -94,7 +94,7 @@ def test_any_diff_of_two_texts_turns_one_into_the_other():
         pytest.param(SCRIPT, diff_to("x + 2"), 3, "wrong result", marks=pytest.mark.slow),
         pytest.param(
             SCRIPT.replace(BRANCH, "print('hello') or x + 1"),
-            "torch._dynamo.config.reorderable_logging_functions.add(print)",
+            "import torch\ntorch._dynamo.config.reorderable_logging_functions.add(print)",
             0,
             "Proven by running the script",
             marks=pytest.mark.slow,

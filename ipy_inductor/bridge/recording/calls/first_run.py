@@ -6,9 +6,11 @@ import ast
 import gc
 import linecache
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
+import tblib
 import torch
 
 from ipy_inductor.bridge.carry import Uncarried, functions
@@ -18,6 +20,7 @@ from . import reachable
 from .call_list import CallList
 
 _TRIFLE_BYTES = 1 << 20
+_WITH_FRAMES = {"_torch_dynamo_tracer_output", "first_useful_frame"}  # attributes of torch's exceptions
 _TOO_LARGE = (
     "its tensors were freed to make room for the search, being more than InductorMagics.max_trial_bytes"
 )
@@ -30,7 +33,17 @@ class _Freed:
         raise Uncarried(_TOO_LARGE)
 
 
-def free(calls: CallList, max_bytes: int) -> None:
+def free(calls: CallList, error: BaseException | None, max_bytes: int) -> None:
+    """`error` is what ended the script. Its traceback can still be printed."""
+    _free_variables(calls, max_bytes)
+    _free_frames(error)
+    torch._dynamo.reset()  # its caches hold models too
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
+def _free_variables(calls: CallList, max_bytes: int) -> None:
     """The calls stay if they fit in `max_bytes`, and so do the globals that functions read, as far as they fit too."""
     kept = _tensors_in([call.holding.get() for call in calls if not call.holding.is_gone])
     fits = _size(kept.values()) <= max_bytes
@@ -56,12 +69,18 @@ def free(calls: CallList, max_bytes: int) -> None:
                 names[name] = _Freed()
 
 
-def give_back() -> None:
-    """Dynamo's caches hold models too, and CUDA's allocator keeps what it has had."""
-    torch._dynamo.reset()
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
+def _free_frames(error: BaseException | None) -> None:
+    waiting, seen = [error], set[int]()
+    while waiting:
+        if (one := waiting.pop()) is not None and id(one) not in seen:
+            seen.add(id(one))
+            waiting += [one.__cause__, one.__context__]
+            for name in vars(one).keys() & _WITH_FRAMES:
+                vars(one)[name] = None
+            if one.__traceback__:
+                traceback.clear_frames(one.__traceback__)  # Python 3.10 has it on its stack too
+                # A copy of its files and lines, since even a frame that is cleared holds its function.
+                one.__traceback__ = tblib.Traceback(one.__traceback__).as_traceback()
 
 
 def _users_namespaces() -> Iterator[dict[str, Any]]:

@@ -54,6 +54,7 @@ class Script(Whole):
 
     def load(self, *, compiled: bool = False, wide: bool = False) -> ScriptRun:
         self.afresh.begin()
+        self.wrappers.made.clear()  # they hold the models of the last run
         return ScriptRun(self, compiled=compiled, wide=wide)
 
 
