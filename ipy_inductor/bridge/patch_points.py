@@ -47,6 +47,7 @@ def all_points() -> list[PatchPoint]:
 _DYNAMO, _INDUCTOR = "torch._dynamo", "torch._inductor"
 _COMPILE_FX, _ASYNC = f"{_INDUCTOR}.compile_fx", f"{_INDUCTOR}.async_compile"
 _EXPORT, _PACKAGE = "torch.export._trace", "torch.export.pt2_archive._package"
+_EXPORTS = "Comparing exported programs and packages with eager"
 _PACKAGE_TRIALS = "Trials of packaged models"
 _STAGES, _LINES, _REMEDIES = "The timeline of stages", "Mapping generated code to your lines", "Remedies"
 
@@ -86,6 +87,14 @@ EXPORT = PatchPoint(_EXPORT, "_export", "Following export", "By default, export 
 STRICT_EXPORT = PatchPoint(_EXPORT, "_strict_export", "Keeping export's partial graph out of the cell",
     "Its callers print the graph that they find on an exception.")
 NON_STRICT_EXPORT = PatchPoint(_EXPORT, "_non_strict_export", STRICT_EXPORT.feature, "As for strict export.")
+PUBLIC_EXPORT = PatchPoint("torch.export", "export", _EXPORTS, "An eager run needs a stand-in for the program.")
+SAVE_PROGRAM = PatchPoint("torch.export", "save", _EXPORTS, "A stand-in must be found again in its file.")
+LOAD_PROGRAM = PatchPoint("torch.export", "load", _EXPORTS, SAVE_PROGRAM.why)
+MAKE_PACKAGE = PatchPoint(_INDUCTOR, "aoti_compile_and_package", _EXPORTS, "A package does not know its model.")
+MODULE_OF_PROGRAM = PatchPoint("torch.export.exported_program", "ExportedProgram.module", _EXPORTS,
+    "The calls of that module are compared with eager.")
+DECOMPOSE_PROGRAM = PatchPoint(MODULE_OF_PROGRAM.module, "ExportedProgram.run_decompositions", _EXPORTS,
+    "The new program does not know its model.")
 LOG_GUARD = PatchPoint("torch.fx.experimental.symbolic_shapes", "ShapeEnv._log_guard",
     "Finding where a dimension was fixed", "Torch keeps one frame for each guard, which in export is its own.")
 SET_STACK_TRACE = PatchPoint("torch.fx.traceback", "set_stack_trace", "Finding the forward line of a backward",

@@ -22,6 +22,7 @@ def situation_in(marked, symbols=None, **fields):
     path = namespace["__cell__"]
     outcome, live = Outcome("call", symbols=dict(symbols or {})), Live(KeptCell(path, namespace))
     stack = ((path, case.marked[0], "f"),)
+    outcome.exporting_at = stack[0]
     return _InThisProcess(None, stack, State.take(), outcome=outcome, live=live, **fields), case.source
 
 

@@ -161,6 +161,10 @@ class Outcome(Event):
     features: list[Feature] = dataclasses.field(
         default_factory=list
     )  # of the graph whose tracing failed last
+    exporting_at: Place | None = None  # the call of `torch.export.export` that did not return
+    # Of the inputs that we gave to exported programs, and that eager takes. An empty one is the example.
+    shapes_compared: list[str] = dataclasses.field(default_factory=list)
+    shapes_refused: list[str] = dataclasses.field(default_factory=list)
     uses: list[Use] = dataclasses.field(default_factory=list)
     rewrites: list[Rewrite] = dataclasses.field(default_factory=list)
 

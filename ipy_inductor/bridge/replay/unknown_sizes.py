@@ -1,4 +1,4 @@
-"""The user's own expressions for the sizes and numbers that Dynamo knows only as `u0`, `u1` and so on."""
+"""The user's own expressions for the sizes and numbers that Dynamo and export know only as `u0`, `u1` and so on."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch._dynamo.variables import SymNodeVariable, TensorVariable
+from torch._subclasses.fake_tensor import FakeTensor
 
 from ipy_inductor import user_code
 
@@ -22,9 +23,22 @@ def as_source(error: BaseException) -> dict[str, str]:
         for one in frames
         if issubclass(type(one), InstructionTranslatorBase) and user_code.is_user(one.f_code.co_filename)
     ]
-    found: dict[str, str] = {}
+    found = {} if translators else _in_running_code(error)
     for translator in translators[-1:]:
         for source, number in _numbers(translator):
+            if isinstance(number, torch.SymInt):
+                found.setdefault(str(number), source)
+    return found
+
+
+def _in_running_code(error: BaseException) -> dict[str, str]:
+    """Export runs the user's function itself, on fake tensors."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    users = [frame for frame in frames if user_code.is_user(frame.f_code.co_filename)]
+    found: dict[str, str] = {}
+    for name, value in users[-1].f_locals.items() if users else ():
+        sizes = enumerate(value.shape) if isinstance(value, FakeTensor) else ()
+        for source, number in [(name, value), *((f"{name}.shape[{dim}]", size) for dim, size in sizes)]:
             if isinstance(number, torch.SymInt):
                 found.setdefault(str(number), source)
     return found

@@ -45,6 +45,8 @@ class _Visit(ReplayJob[list[Result]]):
         self.subject.apply_change()
         self._found: list[Result] = []
         self._fault: Exception | None = None
+        if isinstance(self.subject, Whole):
+            self.subject.exports.calls_examples = True
         run = started(self.subject)
         with self.watching(run), contextlib.suppress(_Done, Exception, SystemExit, effects.Refused):
             run.forward()

@@ -21,13 +21,13 @@ def compiling(owner: str, pattern: str, arguments: str, taken: set[str]) -> list
         owner = f"{owner}[{part}]" if part.isdigit() else f"{owner}.{part}"
     if not parts:
         return [f"{owner}.compile({arguments})"]
-    name = _unused("layer", taken)
+    name = unused("layer", taken)
     members = owner if pattern != "*" else f"{owner}.children()"
     inner = compiling(name, ".".join(parts[1:]), arguments, {*taken, name})
     return [f"for {name} in {members}:", *(f"    {line}" for line in inner)]
 
 
-def _unused(name: str, taken: set[str]) -> str:
+def unused(name: str, taken: set[str]) -> str:
     choices = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
     return next(one for one in choices if one not in taken)
 
@@ -51,7 +51,7 @@ def rewritten(
     target = cst.ensure_type(call.func, cst.Attribute).value if is_method else call.args[0].value
     name, first = file.code(target), []
     if lines and file.nodes(cst.Call, target):  # it must be made only once
-        name = _unused("model", words_in(file.text))
+        name = unused("model", words_in(file.text))
         first = [f"{name} = {file.code(target)}"]
     new = statement.deep_replace(call if unwraps else target, cst.parse_expression(name))
     # `model = torch.compile(model)` and `model.compile()` leave nothing to do.

@@ -96,6 +96,8 @@ class Search:
         names += [(Rank[rank], name) for rank, listed in cures.GENERAL.items() for name in listed]
         # Where Dynamo stopped, a boundary is drawn from the start, without the cures that it makes needless.
         is_too_late = bool(plan.cures) and situation.is_tracing and plan.rank < Rank.BOUNDARY
+        if situation.outcome.exporting_at:  # a program is one graph
+            names = [(rank, name) for rank, name in names if rank < Rank.BOUNDARY]
         for rank, name in names:
             if rank < Rank.BOUNDARY or not is_too_late:
                 self._add(Propose(situation, cures.proposal(name)), max(rank, plan.rank), len(plan.cures) + 1)

@@ -35,6 +35,8 @@ from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.diagnose.failure import recognise
 from ipy_inductor.worker import link
 
+from .export_sizes import OtherSizes
+from .exports import Exports
 from .subject import Run, Subject, modes_restored, requires_grad
 from .wrappers import Wrapper, Wrappers
 
@@ -51,6 +53,8 @@ class Whole(Subject):
         self.variant, self.outcome, self._products = variant, outcome, products
         self.change = Change()  # until it is applied
         self.wrappers, self.files = Wrappers(), EditedFiles(())
+        self.exports = Exports(self.wrappers, variant, outcome)
+        self.other_sizes = OtherSizes(self.wrappers, outcome, is_steady=variant.randomness == "steady")
         self.last_compile = 0  # the number of the call, among those of its function
         self.call_number, self.compiled_at = 0, 0.0
         self.work = Work()
@@ -89,7 +93,7 @@ class Whole(Subject):
             chance.switch_off_dropout(module)
         if self.variant.list_graphs:
             self._products.graphs.append(_traced(module, example_inputs, output))
-        is_wanted = self.variant.compiler == "inductor" or output.export
+        is_wanted = self.variant.compiler == "inductor" or output.export or self.exports.is_busy
         compiled: R = original(output, module, example_inputs) if is_wanted else self._counted(module.forward)
         return compiled
 
@@ -140,7 +144,7 @@ class WholeRun(Run):
 
     def __init__(self, subject: Whole, tensors: list[torch.Tensor], *, compiled: bool, wide: bool) -> None:
         super().__init__()
-        self._subject, self.tensors, self._compiled = subject, tensors, compiled
+        self._subject, self.tensors, self._compiled, self._wide = subject, tensors, compiled, wide
         for tensor in tensors if wide else ():
             tensor.data = arithmetic.widened(tensor.data)
         self._versions = [_version(tensor) for tensor in tensors]
@@ -170,6 +174,7 @@ class WholeRun(Run):
                 stack.enter_context(modes_restored())
                 stack.enter_context(chance.NoDropout() if is_steady else contextlib.nullcontext())
                 stack.enter_context(subject.compiling() if self._compiled else contextlib.nullcontext())
+                exported = stack.enter_context(subject.exports.running())
                 self.execute()
         finally:
             if self._compiled:
@@ -178,6 +183,10 @@ class WholeRun(Run):
             subject.outcome.loop_seconds = time.monotonic() - self._first_called
         if subject.variant.compiler == "inductor":
             self._note_state(names)
+            if self._compiled:
+                subject.other_sizes.after_compiled(self, exported)
+            else:
+                subject.other_sizes.after_eager(self, exported, wide=self._wide)
 
     @contextlib.contextmanager
     def statement(self, statement: Statement | None = None) -> Iterator[None]:
@@ -209,17 +218,20 @@ class WholeRun(Run):
         return found
 
     def _call(self, wrapper: Wrapper, given: Arguments) -> Any:
-        subject, outcome = self._subject, self._subject.outcome
+        if wrapper.role == "exporting":
+            return wrapper.compiled()
+        subject, outcome, is_exported = self._subject, self._subject.outcome, wrapper.role == "exported"
         self.before_call(wrapper, given)
         wrapper.was_called = True
         self._numbers[wrapper.identity] = subject.call_number = self._numbers[wrapper.identity] + 1
         if self.cuts_loops and self._has_had_enough():
             raise Enough
-        if subject.call_number == 1 and subject.variant.compiler == "inductor":
+        if subject.call_number == 1 and subject.variant.compiler == "inductor" and not is_exported:
             self._watch_gradients(wrapper, given)
-        if self._compiled and (wrapper is not self._last or subject.call_number == 1):
+        if self._compiled and not is_exported and (wrapper is not self._last or subject.call_number == 1):
             outcome.called = self._described(wrapper)
-        self._last, self._first_called = wrapper, self._first_called or time.monotonic()
+        self._last = self._last if is_exported else wrapper
+        self._first_called = self._first_called or time.monotonic()
         self.calls.append(wrapper.name)
         before = chance.torchs_state()
         result = (wrapper.compiled if self._compiled else wrapper.eager)(*given.args, **given.kwargs)
@@ -227,6 +239,8 @@ class WholeRun(Run):
         if self._compiled:
             outcome.graphs_after.append(outcome.graphs)
         self._note_outputs(result)
+        if is_exported:  # one that was saved has weights of its own, and a package has no backward
+            self.outputs = []
         return result
 
     def _has_had_enough(self) -> bool:

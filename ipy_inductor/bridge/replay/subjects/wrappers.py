@@ -5,13 +5,14 @@ The same source then runs in eager or compiled, its wrappers have their usual ty
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import sys
 import traceback
 import types
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, cast
 
 import torch
 from torch._dynamo import eval_frame
@@ -36,6 +37,8 @@ class Wrapper:
     keywords: dict[str, str]  # as source
     made_at: Place | None  # None if it was made before the replay
     observed: Target | None = None  # what the user's code holds
+    # Or the call of an exported program or a package, or the making of one.
+    role: Literal["compiled", "exported", "exporting"] = "compiled"
     was_called: bool = False
 
     @property
@@ -58,8 +61,23 @@ class Wrappers:
         )
         self.compiles = False
         self.made: list[Wrapper] = []
-        self._is_inside = False
+        self.is_inside = False
         Patch(patch_points.MAKE_WRAPPER, self._make).apply()
+
+    @contextlib.contextmanager
+    def inside(self) -> Iterator[None]:
+        """No call in the block is an outermost one."""
+        before, self.is_inside = self.is_inside, True
+        try:
+            yield
+        finally:
+            self.is_inside = before
+
+    def call(self, wrapper: Wrapper, given: Arguments) -> Any:
+        if self.is_inside:
+            return wrapper.compiled(*given.args, **given.kwargs)
+        with self.inside():
+            return self.on_call(wrapper, given)
 
     def _make(self, original: Callable[..., Any], context: Any, function: Target) -> Any:
         compiled = original(context, function)
@@ -76,13 +94,13 @@ class Wrappers:
 
         @functools.wraps(compiled)
         def observed(*args: Any, **kwargs: Any) -> Any:
-            if self._is_inside:
+            if self.is_inside:
                 return (compiled if self.compiles else eager)(*args, **kwargs)
-            self._is_inside = True
+            self.is_inside = True
             try:
                 return self.on_call(wrapper, Arguments(args, kwargs))
             finally:
-                self._is_inside = False
+                self.is_inside = False
 
         # Dynamo goes by these to the function itself, when it meets a wrapper while tracing.
         vars(observed).update(__wrapped__=eager, _torchdynamo_wrapper_id=id(observed))

@@ -1,0 +1,88 @@
+"""The classes among a model's inputs and outputs that export cannot take apart."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import sys
+from collections.abc import Iterator, Mapping
+from types import FrameType
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from .export_call import ExportCall
+
+_PLAIN = (torch.Tensor, int, float, bool, str, type(None), enum.Enum, torch.dtype, torch.device)
+_DEPTH = 6
+
+
+class Unknown(NamedTuple):
+    expression: str  # at the call of export
+    imports: tuple[str, ...]  # that the expression needs
+    full_name: str
+    # By its fields as a dataclass, by all its attributes, or by the function that transformers has for its cache.
+    way: Literal["fields", "attributes", "cache"]
+
+
+@dataclasses.dataclass
+class FindUnknown:
+    """A visitor. It gives none unless all can be registered."""
+
+    source: str  # of the call
+
+    def __call__(self, frame: FrameType) -> list[Unknown]:
+        if (call := ExportCall.at(frame, self.source)) is None:
+            return []
+        try:
+            output = call.model(*call.args, **call.kwargs)
+        except Exception:
+            return []
+        objects = {type(one): one for one in _unknown_in((call.args, call.kwargs, output), _DEPTH)}
+        found = [_described(one, {**frame.f_globals, **frame.f_locals}) for one in objects.values()]
+        return [one for one in found if one] if all(found) else []
+
+
+def _unknown_in(value: Any, depth: int) -> Iterator[Any]:
+    for leaf in pytree.tree_leaves(value) if depth else ():
+        if not isinstance(leaf, _PLAIN):
+            yield leaf
+            if not _is_cache(leaf):
+                yield from _unknown_in(_fields(leaf), depth - 1)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    names = [one.name for one in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+    return {**{name: getattr(value, name, None) for name in names}, **getattr(value, "__dict__", {})}
+
+
+def _is_cache(value: Any) -> bool:
+    return (type(value).__module__, type(value).__name__) == ("transformers.cache_utils", "DynamicCache")
+
+
+def _described(value: Any, names: Mapping[str, Any]) -> Unknown | None:
+    kind = type(value)
+    full_name = f"{kind.__module__}.{kind.__qualname__}"
+    if _is_cache(value):
+        return Unknown(kind.__name__, (), full_name, "cache")
+    given = (
+        {one.name for one in dataclasses.fields(value) if one.init}
+        if dataclasses.is_dataclass(kind)
+        else None
+    )
+    is_rebuilt = given == _fields(value).keys() and not hasattr(kind, "__post_init__")
+    if not is_rebuilt and (
+        callable(value) or not hasattr(value, "__dict__") or kind.__new__ is not object.__new__
+    ):
+        return None
+    way: Literal["fields", "attributes"] = "fields" if is_rebuilt else "attributes"
+    outermost, dot, rest = kind.__qualname__.partition(".")
+    home = getattr(sys.modules.get(kind.__module__), outermost, None)
+    if name := next((name for name, one in names.items() if one is kind), None):
+        return Unknown(name, (), full_name, way)
+    if home is None or "<locals>" in rest:
+        return None
+    if names.get(outermost) is home:
+        return Unknown(f"{outermost}{dot}{rest}", (), full_name, way)
+    return Unknown(full_name, (f"import {kind.__module__}",), full_name, way)
