@@ -30,7 +30,7 @@ _PHRASE = re.compile(
     | (?<![\w-])(?P<flag>{"|".join(_FLAGS)})(?![\w-])(?:\ (?P<value>(?-x:{_VALUE})))?
     | (?P<debugger>%debug)
     | (?P<restart>restart\ the\ kernel)
-    | (?P<replayed>running\ the\ script)
+    | (?P<replayed>(?:running|With\ it|worker,|eager,)\ the|The\ whole)\ script\b
     | \b(?P<article>[Tt]h(?:e|is)\ )(?P<noun>cell|kernel)\b
     """,
     re.VERBOSE,
@@ -80,7 +80,7 @@ class Terms:
         if match["restart"]:
             return f"run the {self.code} again"
         if match["replayed"]:
-            return f"running the {self.code}"
+            return f"{match['replayed']} {self.code}"
         if match["noun"]:
             return match["article"] + (self.code if match["noun"] == "cell" else "main process")
         return match["quoted"]  # the user's own names, or torch's

@@ -119,7 +119,7 @@ def data(tmp_path):
     torch.save(torch.ones(2), tmp_path / "data.pt")
     return torch.load(tmp_path / "data.pt")
 
-@pytest.mark.timeout(3, func_only=False)
+@pytest.mark.timeout(5)
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_it(data, fullgraph):
     torch._dynamo.reset()
@@ -133,7 +133,7 @@ torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))  # the first trac
 @pytest.mark.parametrize("processes", ["0", "1"])
 def test_a_search_runs_the_one_test_outside_its_time_limit(tmp_path, processes):
     flags = ("--inductor-compile", "--inductor-fix", "--inductor-isolation", "off", "-n", processes)
-    ran = run_pytest(tmp_path, PARAMETRIZED, *flags)
+    ran = run_pytest(tmp_path, PARAMETRIZED, *flags, "--inductor-budget", "400")
     assert re.search("1 failed, 1 passed", ran.stdout), ran.stdout + ran.stderr
     assert "Proven by running the test with it." in " ".join(ran.stdout.split()), ran.stdout
     subprocess.run(["git", "apply"], input=ran.stdout, text=True, cwd=tmp_path, check=True)
