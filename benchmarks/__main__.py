@@ -24,6 +24,7 @@ def main() -> None:
         "interrupt": lambda: overheads.interrupting(arguments.rounds),
         "memory": lambda: overheads.memory(500),
         "fix": remedies.fixing,
+        "zoo": remedies.first_candidates,
         "scale": scaling.scaling,
         "files": report_files.loading,
         "paint": lambda: [(name, f"{value:.3g}") for name, value in paint.measure().items()],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from tests.support import large_calls
+from tests.support import cases, large_calls
 
 from .modes import Row, Session, folder, session
 
@@ -27,6 +27,20 @@ try:
 except KeyboardInterrupt:
     pass
 """
+# A candidate is shown as "not yet proven" when its proof starts, and the search is stopped there.
+_TIMED_CANDIDATE = """
+import contextlib, time, unittest.mock, ipy_inductor
+from ipy_inductor.remedy.fix.trials import Trials
+start, found = time.perf_counter(), None
+
+def stop(trials, plan, screened):
+    global found
+    found = plan.title, time.perf_counter() - start
+    raise KeyboardInterrupt
+
+with unittest.mock.patch.object(Trials, "prove", stop), contextlib.suppress(KeyboardInterrupt):
+    ipy_inductor.last_report().fix()
+"""
 _WARMING_SECONDS = 30
 
 
@@ -34,15 +48,21 @@ def fixing() -> Iterator[Row]:
     model = large_calls.FAULTY_GPT2
     with folder() as cache, session("ours", cache) as ours:
         shown = _fixed(ours, model.format(layers=6), large_calls.TRAINING_STEP)
-        code = ours.kernel.report()["failures"][0]["workarounds"][0]["code"]
+        workaround = ours.kernel.report()["failures"][0]["workarounds"][0]
+        start = time.perf_counter()
+        for cell in workaround["cells"]:
+            ours.run(cell)
+        rerun = time.perf_counter() - start
     with folder() as cache, session("plain", cache) as plain:
-        plain.run(code + model.format(layers=6))
+        plain.run(workaround["code"] + model.format(layers=6))
         cold = plain.time(large_calls.TRAINING_STEP)
     yield "GPT-2, 6 layers: a workaround proven on the part", f"{shown['part']:.1f} s"
     yield (
         "GPT-2, 6 layers: proven on the whole call",
         f"{shown['call']:.1f} s, {shown['call'] / cold:.2f}x one plain cold compile of {cold:.1f} s",
     )
+    together = shown["call"] + rerun
+    yield "GPT-2, 6 layers: the proof and the user's rerun", f"{together:.1f} s, {together / cold:.2f}x"
     with folder() as cache, session("ours", cache) as ours:
         shown = _fixed(ours, model.format(layers=24), large_calls.TRAINING_STEP, stop_early=True)
     yield "GPT-2, 24 layers: a workaround proven on the part", f"{shown['part']:.1f} s"
@@ -52,6 +72,15 @@ def fixing() -> Iterator[Row]:
         start = time.perf_counter()
         ours.run("report.minimize()\nassert 'Verified' in report.failures[0]['repro_note']")
         yield "2.4 GB of inputs: a verified script", f"{time.perf_counter() - start:.1f} s"
+
+
+def first_candidates() -> Iterator[Row]:
+    for path in sorted((cases.DATA / "cases" / "zoo").glob("*.py")):
+        with folder() as cache, session("ours", cache) as ours:
+            ours.kernel.run(f"%%inductor_compile\n{path.read_text()}", timeout=3600)
+            ours.run(_TIMED_CANDIDATE)
+            found = ours.kernel.evaluate("found")
+        yield path.stem, f"{found[1]:.1f} s: {found[0]}" if found else "no candidate"
 
 
 def _fixed(ours: Session, setup: str, call: str, *, stop_early: bool = False) -> dict[str, float]:

@@ -175,13 +175,13 @@ def test_replaying_changes_no_parameter_gradient_buffer_or_argument(report_of):
 @cases.needs_bug("internal_bool_prod")
 def test_a_call_that_cannot_be_carried_falls_back_to_its_graph(report_of):
     source = cases.load("internal_bool_prod").source.replace(
-        "    valid =", "    assert lock is not None\n    valid ="
+        "    valid =", "    next(steps)\n    valid ="
     )
-    report = report_of(f"import threading\nlock = threading.Lock()\n{source}")
+    report = report_of(f"steps = (step for step in range(9))\n{source}")
     report.fix(budget=300)
     (failure,) = report.failures
     assert {workaround["proof"] for workaround in failure["workarounds"]} == {"part"}
-    assert re.search("whole call was not tried, since .*lock", failure["fix_note"])
+    assert re.search("whole call was not tried, since .*generator", failure["fix_note"])
 
 
 @pytest.mark.slow
