@@ -88,7 +88,7 @@ class Plan:
     @property
     def title(self) -> str:
         titles = list(dict.fromkeys(cure.title for cure in self._merged() if cure.title))
-        first, *rest = titles or ["Split a condition"]
+        first, *rest = titles or ["No change"]
         return "; ".join([first, *(title[0].lower() + title[1:] for title in rest)])
 
     @property

@@ -107,7 +107,7 @@ def test_a_finding_is_cured_and_the_gain_is_measured(name, report_of, cured):
     workaround = report.findings[0]["workarounds"][0]
     graphs = int(cured(source, workaround).rpartition(" ")[2])
     assert graphs <= most
-    assert re.search(rf"From \d+ graphs? to {graphs}\b", workaround["cost"])
+    assert re.search(rf"From (?!{graphs} )\d+ graphs? to {graphs}\b|is now in the graph", workaround["cost"])
     assert ("skipped function is compiled" in workaround["cost"]) == name.startswith("skipped")
     assert ("no recompile in 10 calls" in workaround["cost"]) == (name == "limit_by_counter")
 
@@ -174,9 +174,7 @@ def test_replaying_changes_no_parameter_gradient_buffer_or_argument(report_of):
 
 @cases.needs_bug("internal_bool_prod")
 def test_a_call_that_cannot_be_carried_falls_back_to_its_graph(report_of):
-    source = cases.load("internal_bool_prod").source.replace(
-        "    valid =", "    next(steps)\n    valid ="
-    )
+    source = cases.load("internal_bool_prod").source.replace("    valid =", "    next(steps)\n    valid =")
     report = report_of(f"steps = (step for step in range(9))\n{source}")
     report.fix(budget=300)
     (failure,) = report.failures

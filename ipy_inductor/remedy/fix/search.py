@@ -161,7 +161,8 @@ class Search:
         if any(one.key == situation.key for one in following):
             self._in_vain.add((situation.key, plan.cures[-1].title))
             return
-        if outcome.symptom:
+        # After tracing, a stack does not tell two failures of one sort apart.
+        if outcome.symptom and (situation.is_tracing or outcome.symptom != situation.outcome.symptom):
             self._offers.note(plan, f"gets further, then {words.of_attempt(outcome)}", in_vain=True)
             self.furthest = outcome
         for one in following if self._proposes else ():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import copy
+import functools
 import inspect
 from collections.abc import Iterable, Iterator
 from types import FrameType, ModuleType
@@ -37,6 +38,12 @@ class Scope:
         self.names = syntax.Names(function)
         assignments = [one for one in function.body if isinstance(one, ast.Assign)]
         self._earlier = [one for one in assignments if (one.end_lineno or 0) < frame.f_lineno]
+
+    @functools.cached_property
+    def class_name(self) -> str:
+        """Of the innermost class around the function. A name of underscores changes no private name."""
+        classes = [one for one in ast.walk(self.module) if isinstance(one, ast.ClassDef)]
+        return next((one.name for one in classes[::-1] if self.function in ast.walk(one)), "_")
 
     def folded(self, node: Node) -> Node:
         """With each such attribute as one name, dots and all, which `ast.unparse` writes as it was."""

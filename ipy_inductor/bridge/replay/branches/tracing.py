@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -107,7 +108,8 @@ def trace(
         live = {id(one): scope.values[name] for name, one in zip(names, stand_ins, strict=True)}
         backend = functools.partial(_record, found, live)
         try:
-            torch._dynamo.optimize(backend, nopython=True, dynamic=False)(_function(body, names))(*stand_ins)
+            function = _function(body, names, scope.class_name)
+            torch._dynamo.optimize(backend, nopython=True, dynamic=False)(function)(*stand_ins)
         except Exception:
             return found[0] if found else None
     return None
@@ -126,7 +128,8 @@ def _quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-def _function(body: syntax.Block, names: list[str]) -> Callable[..., Any]:
+def _function(body: syntax.Block, names: list[str], class_name: str) -> Callable[..., Any]:
+    """In a class of this name, so that private attributes are spelled as they are in the user's."""
     plain = {name: name.replace(".", "_dot_") for name in [*names, *syntax.assigned(body)]}
     (function,) = syntax.parse(
         f"def traced({', '.join(plain[name] for name in names)}):\n    _only_traced_(_torch_)"
@@ -139,8 +142,9 @@ def _function(body: syntax.Block, names: list[str]) -> Callable[..., Any]:
         "_mark_": _mark,
         "_only_traced_": _only_traced,
     }
-    exec(compile(syntax.code([function]), "<a branch>", "exec"), namespace)
-    traced: Callable[..., Any] = namespace["traced"]
+    source = f"class {class_name}:\n{textwrap.indent(syntax.code([function]), '    ')}"
+    exec(compile(source, "<a branch>", "exec"), namespace)
+    traced: Callable[..., Any] = namespace.pop(class_name).traced
     return traced
 
 

@@ -11,7 +11,7 @@ class Net(torch.nn.Module):
         super().__init__()
         self.a, self.norm, self.relu = torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3), torch.nn.ReLU(inplace=True)
         self.register_buffer("steps", torch.tensor(0))
-        self.mean, self.chance, self.seen = None, 0.0, []
+        self.mean, self.chance, self.seen, self.__least = None, 0.0, [], 1
     def forward(self, x):
 {}
 net = Net().eval()
@@ -26,6 +26,7 @@ def _in_module(body: str, rows: int = 2) -> str:
 
 SOURCES: tuple[tuple[str, str | None], ...] = (
     (_in_module("if x.sum() > 0:\n    x = x * 2\nreturn x"), "x = torch.where(x.sum() > 0, x * 2, x)"),
+    (_in_module("if x.sum() > self.__least:\n    x = x * 2\nreturn x"), "torch.where("),
     (_in_module("if x.mean() > 0:\n    x = x / x.max()\nreturn x"), "if x.numel() > 0:"),
     (_in_module("if self.steps > 0:\n    x = x - self.mean\nreturn x"), "if self.mean is not None:"),
     (
