@@ -41,7 +41,7 @@ def test_notebook(name, needs, tmp_path):
                     assert kernel.report()["failures"][0]["headline"] in "".join(result.shown)
                 else:
                     result.check()
-                if cell.source.startswith("%inductor_fix"):
+                if cell.source.startswith(("%inductor_fix", "%%inductor_try")):
                     assert kernel.report()["failures"][0]["workarounds"]
                 if cell.source.startswith("%inductor_minimize"):
                     assert kernel.report()["failures"][0]["repro"]
