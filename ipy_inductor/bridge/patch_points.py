@@ -61,6 +61,8 @@ TRACE_STRUCTURED = PatchPoint("torch._logging._internal", "trace_structured", "S
     "Torch makes the records only because we listen, and fails on a path that is not UTF-8.", ("payload_fn",))
 CALLBACK_FROM_STANCE = PatchPoint(f"{_DYNAMO}.eval_frame", "_callback_from_stance", "Saying why nothing compiled",
     "Nothing else shows that a compiled function was called. Taken out at the first call.")
+START_CALL = PatchPoint(f"{_DYNAMO}.eval_frame", "_is_skip_guard_eval_unsafe_stance", "Checking a whole call",
+    "A wrapper that exists already calls nothing public before the function. In place only under --check.")
 COMPILE_FRAME = PatchPoint(f"{_DYNAMO}.convert_frame", "_compile", "Following Dynamo",
     "Dynamo's callbacks give neither the frame nor the exception.", ("compile_id",))
 HANDLE_FRAME_ERRORS = PatchPoint(f"{_DYNAMO}.convert_frame", "ConvertFrame.__call__",
@@ -169,6 +171,8 @@ APPLY_PATTERN = PatchPoint(f"{_INDUCTOR}.pattern_matcher", "ReplacementPatternEn
     "Torch counts the patterns that match without naming them.")
 MAKE_WRAPPER = PatchPoint(f"{_DYNAMO}.eval_frame", "_TorchDynamoContext.__call__", _REMEDIES,
     "A stance would run `torch.cond` without its own compile too, and shows no call's result.")
+READ_SETTING = PatchPoint("torch.utils._config_module", "ConfigModule.__getattr__", _REMEDIES,
+    "Nothing else tells which settings a compile has read.")
 LOAD_SOURCE = PatchPoint("importlib._bootstrap_external", "SourceLoader.get_code", _REMEDIES,
     "A file that is imported during a replay must have its edits, and none is written.")
 RUN_BACKWARD = PatchPoint("torch.autograd", "_engine_run_backward", "Profiling",

@@ -151,6 +151,7 @@ class Evidence:
     customised: bool = False  # the user has added passes or lowerings
     headline: str | None = None  # for a failure that is its own diagnosis, such as a mismatch
     hints: list[str] = dataclasses.field(default_factory=list)  # that go with that headline
+    rule: str | None = None  # the id of its cause, if an experiment has found one
     graph: Graph | None = None
     lines: LineMap = dataclasses.field(default_factory=LineMap)
     recompiles: list[Remark] = dataclasses.field(default_factory=list)

@@ -35,7 +35,7 @@ def diagnose(
     failure = new_failure(
         evidence.stage or "trace", evidence.kind, headlines.headline(evidence, cause or Cause(), module)
     )
-    failure["rule"] = cause.rule if cause else None
+    failure["rule"] = evidence.rule or (cause.rule if cause else None)
     failure["exception"] = evidence.exception or evidence.chain[0].type
     failure["message"] = whole.chain[0].message
     failure["signal"], failure["process"] = evidence.signal, evidence.process

@@ -98,6 +98,9 @@ class Wholes:
             return self.replayer(change).compare(variant, first="aten", last="aten")
         return self.replayer(change).compare(variant)
 
+    def announce(self, doing: str) -> None:
+        self._bench.clock.doing = doing
+
     def give_way(self, reason: str, outcome: Outcome | None = None) -> None:
         self.passed_over.append(Passed(self._candidates.pop(0).replayed, reason, outcome))
         self.calls, self.baseline = self._fewest_calls, None

@@ -100,6 +100,8 @@ def overview(record: Record) -> str:
     ):
         if number:
             parts.append(count(number, noun))
+    if alone := sum(graph["graph_only"] for graph in graphs):
+        parts[-1] += " (graph only)" if alone == checked else f" ({alone} of the graph only)"
     return " · ".join(parts)
 
 

@@ -297,6 +297,7 @@ class Graph(TypedDict):
     # The compiled function's name as Dynamo has it, such as "torch_dynamo_resume_in_forward_at_7"; "" if unknown
     function: Annotated[str, Added('""')]
     earlier: Annotated[bool, Added("false")]  # compiled before the capture, which only ran it
+    graph_only: Annotated[bool, Added("false")]  # `check` did not compare the user's own Python
 
 
 class Log(TypedDict):
@@ -434,6 +435,7 @@ def new_graph(graph_id: str) -> Graph:
         check=None,
         function="",
         earlier=False,
+        graph_only=False,
     )
 
 

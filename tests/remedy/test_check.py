@@ -60,6 +60,7 @@ assert x.grad is None
 """
     assert checks(report_of(source, check=True)) == [
         "Matches eager in 1 output, 1 changed input, 2 gradients. Checked on call 1 of 1. "
+        "Your Python in eager gave the same on call 1. "
         "The gradients are those of a second compile, since no backward ran."
     ]
 

@@ -81,7 +81,8 @@ def test_a_later_cell_checks_code_that_is_compiled_already():
     record, _ = cases.captured("for _ in range(3): fast(torch.ones(4))", namespace, check=True)
     assert (
         record["graphs"][0]["check"]
-        == "Matches eager in 1 output. Checked on call 1 of 3. There is no backward."
+        == "Matches eager in 1 output. Checked on call 1 of 3. Your Python in eager gave the same on calls 1 and 2. "
+        "There is no backward."
     )
     assert repr(ipy_inductor.last_report()).startswith("✓ Ran 1 graph compiled earlier")
     namespace["fast"](-torch.ones(4))  # no longer checked
@@ -131,7 +132,9 @@ def test_checking_changes_no_result_and_leaves_retain_graph_to_the_user():
 
     report, checked = run(check_every=1)
     assert checked == run()[1]
-    assert note(report) == "Matches eager in 1 output, 1 gradient. Checked on call 1 of 1."
+    assert note(report) == (
+        "Matches eager in 1 output, 1 gradient. Checked on call 1 of 1. Your Python in eager gave the same on call 1."
+    )
 
 
 @pytest.mark.slow

@@ -30,6 +30,7 @@ from ipy_inductor.worker.messages import Event
 
 from . import attributes
 from .non_finite import NonFinite
+from .own_backward import Backward, WithOwnBackward
 from .watched_graph import WatchedGraph
 
 Gradients = Sequence["torch.Tensor | None"]
@@ -64,12 +65,13 @@ class WatchedCall:
                 if _requires_grad(value) and torch.is_grad_enabled()
             }
 
-    def replayer(self, waiting: Callable[[], None]) -> Replayer[Graph]:
+    def replayer(self, waiting: Callable[[], None], backward: Backward | None = None) -> Replayer[Graph]:
         """Of the graph, on this call's inputs."""
         self._graph.use(self.inputs)
         options = self._options
         conditions = Conditions(waiting, options.timeout, options.allow_effects)
-        return replayer.of_graph(self._graph, conditions, options.max_trial_bytes)
+        graph = replayer.of_graph(self._graph, conditions, options.max_trial_bytes)
+        return graph.of(WithOwnBackward(**vars(graph.subject), backward=backward))
 
     def keep_inputs(self) -> None:
         """Have the captured graph stand for this call. It keeps no parameters alive, so those are the user's."""
@@ -82,13 +84,13 @@ class WatchedCall:
             return results_of(tree_leaves(returned), self._names, self.inputs, [*given, *self._attributes])
 
     def judge(
-        self, results: Results, tangents: Tangents | None, waiting: Callable[[], None]
+        self, results: Results, backward: Backward | None, waiting: Callable[[], None]
     ) -> tuple[Outcome, NonFinite | None]:
-        options, sender, events = self._options, self.replayer(waiting), list[Event]()
-        graph = WatchedGraph(**vars(sender.subject), results=results, tangents=tangents)
-        graph.finds_non_finite = options.check_every is not None
+        options, sender, events = self._options, self.replayer(waiting, backward), list[Event]()
+        graph = WatchedGraph(**vars(sender.subject), results=results)
+        graph.finds_non_finite = options.check_every is not None or bool(backward and backward.fills_unused)
         tolerance = Tolerance(options.rtol, options.atol)
-        variant = Variant(tolerance=tolerance, backward=tangents is not None, weighs_rounding=True)
+        variant = Variant(tolerance=tolerance, backward=backward is not None, weighs_rounding=True)
         outcome = sender.of(graph).attempt(variant, events.append)
         return outcome, next((event for event in events if isinstance(event, NonFinite)), None)
 
@@ -101,7 +103,7 @@ class WatchedCall:
                     if old.nbytes() == new.nbytes():
                         new.copy_(old)
 
-    def watch_backward(self, returned: Any, seen: Callable[[Results, Tangents], None]) -> bool:
+    def watch_backward(self, returned: Any, seen: Callable[[Results, Backward], None]) -> bool:
         """Have the call's first backward passed to `seen`. False if its gradients cannot be told apart."""
         outputs = {n: value for n, value in enumerate(tree_leaves(returned)) if _requires_grad(value)}
         node = next((one.grad_fn for one in outputs.values() if _is_compiled(one.grad_fn)), None)
@@ -125,10 +127,10 @@ class _BackwardHooks:
         node: Node,
         positions: dict[int, int],
         names: list[str | None],
-        seen: Callable[[Results, Tangents], None],
+        seen: Callable[[Results, Backward], None],
     ) -> None:
         self._positions, self._names = positions, names
-        self._seen: Callable[[Results, Tangents], None] | None = seen
+        self._seen: Callable[[Results, Backward], None] | None = seen
         self._tangents: Tangents = {}
         # `backward()` may be called in a compiled function, where Dynamo would trace these.
         node.register_prehook(torch.compiler.disable(self._before))
@@ -149,7 +151,7 @@ class _BackwardHooks:
             named = zip(self._names, gradients, strict=True)
             seen(
                 {gradient_of(name): one for name, one in named if name and one is not None},
-                tangents,
+                Backward.under_way(tangents),
             )
 
 

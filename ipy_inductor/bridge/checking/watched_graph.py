@@ -8,19 +8,18 @@ import torch
 
 from ipy_inductor.bridge.carry import fx_graphs
 from ipy_inductor.bridge.replay.results import Results
-from ipy_inductor.bridge.replay.subjects.graph import Graph, GraphRun, names_in
 from ipy_inductor.bridge.replay.subjects.subject import Run, Tangents
 from ipy_inductor.worker import link
 
 from . import non_finite
+from .own_backward import WithOwnBackward
 
 
 @dataclasses.dataclass
-class WatchedGraph(Graph):
+class WatchedGraph(WithOwnBackward):
     results: Results = dataclasses.field(
         default_factory=dict
-    )  # the forward's; or, with `tangents`, the backward's
-    tangents: Tangents | None = None
+    )  # the forward's; or, with `backward`, the backward's
     finds_non_finite: bool = False  # and then sends it as an event
 
     @property
@@ -32,11 +31,10 @@ class WatchedGraph(Graph):
 
     def load(self, *, compiled: bool = False, wide: bool = False) -> Run:
         if not compiled:
-            run = _EagerRun(self.module, self.values, names_in(self.module), self.computed, wide=wide)
-            run.tangents = self.tangents
-            return run
+            return super().load(wide=wide)
+        tangents = self.backward.tangents if self.backward else None
         is_wanted = self.finds_non_finite and self._outcome.is_conclusive
-        if is_wanted and (found := non_finite.first(self, self.results, self.tangents)):
+        if is_wanted and (found := non_finite.first(self, self.results, tangents)):
             link.emit(found)
         return _KernelsRun(self.results)
 
@@ -51,13 +49,6 @@ def _is_torchs(target: torch.fx.node.Target) -> bool:
         "builtins",
         "math",
     )
-
-
-class _EagerRun(GraphRun):
-    tangents: Tangents | None
-
-    def backward(self, tangents: Tangents | None = None, *, retain_graph: bool = False) -> None:
-        super().backward(self.tangents)
 
 
 class _KernelsRun(Run):

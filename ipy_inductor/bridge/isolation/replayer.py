@@ -174,17 +174,20 @@ def of_calls(
     count: int = 1,
     retains_graph: bool = False,
     code: str = "",
+    beside: Any = None,
 ) -> Replayer[Call]:
     """Calls of one compiled function, in order, as their objects are now. All run in the modes of the last.
 
     The names that `code` reads go with them.
+
+    `beside` is packed with them, so that its copy refers to their copies.
     """
     now, last = State.take(), calls[-1]
     process = dataclasses.replace(now.process, modes=last.modes)
     targets, arguments = zip(*(call.parts() for call in calls), strict=True)
     words = words_in(code)
     names = {"namespace": last.namespace, "names": sorted(words & last.namespace.keys()), "mentioned": words}
-    packed = _packed((targets[-1], list(arguments)), now, conditions, **(names if code else {}))
+    packed = _packed((targets[-1], list(arguments), beside), now, conditions, **(names if code else {}))
     state = dataclasses.replace(now, process=process, config=last.settings)
     subject = Call(packed, last.compile_arguments, last.site, count, retains_graph)
     return Replayer(subject, state, torch.cuda.is_initialized(), conditions)

@@ -19,6 +19,7 @@ _WIDER = {
     torch.complex64: torch.complex128,
 }
 _SHAKEN_BITS = 3  # that a run which looks for near ties drops from TF32
+_DRAWS = ("rand", "randn", "rand_like", "randn_like", "uniform_", "normal_")
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 
 
@@ -48,9 +49,26 @@ class _Float64(EveryOperator):
     ) -> Any:
         if getattr(op, "is_view", False):
             return op(*args, **(kwargs or {}))
+        if isinstance(op, OpOverload) and op.name().partition(".")[0].removeprefix("aten::") in _DRAWS:
+            return _drawn_in_float32(op, args, kwargs or {})
         args, kwargs = tree_map(widened, (args, kwargs or {}))
         result = op(*args, **kwargs)
         return _marked(result) if leaves_uninitialised(op) else result
+
+
+def _drawn_in_float32(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A seed gives other numbers in float64, and a model that is built from those says nothing about rounding."""
+    if op._schema.name.endswith("_"):
+        narrow = args[0].float() if args[0].dtype == torch.float64 else args[0]
+        return args[0].copy_(op(narrow, *args[1:], **kwargs))
+    takes_dtype = any(argument.name == "dtype" for argument in op._schema.arguments)
+    if (
+        takes_dtype
+        and kwargs.get("dtype") is None
+        and not (args and torch.is_tensor(args[0]) and args[0].is_complex())
+    ):
+        kwargs = {**kwargs, "dtype": torch.float32}
+    return widened(op(*args, **kwargs))
 
 
 def leaves_uninitialised(op: OperatorBase) -> bool:

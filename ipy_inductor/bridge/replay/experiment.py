@@ -12,7 +12,7 @@ from ipy_inductor.bridge.jobs import gpu
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.worker import link
 
-from . import effects
+from . import effects, flags
 from .job import ReplayJob, keep_out_of_caches
 from .outcome import Outcome, Products, Refusal, Symptom
 from .reference import Reference, started
@@ -84,6 +84,8 @@ class Experiment(ReplayJob[Products]):
         elif variant.randomness == "aten":
             outcome.randomness = "own"  # there is nothing to draw
         metrics.reset()
+        if variant.list_flags:
+            flags.note_reads(outcome)
         run = started(self.subject, compiled=True)
         run.forward()
         gpu.synchronize()

@@ -94,6 +94,14 @@ class Rewrite(Event):
     name: str
 
 
+class Flag(NamedTuple):
+    """One of torch's settings that is true or false."""
+
+    module: str
+    key: str
+    value: bool
+
+
 class Refusal(NamedTuple):
     """An effect that could be neither diverted nor allowed."""
 
@@ -165,6 +173,7 @@ class Outcome(Event):
     # Of the inputs that we gave to exported programs, and that eager takes. An empty one is the example.
     shapes_compared: list[str] = dataclasses.field(default_factory=list)
     shapes_refused: list[str] = dataclasses.field(default_factory=list)
+    flags: list[Flag] = dataclasses.field(default_factory=list)  # that were read, the latest last
     uses: list[Use] = dataclasses.field(default_factory=list)
     rewrites: list[Rewrite] = dataclasses.field(default_factory=list)
 

@@ -11,12 +11,16 @@ from .compare import Tolerance
 
 FEW_CALLS = 4
 
+# Torch's own, each with one more layer of the compiler than the one before.
+Backend = Literal["eager", "aot_eager", "aot_eager_decomp_partition", "inductor"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
     change: Change = dataclasses.field(default_factory=Change)
     tolerance: Tolerance = dataclasses.field(default_factory=Tolerance)
     compiler: Literal["dynamo", "inductor"] = "inductor"  # with Dynamo alone, nothing is compared
+    backend: Backend = "inductor"  # any other takes the place of the subject's own
     reference: bool = True  # the unchanged subject first runs in eager
     backward: bool = True  # is run if the subject leaves one undone
     randomness: Randomness = "own"
@@ -29,6 +33,7 @@ class Variant:
     steps: int | None = None  # only this many of a graph's steps
     list_operators: bool = False
     list_graphs: bool = False
+    list_flags: bool = False
     measures_error: bool = False
     max_error: float | None = None  # for a change that gives up precision: the measured error alone decides
     measures_work: bool = False  # with Dynamo alone: how much of it is in graphs

@@ -26,7 +26,9 @@ from ipy_inductor.worker.outcomes import Unavailable
 from .mismatch import Mismatch, explain
 
 SHAPES_ONLY = "Its shapes and dtypes are eager's."
-_SECOND_COMPILE = "This was a second compile; --check tests the code that the kernel runs."
+_SECOND_COMPILE = (
+    "This was a second compile of the graph alone; --check tests the kernel's code, and your Python."
+)
 
 
 def variant_for(options: Options) -> Variant:
@@ -69,6 +71,7 @@ def check_afterwards(
         if not entries or any(entry["status"] == "failed" for entry in entries):
             continue
         entries[0]["check"], mismatch = _examine(captured, options, new_clock(on_progress))
+        entries[0]["graph_only"] = True
         if mismatch:
             raised = Raised(ResultMismatch.__name__, mismatch.message, [], "raised")
             evidence, sources = Evidence("mismatch", "run", [raised], graph=entries[0]), Sources()

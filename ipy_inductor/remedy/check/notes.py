@@ -13,12 +13,12 @@ from .afterwards import SHAPES_ONLY, matches
 
 _MAX_CALLS_LISTED = 5
 _UNDEFINED = (
-    "Eager gives the same, so the cause is in the model or its data, not in the compiler. "
+    "Eager gives the same, so Inductor is not the cause. "
     "Look for a zero, a negative or a very large value going into this line."
 )
 _IN_BACKWARD = (
-    "The forward is finite, but its derivative is not, as for `sqrt`, `log` and `acos` at the end of their range. "
-    "Add a small number to the argument, or clamp it; a `torch.where` after it does not protect the gradient."
+    "It was made in the backward. That is usual for `sqrt`, `log` and `acos` at the end of their range: "
+    "add a small number to the argument, or clamp it; a `torch.where` after it does not protect the gradient."
 )
 
 
@@ -33,6 +33,8 @@ class Coverage:
     caveats: dict[str, None] = dataclasses.field(default_factory=dict)
     skipped: dict[int, str] = dataclasses.field(default_factory=dict)  # by call: why
     verdict: str = ""  # once it has differed
+    whole_calls: list[int] = dataclasses.field(default_factory=list)  # that matched the user's own Python
+    whole_skipped: dict[int, str] = dataclasses.field(default_factory=dict)
 
     def note(self, total: int) -> str:
         """`total` is how often the function was called."""
@@ -46,11 +48,21 @@ class Coverage:
             f"Checked on all {total:,} calls."
             if 1 < total == len(self.calls)
             else f"Checked on {_calls(self.calls)} of {total:,}.",
+            self._of_whole(),
             self.backward,
             *self.caveats,
             f"Not on {_calls(list(self.skipped))}: {reason}." if self.skipped else "",
         ]
         return " ".join(filter(None, sentences))
+
+    def _of_whole(self) -> str:
+        reason = next(iter(self.whole_skipped.values()), None)
+        if not self.whole_calls:
+            return f"Only the graph was compared, not your Python{f', since {reason}' if reason else ''}."
+        but = (
+            f", but was not compared on {_calls(list(self.whole_skipped))}, since {reason}" if reason else ""
+        )
+        return f"Your Python in eager gave the same on {_calls(self.whole_calls)}{but}."
 
 
 def _calls(numbers: list[int]) -> str:
@@ -60,27 +72,29 @@ def _calls(numbers: list[int]) -> str:
     return f"calls {', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else f"call {words[0]}"
 
 
-def non_finite_finding(found: NonFinite, call: int, every: int, is_random: bool) -> Finding:
+def non_finite_finding(found: NonFinite, call: int, is_first: bool, is_random: bool) -> Finding:
+    """`is_first` if every earlier call was looked at."""
+    start = f"{'First non-finite' if is_first else 'Non-finite'} value on call {call:,}"
     source, result = found.source, f"{found.result} is {'NaN' if found.is_nan else 'infinite'}"
     hints = []
     if source is None:
         eager = (
             "Eager, with other random numbers, does not have it" if is_random else "Eager does not have it"
         )
-        headline = f"First non-finite value on call {call:,}: {result}. {eager}"
+        headline = f"{start}: {result}. {eager}"
     elif source.origin is None:
-        headline = (
-            f"First non-finite value on call {call:,}, already in {source.name}: {result}. Eager has it too"
-        )
+        headline = f"{start}, already in {source.name}: {result}. Eager has it too"
         hints = [
             "It was made before this graph ran: in the data, in code that is not compiled, or in an earlier step."
         ]
     else:
         operator = f"{'the backward of ' if source.backward else ''}{source.origin.target}"
-        headline = f"First non-finite value on call {call:,}, from {operator}: {result}. Eager has it too"
+        headline = f"{start}, from {operator}: {result}. Eager has it too"
         hints = [_UNDEFINED, *([_IN_BACKWARD] if source.backward else [])]
-    if every > 1 and call > 1:
-        hints.append("The calls in between were not looked at. --check-every 1 finds the very first.")
+    if not is_first:
+        hints.append(
+            "Not every earlier call was looked at, so this may not be the first. --check-every 1 looks at each."
+        )
     finding = new_finding("non_finite", headline)
     finding["hints"], finding["detail"] = hints, f"Made by {source.name}" if source and source.origin else ""
     return finding

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from ipy_inductor.bridge.checking import earlier_code
+from ipy_inductor.bridge.checking import call_boundary, earlier_code
 from ipy_inductor.bridge.recording import history
+from ipy_inductor.bridge.recording import recorder as recorders
 from ipy_inductor.bridge.recording.graph import RecordedGraph, compiled_earlier
 from ipy_inductor.bridge.recording.recorder import Recorder
 from ipy_inductor.plain import count
@@ -17,6 +21,9 @@ from ipy_inductor.report.record import artifacts_of
 
 if TYPE_CHECKING:
     from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
+
+    from .one_call import GraphCheck
+    from .whole_calls import WholeCalls
 
 Compiled = Callable[..., Any]
 
@@ -40,20 +47,31 @@ class CheckedCallable(functools.partial[Any]):
         self.__setstate__((function, (), {}, vars(self)))
 
 
+@dataclasses.dataclass
+class _Calls:
+    count: int = 0
+    looked_at: set[int] = dataclasses.field(default_factory=set)
+
+
 class Checks:
     """Those of one capture."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._schedules: list[_Schedule] = []
-        self._calls: collections.Counter[str] = collections.Counter()  # by function, across its recompiles
+        self._calls: dict[str, _Calls] = collections.defaultdict(_Calls)  # by function, across its recompiles
         self._called: set[str] = set()  # the keys of all the generated code that ran
+        self._wholes: WholeCalls | None = None
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         self._recorder.wrap_compiled = self.wrap
         try:
-            with earlier_code.noting_calls(self._called).applied(), earlier_code.wrapped(self._wrap_earlier):
+            with (
+                earlier_code.noting_calls(self._called).applied(),
+                earlier_code.wrapped(self._wrap_earlier),
+                call_boundary.noting_starts(self._started).applied(),
+            ):
                 yield
         finally:
             self._recorder.wrap_compiled = None
@@ -64,6 +82,17 @@ class Checks:
         graph = next((graph for graph in self._recorder.graphs if graph.captured is captured), None)
         # There is none if Inductor was given nothing to compile.
         return self._wrap(graph, captured, compiled, is_new=True) if graph else compiled
+
+    def _started(self, wrapper: FrameType) -> None:
+        from .whole_calls import WholeCalls  # it loads torch
+
+        if threading.get_ident() == self._recorder.thread and recorders.current() is self._recorder:
+            self._wholes = self._wholes or WholeCalls(self._recorder)
+            self._wholes.started(wrapper)
+
+    def _ran(self, check: GraphCheck) -> None:
+        if self._wholes:
+            self._wholes.ran(check)
 
     def _wrap_earlier(self, captured: CapturedGraph, compiled: Compiled) -> Compiled:
         wrapper = artifacts_of(captured.graphs[0] if captured.graphs else None).get("wrapper")
@@ -82,7 +111,9 @@ class Checks:
         vars(wrapper).update(compiled=compiled, __name__=getattr(compiled, "__name__", "forward"))
         installed = wrapper if is_new else compiled
         history.captured_graphs[captured.name] = vars(installed)[_KEPT] = captured.without_data()
-        self._schedules.append(_Schedule(wrapper, self._recorder, graph, captured, self._calls, is_new))
+        self._schedules.append(
+            _Schedule(wrapper, self._recorder, graph, captured, self._calls, self._ran, is_new)
+        )
         return wrapper
 
     def _close(self) -> None:
@@ -106,22 +137,28 @@ class _Schedule:
         recorder: Recorder,
         graph: RecordedGraph,
         captured: CapturedGraph,
-        calls: collections.Counter[str],
+        calls: dict[str, _Calls],
+        ran: Callable[[GraphCheck], None],
         is_new: bool,
     ) -> None:
         from .one_call import GraphCheck  # it loads torch
 
-        self._wrapper, self._calls, self.keys = wrapper, calls, captured.keys
-        self._function = captured.graphs[0]["id"].partition("/")[0]  # Dynamo's number for the frame
-        self._check = GraphCheck(recorder, graph, captured, lambda: calls[self._function])
+        self._wrapper, self.keys = wrapper, captured.keys
+        self._calls = own = calls[
+            captured.graphs[0]["id"].partition("/")[0]
+        ]  # by Dynamo's number for the frame
+        self._check = GraphCheck(recorder, graph, captured, lambda: own.count, own.looked_at)
         self._every = recorder.options.check_every
+        self._ran: Callable[[GraphCheck], None] | None = ran
         self._was_called = self._is_closed = False
         # With `backend="ipy_inductor"` the capture ends before the first call.
         self._outlives_capture = is_new
         wrapper.lead_to(self._call)
 
     def _call(self, *inputs: Any) -> Any:
-        self._calls[self._function] = number = self._calls[self._function] + 1
+        self._calls.count = number = self._calls.count + 1
+        if self._ran:
+            self._ran(self._check)
         is_due = not self._was_called or (self._every and number % self._every == 0)
         if not (is_due or self._check.has_differed):
             return self._wrapper.compiled(*inputs)
@@ -132,7 +169,7 @@ class _Schedule:
         return result
 
     def close(self) -> None:
-        self._is_closed = True
+        self._is_closed, self._ran = True, None
         self._check.write_note()
         if self._was_called or not self._outlives_capture:
             self._stand_down()

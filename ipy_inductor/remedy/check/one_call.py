@@ -11,7 +11,8 @@ from typing import Any
 from torch._inductor.utils import InputType
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.checking.watched_call import Tangents, WatchedCall, has_backward
+from ipy_inductor.bridge.checking.own_backward import Backward
+from ipy_inductor.bridge.checking.watched_call import WatchedCall, has_backward
 from ipy_inductor.bridge.hooks import dynamo
 from ipy_inductor.bridge.isolation import remote
 from ipy_inductor.bridge.recording import incidents
@@ -30,12 +31,14 @@ from ipy_inductor.report.record import Progress
 from ipy_inductor.worker.outcomes import Interrupted, Stopped
 
 from . import afterwards as check
+from . import gradients
 from .mismatch import Mismatch, explain
 from .notes import Coverage, non_finite_finding
 
 _NO_BACKWARD = "There is no backward."
 _SECOND_BACKWARD = "The gradients are those of a second compile, since {}."
 _RANDOM = "Its random numbers differ from eager's, so only its shapes and dtypes were compared"
+_ONLY_UNDER_AUTOCAST = "no backward was seen, and they match only if it is run under autocast"
 
 
 @dataclasses.dataclass
@@ -50,11 +53,17 @@ class _Step:
 
 class GraphCheck:
     def __init__(
-        self, recorder: Recorder, graph: RecordedGraph, captured: CapturedGraph, total: Callable[[], int]
+        self,
+        recorder: Recorder,
+        graph: RecordedGraph,
+        captured: CapturedGraph,
+        total: Callable[[], int],
+        looked_at: set[int],
     ) -> None:
         self._graph, self._captured, self._total = graph, captured, total
         self._options, self._open_recorder = recorder.options, recorder.observer.recorder_opener()
         self._coverage = Coverage()
+        self._looked_at = looked_at  # the function's calls, across its recompiles
         self._is_listed = graph in recorder.graphs
         self._known: Mismatch | None = None
 
@@ -77,9 +86,22 @@ class GraphCheck:
                     self._check_forward(step, watched, inputs, returned)
             return returned
 
+    def note_whole(self, number: int, skipped: str | None, mismatch: Mismatch | None) -> None:
+        """How the call that this graph was a part of compared with the user's own Python."""
+        if mismatch:
+            self._coverage.verdict = (
+                f"Call {number:,} disagrees with your Python in eager: {mismatch.difference.text}."
+            )
+        elif skipped:
+            self._coverage.whole_skipped[number] = skipped
+        else:
+            self._coverage.whole_calls.append(number)
+        self.write_note()
+
     def write_note(self) -> None:
         if self._coverage != Coverage():
             self._graph.entry["check"] = self._coverage.note(self._total())
+            self._graph.entry["graph_only"] = bool(self._coverage.calls) and not self._coverage.whole_calls
 
     def _check_forward(
         self, step: _Step, watched: WatchedCall, inputs: Sequence[InputType], returned: Any
@@ -104,32 +126,35 @@ class GraphCheck:
             why = "no backward ran" if is_watched else "its own cannot be told apart"
             coverage.backward = _SECOND_BACKWARD.format(why)
 
-    def _backward(self, number: int, watched: WatchedCall, gradients: Results, tangents: Tangents) -> None:
+    def _backward(self, number: int, watched: WatchedCall, results: Results, backward: Backward) -> None:
         with self._open_recorder(self._options) as recorder:
             if recorder:
                 with self._step(recorder, number, watched) as step:
-                    verdict = self._judge(step, watched, gradients, tangents)
+                    verdict = self._judge(step, watched, results, backward)
                     if not (verdict.is_random or step.mismatch):
-                        self._coverage.compared["gradient"], self._coverage.backward = len(gradients), ""
+                        self._coverage.compared["gradient"], self._coverage.backward = len(results), ""
 
     def _judge(
-        self, step: _Step, watched: WatchedCall, results: Results, tangents: Tangents | None
+        self, step: _Step, watched: WatchedCall, results: Results, backward: Backward | None
     ) -> Outcome:
-        verdict, found = watched.judge(results, tangents, step.clock.tick)
+        verdict, found = watched.judge(results, backward, step.clock.tick)
         if problem := check.why_not_compared(verdict):
             raise Uncarried(problem)
         if verdict.no_gradients:
             raise Uncarried(f"eager fails ({verdict.no_gradients})")
         if verdict.symptom:
             step.mismatch = Mismatch(verdict.symptom, step.number, verdict.is_rounding)
-            self._explain(step.mismatch, step, watched, "own")
+            if not (
+                backward and gradients.unused_output(step.mismatch, watched, results, backward, step.clock)
+            ):
+                self._explain(step.mismatch, step, watched, "own", backward)
         if found and not step.recorder.findings:
-            finding = non_finite_finding(
-                found, step.number, self._options.check_every or 1, verdict.is_random
-            )
+            is_first = self._looked_at.issuperset(range(1, step.number))
+            finding = non_finite_finding(found, step.number, is_first, verdict.is_random)
             origins = [found.source.origin] if found.source and found.source.origin else []
             suspects = [suspect.origin for suspect in step.mismatch.suspects] if step.mismatch else []
             step.recorder.findings.append((finding, [*origins, *suspects[:1], watched.call_site]))
+        self._looked_at.add(step.number)
         return verdict
 
     def _compile_again(self, step: _Step, watched: WatchedCall, is_random: bool) -> None:
@@ -141,8 +166,12 @@ class GraphCheck:
             if is_random or outcome.phase == "backward":
                 step.mismatch = Mismatch(outcome.symptom, step.number)
                 self._explain(step.mismatch, step, watched, outcome.randomness)
-                return
-            problem = "a second compile does not give the kernel's code"
+                if step.mismatch.rule != "backward_autocast":
+                    return
+                # Whether that is wrong depends on where the user calls `backward`, which is yet to be seen.
+                step.mismatch, problem = None, _ONLY_UNDER_AUTOCAST
+            else:
+                problem = "a second compile does not give the kernel's code"
         if is_random and outcome.has_values:
             how = words.steadied(outcome)
             coverage.caveats[f"{_RANDOM}; values were compared in a second compile, with {how}."] = None
@@ -161,12 +190,19 @@ class GraphCheck:
         elif not problem and outcome.compared["gradient"]:
             coverage.compared["gradient"] = outcome.compared["gradient"]
 
-    def _explain(self, mismatch: Mismatch, step: _Step, watched: WatchedCall, randomness: Randomness) -> None:
-        if self._known:
-            mismatch.suspects, mismatch.hints = self._known.suspects, self._known.hints
+    def _explain(
+        self,
+        mismatch: Mismatch,
+        step: _Step,
+        watched: WatchedCall,
+        randomness: Randomness,
+        backward: Backward | None = None,
+    ) -> None:
+        if known := self._known:
+            mismatch.suspects, mismatch.hints, mismatch.rule = known.suspects, known.hints, known.rule
             return
         variant = dataclasses.replace(check.variant_for(self._options), randomness=randomness)
-        explain(mismatch, self._captured, watched.replayer(step.clock.tick), variant, step.clock)
+        explain(mismatch, self._captured, watched.replayer(step.clock.tick, backward), variant, step.clock)
 
     @contextlib.contextmanager
     def _step(self, recorder: Recorder, number: int, watched: WatchedCall | None = None) -> Iterator[_Step]:

@@ -19,6 +19,7 @@ Proposal = Callable[["Situation"], Iterable["Cure"]]
 
 # Cheapest first.
 BY_RULE: dict[str, tuple[str, ...]] = {
+    "backward_autocast": ("wrong_results:backward_without_autocast",),
     "backward_in_graph": ("settings:TRACE_BACKWARD",),
     "bypassed": ("regions:in_place",),
     "data_dependent_branch": ("branches:without_branch",),
@@ -28,6 +29,8 @@ BY_RULE: dict[str, tuple[str, ...]] = {
     "export_constraints": ("exports:within_limits",),
     "export_input_type": ("exports:register_classes",),
     "export_output_type": ("exports:register_classes",),
+    "frozen_weight": ("wrong_results:without_freezing", "wrong_results:reset_before_call"),
+    "hook_added_late": ("wrong_results:GUARD_HOOKS", "wrong_results:reset_before_call"),
     "legacy_variable": ("calls:detach_variables",),
     "logging_call": ("settings:for_logging",),
     "marked_dimension_fixed": ("calls:soften_marks", "settings:IGNORE_MARKS"),
@@ -39,6 +42,8 @@ BY_RULE: dict[str, tuple[str, ...]] = {
     "scalar_output": ("settings:KEEP_SCALARS",),
     "side_effect_in_checkpoint": ("settings:ALLOW_CHECKPOINT_EFFECTS",),
     "symbolic_flag": ("rewrites:plain_bool",),
+    "stale_code": ("wrong_results:reset_before_call",),
+    "unused_output": ("wrong_results:detach_output",),
     "written_before_backward": ("statements:copy_before_writing",),
     # These are left to the general means.
     **dict.fromkeys(
@@ -59,6 +64,7 @@ GENERAL: dict[str, tuple[str, ...]] = {
         "switches:other_argument",
         "switches:other_implementation",
         "inductor:fewest_fallbacks",
+        "layers:flip_switches",
         "inductor:other_fallbacks",
     ),
     "BOUNDARY": ("regions:largest_that_trace", "breaks:keep_helper_out", "breaks:keep_statement_out"),

@@ -124,6 +124,14 @@ class FailureGone(Goal):
     def shows(self, outcome: Outcome) -> bool:
         return search.fails_as(self._failure, outcome)
 
+    def situations(self, plan: Plan, outcome: Outcome) -> list[Situation]:
+        """A wrong result has no message to recognise. Its cause is the one that the check has found."""
+        found = super().situations(plan, outcome)
+        for situation in found if outcome.differs and self.shows(outcome) else ():
+            situation.rule = self._failure["rule"]
+            situation.names = {"call": "".join(one["source"] for one in self._failure["locations"][-1:])}
+        return found
+
 
 class BreakGone(Goal):
     """The finding's own first, and then as many of the others as can be cured."""

@@ -83,7 +83,7 @@ class CallRun(WholeRun):
     def _make_calls(self) -> None:
         total = max(self._call_subject.count, len(self.arguments))
         for arguments in itertools.islice(itertools.cycle(self.arguments), total):
-            args, kwargs = _with_history(arguments)
+            args, kwargs = with_history(arguments)
             with modes_restored():
                 self.function(*args, **kwargs)
 
@@ -116,7 +116,7 @@ def _run_among_names(code: str, loaded: Loaded) -> None:
     )
 
 
-def _with_history(arguments: Arguments) -> Arguments:
+def with_history(arguments: Arguments) -> Arguments:
     made: dict[int, torch.Tensor] = {}
 
     def restored(tensor: torch.Tensor) -> torch.Tensor:

@@ -89,7 +89,9 @@ class Graph(Subject):
             torch._guards.tracing(torch._guards.TracingContext(mode)),
             config.patch({"triton.cudagraphs": False}),  # they need Dynamo to tell one step from the next
         ):
-            return compile_fx.compile_fx(module, inputs.with_history(fakes, self.computed))  # type: ignore[no-any-return]
+            name = self._variant.backend
+            backend = compile_fx.compile_fx if name == "inductor" else torch._dynamo.lookup_backend(name)
+            return backend(module, inputs.with_history(fakes, self.computed))  # type: ignore[no-any-return]
 
     def _list_operators(self) -> None:
         Patch(patch_points.CODEGEN_AND_COMPILE, self._lowering).apply()

@@ -93,6 +93,8 @@ class Whole(Subject):
             chance.switch_off_dropout(module)
         if self.variant.list_graphs:
             self._products.graphs.append(_traced(module, example_inputs, output))
+        if self.variant.backend != "inductor" and not (output.export or self.exports.is_busy):
+            output.compiler_fn = torch._dynamo.lookup_backend(self.variant.backend)
         is_wanted = self.variant.compiler == "inductor" or output.export or self.exports.is_busy
         compiled: R = original(output, module, example_inputs) if is_wanted else self._counted(module.forward)
         return compiled
