@@ -74,7 +74,7 @@ def test_a_hook_that_only_looks_is_missed_by_code_from_an_earlier_cell():
 def test_a_hook_that_dynamo_saw_runs_once_and_raises_no_alarm(report_of):
     source = f"""{MODEL}
 seen = []
-net[0].register_forward_hook(lambda module, args, out: seen.append(out.detach()))
+net[0].register_forward_hook((lambda kept: lambda module, args, out: kept.append(out.detach()))(seen))
 torch.compile(net, backend="eager")(x)
 """
     report = report_of(source, check=True)

@@ -69,12 +69,14 @@ def reset_before_call(situation: Situation) -> Iterator[Cure]:
 def detach_output(situation: Situation) -> Iterator[Cure]:
     """Each of the values that a function returns together, the last first. The proof tells which was unused."""
     called = situation.outcome.called
-    names = ("forward", "<lambda>", called.name if called else "")
+    names = ("forward", called.name if called else "")
     cures = []
     for file in situation.users_files("return"):
         text = situation.text_of(file.path)
         functions = [one for one in ast.walk(ast.parse(text)) if isinstance(one, ast.FunctionDef)]
-        for function in sorted(functions, key=lambda one: one.name not in names):
+        is_near = file.path in situation.paths_that_ran
+        wanted = (one for one in functions if is_near or one.name in names)
+        for function in sorted(wanted, key=lambda one: one.name not in names):
             for value in _returned_together(function):
                 source = ast.unparse(value)
                 differs = (f"No gradient flows back through the returned `{source}`.",)
