@@ -93,6 +93,8 @@ PUBLIC_EXPORT = PatchPoint("torch.export", "export", _EXPORTS, "An eager run nee
 SAVE_PROGRAM = PatchPoint("torch.export", "save", _EXPORTS, "A stand-in must be found again in its file.")
 LOAD_PROGRAM = PatchPoint("torch.export", "load", _EXPORTS, SAVE_PROGRAM.why)
 MAKE_PACKAGE = PatchPoint(_INDUCTOR, "aoti_compile_and_package", _EXPORTS, "A package does not know its model.")
+BUILD_PACKAGE = PatchPoint(f"{_INDUCTOR}.debug", "aot_inductor_minifier_wrapper", "--check of a package",
+    "Every package is built through it, under whichever name the public function was imported.")
 MODULE_OF_PROGRAM = PatchPoint("torch.export.exported_program", "ExportedProgram.module", _EXPORTS,
     "The calls of that module are compared with eager.")
 DECOMPOSE_PROGRAM = PatchPoint(MODULE_OF_PROGRAM.module, "ExportedProgram.run_decompositions", _EXPORTS,

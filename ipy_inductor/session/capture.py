@@ -18,6 +18,7 @@ from ipy_inductor.bridge.recording.recorder import Divert, Recorder
 from ipy_inductor.bridge.shared_pool import pool
 from ipy_inductor.diagnose import stages
 from ipy_inductor.options import OPTIONS, Options
+from ipy_inductor.remedy.check import packages
 from ipy_inductor.remedy.check.on_call import Checks
 from ipy_inductor.remedy.kept import Kept
 from ipy_inductor.report.record import Graph, Log, Progress, Stage, Warned
@@ -53,6 +54,7 @@ class Capture(Observer):
         if self._checks:
             with self.recorder.shield("--check"):
                 self._attached.enter_context(self._checks.running())
+                self._attached.enter_context(packages.checking(self.recorder))
 
     def finish(
         self, error: BaseException | None, cell: str | None = None, kept_cell: KeptCell | None = None

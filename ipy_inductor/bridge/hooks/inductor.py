@@ -50,7 +50,12 @@ def _compile_fx(
         activity.captured = captured
         recorder.timeline.enter_stage("aot")
         compiled = observed(recorder, lambda: original(module, inputs, *args, **kwargs))
-        if captured and callable(compiled):
+        # What AOTInductor gives is files. Its package is checked once it has been loaded.
+        if (
+            captured
+            and callable(compiled)
+            and not sys.modules["torch._inductor.virtualized"].V.aot_compilation
+        ):
             with recorder.shield("--check"):
                 compiled = recorder.wrap_compiled(captured, compiled) if recorder.wrap_compiled else compiled
         return compiled

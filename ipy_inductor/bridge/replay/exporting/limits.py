@@ -13,6 +13,8 @@ from torch.export import Dim, ExportedProgram
 from torch.export.dynamic_shapes import refine_dynamic_shapes_from_suggested_fixes
 from torch.utils import _pytree as pytree
 
+from ipy_inductor.diagnose import messages
+
 from . import dims, probes
 from .dims import Axis, Range
 from .export_call import ExportCall
@@ -62,7 +64,7 @@ class Solve:
             call, declared, {n: _widest(one) for n, one in enumerate(declared) if _is_narrow(one)}
         )
         repeats = _repeats(call, wide)
-        if (repeats and not _runs(wide)) or (passed := _refined(wide) or _left_to_torch(wide)) is None:
+        if (repeats and not _runs(wide)) or (passed := _passing(wide)) is None:
             return None
         final, program = passed
         is_changed = dims.spelled(final.dynamic_shapes) != dims.spelled(call.dynamic_shapes)
@@ -125,6 +127,12 @@ def _runs(call: ExportCall) -> bool:
         call.model(*args, **kwargs)
         return True
     return False
+
+
+def _passing(call: ExportCall) -> tuple[ExportCall, ExportedProgram | None] | None:
+    """Without a program if it ends in another error. That may be torch's own, as it works out a suggestion."""
+    refined = _refined(call)
+    return refined if refined and refined[1] else _left_to_torch(call) or refined
 
 
 def _refined(call: ExportCall) -> tuple[ExportCall, ExportedProgram | None] | None:
@@ -236,4 +244,4 @@ def _guards(program: ExportedProgram | None, pairs: list[tuple[Axis, Axis]]) -> 
             if limits.upper.is_Integer and limits.upper != axis.spec.max:
                 yield Limit(axis.label, f"at most {limits.upper}")
     for guard in getattr(program, "_guards_code", ()):
-        yield Limit("the input", f"such that `{guard}`")
+        yield Limit("the input", f"such that `{messages.readable(guard)}`")

@@ -51,6 +51,8 @@ class OtherSizes:
                 guard = getattr(module, "_guards_fn", None)
                 is_taken = not (guard and exported.package) or _passes(guard, probe)
                 found = self._results(run, exported.package or module, position, probe) if is_taken else None
+                if found is None and not probe.shapes:  # no output for its own example is a wrong result
+                    found = {}
                 if found is None:
                     self._outcome.shapes_refused.append(probe.shapes)
                     continue
