@@ -2,7 +2,7 @@
 /** @import { TuningRow } from "./types" */
 
 const [WIDTH, HEIGHT] = [380, 230];
-const [LEFT, RIGHT, TOP, BOTTOM] = [52, WIDTH - 18, 16, HEIGHT - 38];
+const [LEFT, RIGHT, TOP, BOTTOM] = [52, WIDTH - 18, 24, HEIGHT - 38];
 const UNITS = /** @type {const} */ ([
   [1, "s"],
   [1e-3, "ms"],
@@ -61,11 +61,7 @@ export function TuningPlot({ rows, marked, mark }) {
           <circle r={row === marked ? 11 : 8} />
           <text text-anchor="middle">{row.label}</text>
           {(row.role === "eager" || row.role === "yours") && (
-            <text
-              class="caption"
-              x={row.role === "eager" ? 13 : -13}
-              text-anchor={row.role === "eager" ? "start" : "end"}
-            >
+            <text class="caption" y={-16} text-anchor={row.role === "eager" ? "start" : "middle"}>
               {row.role}
             </text>
           )}

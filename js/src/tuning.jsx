@@ -65,7 +65,7 @@ function Version({ row, isMarked, mark }) {
       <td>
         <Prose text={row.title} />{" "}
         <span class="muted">
-          <Prose text={row.outcome} />
+          <Prose text={row.outcome && `· ${row.outcome}`} />
         </span>
       </td>
     </tr>

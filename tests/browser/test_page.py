@@ -339,3 +339,12 @@ def test_the_profile_links_kernels_lines_and_generated_code(page, show, theme):
     expect(marked(page, "Source")).to_contain_text("≈1.50 ms")
     button(page.get_by_role("list", name="Slowest kernels"), "aten.sort").click()
     expect(marked(page, "Generated code")).to_contain_text("def call")
+
+
+def test_the_tuners_plot_has_a_point_for_each_timed_version_and_marks_its_row(page, show):
+    show(samples.tuned())
+    points = page.get_by_role("img", name="Step time against compile time").locator(".version")
+    expect(points).to_have_count(3)
+    points.filter(has_text="Freeze").locator("circle").hover(force=True)
+    expect(page.get_by_role("table", name="Versions").locator(".chosen")).to_contain_text("3.00×")
+    expect(page.get_by_text("Workaround: Freeze")).to_be_visible()

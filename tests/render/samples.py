@@ -295,11 +295,45 @@ def slow() -> Record:
     return record
 
 
+def tuned() -> Record:
+    """A profile of a whole cell, and a tuning with one offer."""
+    record = {**slow(), "findings": []}
+    times = {"eager_seconds": 0.02, "compiled_seconds": 0.01}
+    function = {"name": "bits", "calls": 2, **times, "shapes": "f32[4]", "backward": True}
+    record["profile"]["caveats"] = ["The machine was busy."]
+    record["profile"]["cell"] = {
+        "eager_seconds": 0.03,
+        "compiled_seconds": 0.02,
+        "functions": [function],
+        "speedup_range": [1.4, 1.6],
+        "verdict": "faster",
+        "break_even_steps": 130,
+        "loop": True,
+        "location": location(7),
+    }
+    keys = ("title", "seconds", "compile_seconds", "peak_bytes", "error", "role", "outcome")
+    rows = [
+        ("Eager", 0.03, 0.0, 4 << 20, None, "eager", ""),
+        ("Your version", 0.02, 12.0, 4 << 20, None, "yours", ""),
+        ("Freeze", 0.01, 14.0, 1 << 20, 1e-7, "offered", ""),
+        ("Autotune", None, None, None, None, "tried", "it failed"),
+    ]
+    record["tuning"] = {
+        "goal": "speed",
+        "rows": [dict(zip(keys, row, strict=True)) for row in rows],
+        "workarounds": [workaround("Freeze", "import torch\nfreeze_them = True\n")],
+        "headline": "Freeze: a step is 2.00× as fast as yours",
+        "notes": ["The search ended early."],
+    }
+    return record
+
+
 def hostile() -> Record:
     """Markup, terminal codes and a lone surrogate in every text that is not one of a fixed set."""
     fixed_words = {"failed", "error", "python", "cpp", "worker", "kernel", "dynamo", "post_grad", "wrapper"}
     fixed_words |= _literals(Record)
-    record = {**edited(), "trace": [], "findings": slow()["findings"], "profile": slow()["profile"]}
+    record = {**edited(), "trace": [], "findings": slow()["findings"], "profile": tuned()["profile"]}
+    record["tuning"] = tuned()["tuning"]
     keys = _keys(record) - record["sources"].keys()
     return map_strings(record, lambda text: text if text in keys or text in fixed_words else HOSTILE + text)
 

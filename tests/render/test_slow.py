@@ -96,3 +96,13 @@ def test_hundreds_of_findings_and_kernels_fit_into_a_notebook():
     preview = payload.preview(record)
     assert len(preview) <= payload.MAX_PREVIEW_BYTES and len(json.dumps(render_html(record))) <= MAX_BYTES
     assert json.loads(gzip.decompress(preview))["counts"]["findings"] == 400
+
+
+@pytest.mark.parametrize("render", [render_text, first_screen, render_markdown])
+def test_every_format_leads_with_the_step_and_has_the_tuning(render):
+    schema.validate(record := samples.tuned())
+    text = render(record)
+    for words in ("1.50× faster than eager", "bits(f32[4]) with its backward", "outside compiled functions"):
+        assert words in text
+    for words in ("The machine was busy.", "Your version", "3.00×", "Autotune (it failed)", "freeze_them"):
+        assert words in text

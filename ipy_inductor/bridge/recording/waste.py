@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from ipy_inductor.diagnose.locations import Sources
-from ipy_inductor.report.record import Finding, FindingKind, new_finding
+from ipy_inductor.report.record import Finding, FindingKind, Graph, new_finding
 
 from .graph import RecordedGraph
 from .layers import equal_layers
@@ -56,7 +56,7 @@ def _slow_compile(graph: RecordedGraph, graphs: Sequence[RecordedGraph]) -> Find
 
 
 def _needless_gradients(graph: RecordedGraph, graphs: Sequence[RecordedGraph]) -> Finding | None:
-    if graph.role != "forward" or _ran_backward(graphs):
+    if graph.role != "forward" or has_run_backward([one.entry for one in graphs]):
         return None
     models = _models(graph)
     if not models or any(one.training for one in models):
@@ -67,10 +67,10 @@ def _needless_gradients(graph: RecordedGraph, graphs: Sequence[RecordedGraph]) -
     return _finding("needless_gradients", headline, _NO_GRAD)
 
 
-def _ran_backward(graphs: Sequence[RecordedGraph]) -> bool:
+def has_run_backward(graphs: Sequence[Graph]) -> bool:
     """A backward can be compiled, or come from a cache, and never run. Its trial tells, if trials are on."""
-    has_trials = any(one.entry["trial"] for one in graphs)
-    return any(one.role == "backward" and (one.entry["trial"] or not has_trials) for one in graphs)
+    has_trials = any(one["trial"] for one in graphs)
+    return any("backward" in one["id"] and (one["trial"] or not has_trials) for one in graphs)
 
 
 def _models(graph: RecordedGraph) -> list[torch.nn.Module]:

@@ -9,7 +9,7 @@ from ipy_inductor.bridge.profiling.timing import Time
 from ipy_inductor.options import Options
 from ipy_inductor.remedy.bench import Bench
 from ipy_inductor.remedy.kept import Kept
-from ipy_inductor.remedy.search import OutOfTime, budget_for, size_of
+from ipy_inductor.remedy.search import OutOfTime, budget_for
 from ipy_inductor.report.record import Progress, Record
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
@@ -25,7 +25,7 @@ def profile(
     on_progress: Callable[[Progress], None],
 ) -> None:
     """Replaces what an earlier profile put in the record."""
-    size = max((size_of(one, kept.calls) for one in kept.graphs), default=size_of(None, kept.calls))
+    size = measure.largest_size(kept)
     # The worker compiles all that the kernel did, and may not have its caches.
     budget = budget or round(budget_for(size) + sum(measure.compile_stages(record["graphs"]).values()))
     bench = Bench.of("profile", "finding", size, options, budget, on_progress)

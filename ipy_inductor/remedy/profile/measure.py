@@ -16,13 +16,14 @@ from ipy_inductor.bridge.profiling.stopwatch import Function, Tally
 from ipy_inductor.bridge.profiling.timing import Doing, Round, Side, Time, WarmedUp
 from ipy_inductor.bridge.profiling.traits import Traits
 from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
+from ipy_inductor.bridge.recording.waste import has_run_backward
 from ipy_inductor.bridge.replay.change import Change
 from ipy_inductor.bridge.replay.job import Disallowed
 from ipy_inductor.bridge.replay.subjects.whole import Whole
 from ipy_inductor.remedy import wholes, words
 from ipy_inductor.remedy.bench import Bench
 from ipy_inductor.remedy.kept import Kept
-from ipy_inductor.remedy.search import Clock
+from ipy_inductor.remedy.search import Clock, size_of
 from ipy_inductor.report.record import Graph, Stage, Verdict
 from ipy_inductor.worker.messages import Event
 from ipy_inductor.worker.outcomes import Stopped
@@ -128,7 +129,7 @@ def naming_sources(kept: Kept) -> Change:
 
 def chosen_calls(kept: Kept) -> list[KeptCall]:
     """For want of a cell: the last that had a backward, since an optimizer's step alone says little, or the last."""
-    trained = (call for call in kept.calls[::-1] if _has_backward(graphs_of(kept, [call])))
+    trained = (call for call in kept.calls[::-1] if has_run_backward(graphs_of(kept, [call])))
     return kept.calls.leading_to(next(trained, kept.calls[-1])) if kept.calls else []
 
 
@@ -139,13 +140,11 @@ def graphs_of(kept: Kept, calls: Sequence[KeptCall]) -> list[Graph]:
 def ran_backward(kept: Kept) -> bool | None:
     """Through the chosen calls. None if they were compiled earlier, so that nothing tells."""
     graphs = [one for one in graphs_of(kept, chosen_calls(kept)) if not one["earlier"]]
-    return _has_backward(graphs) if graphs else None
+    return has_run_backward(graphs) if graphs else None
 
 
-def _has_backward(graphs: Sequence[Graph]) -> bool:
-    """A backward can be compiled, or come from a cache, and never run. Its trial tells, if trials are on."""
-    has_trials = any(graph["trial"] for graph in graphs)
-    return any("backward" in graph["id"] and (graph["trial"] or not has_trials) for graph in graphs)
+def largest_size(kept: Kept) -> int:
+    return max((size_of(one, kept.calls) for one in kept.graphs), default=size_of(None, kept.calls))
 
 
 def compile_stages(graphs: Sequence[Graph]) -> dict[Stage, float]:

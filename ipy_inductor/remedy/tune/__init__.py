@@ -22,7 +22,7 @@ from ipy_inductor.remedy.kept import Kept
 from ipy_inductor.remedy.profile import measure
 from ipy_inductor.remedy.profile.measure import Measured
 from ipy_inductor.remedy.profile.result import BUSY
-from ipy_inductor.remedy.search import TUNING_BUDGET, OutOfTime, size_of
+from ipy_inductor.remedy.search import TUNING_BUDGET, OutOfTime
 from ipy_inductor.report.record import Goal, Progress, Record
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
@@ -34,7 +34,6 @@ from .versions import Figures, Version
 _COMPILES_IN_BUDGET = 6
 _TIMING_SECONDS = 2.5  # for each version, once it has had its fewest rounds
 _MAX_LOSSY_ERROR = 0.1
-_NO_GAIN = "no clear gain"
 _NOTHING_TO_TRY = {
     "speed": "No setting applies to this work.",
     "compile-time": "No setting applies: the model has no list of equal layers, and its sizes do not vary.",
@@ -54,7 +53,7 @@ class Tuner:
         on_progress: Callable[[Progress], None],
     ) -> None:
         self._record, self._kept = record, kept
-        size = max((size_of(one, kept.calls) for one in kept.graphs), default=size_of(None, kept.calls))
+        size = measure.largest_size(kept)
         compiling = sum(measure.compile_stages(record["graphs"]).values())
         budget = budget or max(TUNING_BUDGET, round(_COMPILES_IN_BUDGET * compiling))
         self._bench = Bench.of("tune", "finding", size, options, budget, on_progress)
@@ -161,7 +160,7 @@ class Tuner:
         if version.proof and not version.proof.passed:
             version.outcome = words.of_attempt(version.proof)
         elif not gains:
-            version.outcome = _NO_GAIN
+            version.outcome = "worse" if rival.beats(version, self._standings.goal) else "no clear gain"
         return not version.outcome
 
     def _write_out(self, version: Version, traits: Traits, situation: Situation) -> None:
