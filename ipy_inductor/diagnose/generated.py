@@ -137,9 +137,8 @@ def _in_wrapper(text: str, lines: LineMap) -> Origins:
     captured: dict[str, tuple[str | None, Origin]] = {
         name: (None, origin) for name, origin in lines.captured.items()
     }
-    captured.update(
-        {row.captured_as: (row.name, row.origin) for row in lines.nodes.values() if row.origin.stack}
-    )
+    placed = (row for row in lines.nodes.values() if row.origin.stack or row.origin.module)
+    captured.update({row.captured_as: (row.name, row.origin) for row in placed})
     found: Origins = {}
     names: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):

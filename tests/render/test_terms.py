@@ -55,10 +55,9 @@ def test_all_advice_names_only_flags_that_the_command_has():
     said = [command.TERMS.say(text) for text in advice_in_the_source()]
     assert len(said) > 3
     assert [text for text in said if MAGIC.search(text)] == []
-    assert set(re.findall(r"(?<![\w-])--[a-z-]+", " ".join(said))) <= {
-        *arguments.PARSER.format_help().split(),
-        "--tune",
-    }
+    assert set(re.findall(r"(?<![\w-])--[a-z-]+", " ".join(said))) <= set(
+        arguments.PARSER.format_help().split()
+    )
 
 
 def test_a_long_report_keeps_its_cause_and_its_first_workaround():

@@ -135,7 +135,7 @@ class Tuner:
                     self._time_yours_again()
         if goal == "speed" and standings.eager.beats(best, goal) and len(traits.other_shapes) == 1:
             self._try(standings.eager, best, traits, situation)
-        if goal == "speed" and live and not lossy:
+        if goal == "speed" and self._wholes.replayed != "call" and not lossy:
             standings.notes.append("`--lossy` also tries less precise arithmetic.")
 
     def _try(self, version: Version, rival: Version, traits: Traits, situation: Situation) -> bool:
