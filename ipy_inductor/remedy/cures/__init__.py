@@ -60,6 +60,7 @@ BY_RULE: dict[str, tuple[str, ...]] = {
 GENERAL: dict[str, tuple[str, ...]] = {
     "KNOWN": ("rewrites:other_layout", "inductor:likeliest"),
     "GENERAL": (
+        "exports:register_unnamed_classes",
         "named_settings:named_by_torch",
         "switches:other_argument",
         "switches:other_implementation",

@@ -191,6 +191,11 @@ def register_classes(situation: Situation) -> Iterator[Cure]:
     yield situation.edit(f"Register {names} as a pytree", cost, site.file, text)
 
 
+def register_unnamed_classes(situation: Situation) -> Iterator[Cure]:
+    """An unknown class can also fail in other words, as when `dynamic_shapes` describes its fields."""
+    return register_classes(situation) if situation.rule is None else iter(())
+
+
 _REBUILD = """\
 def {name}(kind, names, values):
     made = object.__new__(kind)

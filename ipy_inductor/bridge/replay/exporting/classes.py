@@ -73,7 +73,9 @@ def _described(value: Any, names: Mapping[str, Any]) -> Unknown | None:
     )
     is_rebuilt = given == _fields(value).keys() and not hasattr(kind, "__post_init__")
     if not is_rebuilt and (
-        callable(value) or not hasattr(value, "__dict__") or kind.__new__ is not object.__new__
+        callable(value)
+        or not hasattr(value, "__dict__")
+        or any("__new__" in vars(one) for one in kind.__mro__[:-1])
     ):
         return None
     way: Literal["fields", "attributes"] = "fields" if is_rebuilt else "attributes"

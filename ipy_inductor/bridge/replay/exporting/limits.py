@@ -137,7 +137,7 @@ def _passing(call: ExportCall) -> tuple[ExportCall, ExportedProgram | None] | No
 
 def _refined(call: ExportCall) -> tuple[ExportCall, ExportedProgram | None] | None:
     """With torch's suggestions, each of which may uncover the next."""
-    tried = set()
+    tried = set[str]()
     while len(tried) < _ROUNDS and (spelling := dims.spelled(call.dynamic_shapes)) not in tried:
         tried.add(spelling)
         try:

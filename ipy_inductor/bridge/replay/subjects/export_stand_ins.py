@@ -53,7 +53,7 @@ class EagerModule(torch.nn.Module):
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
-        del vars(self)["training"]
+        del self.training
         self._model = model
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -70,7 +70,7 @@ class EagerProgram(_Absent):
 
     @property
     def state_dict(self) -> dict[str, Any]:
-        return self._model.state_dict(keep_vars=True)
+        return dict(self._model.state_dict(keep_vars=True))
 
     def module(self, *args: Any, **kwargs: Any) -> torch.nn.Module:
         # Of a class of its own, as each of fx's modules is.

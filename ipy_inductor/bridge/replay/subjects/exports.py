@@ -245,7 +245,8 @@ def _target(exported: Exported) -> Call:
 def _as_package(written: Exported) -> Call:
     """Each that is loaded has buffers of its own."""
     model = written.module()
-    return torch.no_grad()(copy_of(model, model.parameters()).__call__)
+    call: Call = torch.no_grad()(copy_of(model, model.parameters()).__call__)
+    return call
 
 
 def _load_aside(file: Any) -> Call:
