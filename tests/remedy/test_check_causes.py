@@ -24,8 +24,11 @@ x = torch.zeros(4, requires_grad=True)
 loss, norm = torch.compile(f)(x)
 loss.backward()
 """
-FROZEN = f"""{MODEL}
-fast = torch.compile(net, options={{"freezing": True}})
+FROZEN = """\
+import torch, torch._inductor.config
+torch._inductor.config.freezing = True
+net = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 1), torch.nn.BatchNorm2d(2)).eval()
+fast, x = torch.compile(net), torch.ones(1, 2, 3, 3)
 with torch.no_grad():
     fast(x)
     net[0].weight.add_(1.0)  # <- culprit
