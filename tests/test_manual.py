@@ -1,6 +1,7 @@
 """The examples of the README and the manual run in a real kernel, and give the output that stands under them."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,18 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
-EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n?```text\n(.*?)^```\n)?", re.MULTILINE | re.DOTALL)
-WITH_OUTPUT = [name for name, text in PAGES.items() if any(output for _, output in EXAMPLE.findall(text))]
+EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n?```text\n(.*?)^```\n)?", re.MULTILINE | re.DOTALL)
+WITH_OUTPUT = [name for name, text in PAGES.items() if any(output for *_, output in EXAMPLE.findall(text))]
+
+
+def examples(text):
+    """Each as a cell, with its output. Code that starts with `# NAME.py` is that file."""
+    for language, source, output in EXAMPLE.findall(text):
+        if language == "python":
+            file = re.match(r"# (\w+\.py)\n", source)
+            yield f"%%writefile {file[1]}\n{source}" if file else source, output
+        elif output:
+            yield f'!"{sys.executable}" {source.removeprefix("python ")}', output
 
 
 def plain(text):
@@ -43,7 +54,7 @@ def test_the_examples_give_their_output(name, tmp_path):
     if name != "README.md" and cases.TORCH != (2, 13):
         pytest.skip("the manual shows what torch 2.13 does")
     with fresh_kernel(tmp_path) as kernel:
-        for cell, output in EXAMPLE.findall(PAGES[name]):
+        for cell, output in examples(PAGES[name]):
             result = kernel.run(cell, timeout=900)
             actual = "\n".join([result.stream("stdout"), *result.shown, *result.values, result.traceback])
             assert first_missing(output, actual) is None, f"{cell}\n{actual}"
