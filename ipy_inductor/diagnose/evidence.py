@@ -14,6 +14,9 @@ from .messages import GraphBreak, parse_graph_break
 
 Place = tuple[str, int, str]  # file, line, function
 
+# The ids of the causes of wrong results, which an experiment finds and no rule can read from a message.
+CheckedCause = Literal["backward_autocast", "frozen_weight", "hook_added_late", "stale_code", "unused_output"]
+
 MAX_TEXT = 32_000
 MAX_LINE = 2000
 
@@ -151,7 +154,7 @@ class Evidence:
     customised: bool = False  # the user has added passes or lowerings
     headline: str | None = None  # for a failure that is its own diagnosis, such as a mismatch
     hints: list[str] = dataclasses.field(default_factory=list)  # that go with that headline
-    rule: str | None = None  # the id of its cause, if an experiment has found one
+    rule: CheckedCause | None = None
     graph: Graph | None = None
     lines: LineMap = dataclasses.field(default_factory=LineMap)
     recompiles: list[Remark] = dataclasses.field(default_factory=list)

@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 from support import cases, recorded
 
-from ipy_inductor.diagnose.evidence import Evidence, Raised, Step
+from ipy_inductor.diagnose.evidence import CheckedCause, Evidence, Raised, Step
 from ipy_inductor.diagnose.failure import diagnose, recognise, recognise_break
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.diagnose.rules import RULES
@@ -83,7 +83,7 @@ def test_every_rule_is_tested_here():
 def test_ids_are_in_snake_case_and_every_cure_has_a_rule():
     ids = {rule.id for rule in RULES}
     assert all(re.fullmatch(r"[a-z]+(_[a-z]+)*", one) for one in ids)
-    assert BY_RULE.keys() - ids <= set(get_args(FindingKind))
+    assert BY_RULE.keys() - ids <= {*get_args(FindingKind), *get_args(CheckedCause)}
 
 
 @pytest.mark.parametrize("name", FAILURES)

@@ -88,6 +88,41 @@ def test_regions_however_the_wrapper_was_made(kernel, fixed, earlier, cell):
     assert applied(kernel, failure)["graph_breaks"] == []
 
 
+@pytest.mark.slow
+def test_a_module_that_fails_only_on_its_first_call_is_no_region(kernel, fixed):
+    setup = """
+        class Once(Net):
+            started = None
+            def forward(self, x):
+                self.started = self.started or time.time()
+                return self.layers[1](self.layers[0](x))
+        model = torch.nn.Sequential(Once())
+    """
+    failure = fixed(LAYERS, setup, f"torch.compile(model, fullgraph=True, {QUICK})(torch.ones(2, 8))")
+    assert "`0.layers.1`" in failure["workarounds"][0]["title"], failure["attempts"]
+    assert applied(kernel, failure)["graph_breaks"] == []
+
+
+@pytest.mark.slow
+def test_a_rate_that_a_scheduler_changes_becomes_a_tensor_under_a_bare_decorator(fixed):
+    setup = """
+        weight = torch.ones(2, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+    """
+    cell = """
+        @torch.compile
+        def update():
+            optimizer.step()
+        for _ in range(6):
+            weight.square().sum().backward()
+            update()
+            scheduler.step()
+    """
+    finding = fixed(setup, cell)
+    assert "learning rate" in finding["workarounds"][0]["title"], finding["attempts"]
+
+
 LIBRARY = '''
 import functools
 from torch import nn

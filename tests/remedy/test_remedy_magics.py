@@ -125,7 +125,7 @@ def test_from_a_wrong_result_to_a_right_one_in_the_same_kernel(kernel):
     updates = {one["transient"]["display_id"]: one["data"] for one in found.of("update_display_data")}
     assert "Workaround: " in updates[first_report]["text/plain"]
     assert "disagrees with eager in a fresh process" in " ".join(
-        kernel.run("%inductor_minimize --budget 300").check().shown[-1].split()
+        " ".join(kernel.run("%inductor_minimize --budget 300").check().shown).split()
     )
 
     kernel.run(kernel.report()["failures"][0]["workarounds"][0]["code"]).check()

@@ -20,7 +20,7 @@ from ipy_inductor.bridge.patching import Patch
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments, Target
 from ipy_inductor.bridge.replay.deviation import relative_error
 from ipy_inductor.bridge.replay.results import Key, Results
-from ipy_inductor.bridge.replay.subjects.whole import WholeRun
+from ipy_inductor.bridge.replay.subjects.whole_run import WholeRun
 from ipy_inductor.bridge.replay.subjects.wrappers import Wrapper, Wrappers
 
 _SAME_MODEL = 0.02  # a relative error that half precision stays within, and other weights do not

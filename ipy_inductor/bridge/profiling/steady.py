@@ -25,7 +25,8 @@ from ipy_inductor.bridge.recording.statements import Statement
 from ipy_inductor.bridge.replay.results import values_in
 from ipy_inductor.bridge.replay.subjects.call import CallRun
 from ipy_inductor.bridge.replay.subjects.subject import requires_grad
-from ipy_inductor.bridge.replay.subjects.whole import Whole, WholeRun
+from ipy_inductor.bridge.replay.subjects.whole import Whole
+from ipy_inductor.bridge.replay.subjects.whole_run import WholeRun
 from ipy_inductor.bridge.replay.subjects.wrappers import Wrapper
 from ipy_inductor.diagnose.evidence import Place
 

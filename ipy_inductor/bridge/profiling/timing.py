@@ -21,7 +21,8 @@ from ipy_inductor.bridge.replay.job import ReplayJob, keep_out_of_caches
 from ipy_inductor.bridge.replay.outcome import Outcome, Products, Symptom
 from ipy_inductor.bridge.replay.reference import started
 from ipy_inductor.bridge.replay.subjects.subject import modes_restored
-from ipy_inductor.bridge.replay.subjects.whole import Whole, WholeRun
+from ipy_inductor.bridge.replay.subjects.whole import Whole
+from ipy_inductor.bridge.replay.subjects.whole_run import WholeRun
 from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Event

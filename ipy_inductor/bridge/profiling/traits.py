@@ -10,7 +10,7 @@ import torch
 from ipy_inductor.bridge.recording.layers import EqualLayers, equal_layers
 from ipy_inductor.bridge.replay.outcome import Called
 from ipy_inductor.bridge.replay.paths import reachable
-from ipy_inductor.bridge.replay.subjects.whole import WholeRun, expression_of
+from ipy_inductor.bridge.replay.subjects.whole_run import WholeRun, expression_of
 from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.worker.messages import Event
 

@@ -46,7 +46,9 @@ class Experiment(ReplayJob[Products]):
         except (Exception, SystemExit, effects.Refused) as error:
             if cause := self._its_own(error):
                 outcome.evidence = outcome.evidence or incidents.evidence_of(cause, live=False)
-                outcome.evidence.features = outcome.evidence.features or outcome.features
+                if early := outcome.while_tracing:
+                    outcome.evidence.features = outcome.evidence.features or early.features
+                    outcome.evidence.unknown_from = outcome.evidence.unknown_from or early.unknown_from
                 outcome.symptom = Symptom.of_exception(outcome.evidence.root())
         self._note_refusal(None)  # the code may have caught it
         link.emit(outcome)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.nn import Module
 
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments
+from ipy_inductor.diagnose.evidence import Place
 
 from .paths import reachable
 from .subjects.wrappers import Wrapper
@@ -31,13 +33,25 @@ class _Traced(BaseException):
     """Leaves Dynamo as soon as it has a whole graph."""
 
 
-def find(wrapper: Wrapper, given: Arguments, variables: Mapping[str, Any]) -> list[Region]:
-    """Visits the call that failed. For a function, the regions are in the models that the variables lead to."""
+def find(
+    failed: Sequence[Place], wrapper: Wrapper, given: Arguments, variables: Mapping[str, Any]
+) -> list[list[Region]]:
+    """Visits the call that failed. For a function, the regions are in the models that the variables lead to.
+
+    A module may fail only on its first call, which is over by then. So a second choice leaves out those in `failed`.
+    """
     target = getattr(wrapper.target, "__self__", wrapper.target)
     roots: dict[str | None, Module] = {None: target} if isinstance(target, Module) else _models_in(variables)
     calls = _Calls([module for root in roots.values() for module in root.modules()])
     with calls.watched():
         wrapper.eager(*given.args, **given.kwargs)
+    first = _regions(roots, calls)
+    calls.rule_out(failed)
+    second = _regions(roots, calls)
+    return [found for found in ([first] if second == first else [first, second]) if found]
+
+
+def _regions(roots: Mapping[str | None, Module], calls: _Calls) -> list[Region]:
     found = []
     for expression, root in roots.items():
         paths = list(calls.largest(root, "", tries_root=expression is not None))
@@ -74,6 +88,7 @@ class _Calls:
         self._modules, self._counter = modules, Work()
         self._inputs: dict[Module, list[Arguments]] = collections.defaultdict(list)
         self._verdicts: dict[tuple[Any, ...], bool] = {}
+        self._ruled_out: set[Module] = set()
         self.work: collections.Counter[Module] = collections.Counter()
 
     @property
@@ -99,9 +114,18 @@ class _Calls:
     def _after(self, module: Module, *_: Any) -> None:
         self.work[module] += self._counter.done
 
+    def rule_out(self, stack: Sequence[Place]) -> None:
+        """The modules whose `forward` has one of these lines."""
+        for module in self._modules:
+            if code := getattr(inspect.unwrap(module.forward), "__code__", None):
+                lines = {(code.co_filename, line) for _, _, line in code.co_lines()}
+                if any(place[:2] in lines for place in stack):
+                    self._ruled_out.add(module)
+
     def largest(self, module: Module, path: str, *, tries_root: bool = True) -> Iterator[str]:
         if (
             tries_root
+            and module not in self._ruled_out
             and self.work[module] > 0
             and all(self._traces(module, one) for one in self._inputs[module])
         ):

@@ -18,7 +18,8 @@ from .job import ReplayJob, keep_out_of_caches
 from .outcome import Outcome, Products
 from .reference import started
 from .subjects.subject import Run, Subject
-from .subjects.whole import Whole, WholeRun
+from .subjects.whole import Whole
+from .subjects.whole_run import WholeRun
 from .subjects.wrappers import Wrapper
 from .variant import Variant
 

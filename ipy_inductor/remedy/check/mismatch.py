@@ -18,7 +18,7 @@ from ipy_inductor.bridge.replay.outcome import Symptom
 from ipy_inductor.bridge.replay.settings import INDUCTOR
 from ipy_inductor.bridge.replay.subjects.graph import Graph
 from ipy_inductor.bridge.replay.variant import Variant
-from ipy_inductor.diagnose.evidence import Evidence, Suspect
+from ipy_inductor.diagnose.evidence import CheckedCause, Evidence, Suspect
 from ipy_inductor.remedy.first_to_fail import first_to_fail
 from ipy_inductor.remedy.search import BUDGET, Clock, OutOfTime
 from ipy_inductor.worker.outcomes import Unavailable
@@ -72,7 +72,7 @@ class Mismatch:
     is_rounding: bool = False
     suspects: list[Suspect] = dataclasses.field(default_factory=list)
     hints: list[str] = dataclasses.field(default_factory=list)
-    rule: str | None = None
+    rule: CheckedCause | None = None
     cause: str = ""  # a clause, if an experiment has shown it
 
     @property

@@ -110,6 +110,12 @@ class CompileCall:
         ), tuple(live)
 
 
+def before_call(situation: Situation, subject: str, lines: list[str]) -> Edited:
+    """As `preceded_by`, where the call of `torch.compile` need not be found, as with a bare decorator."""
+    assert situation.outcome.called
+    return CompileCall(situation, situation.outcome.called, None, None, True).preceded_by(subject, lines)
+
+
 def _calling_statement(situation: Situation, called: Called) -> tuple[SourceFile, cst.BaseStatement]:
     """Of the cell or the script, with any loop around the call."""
     for path, line, _ in called.site[:1]:

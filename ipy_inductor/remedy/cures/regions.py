@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 from ipy_inductor.bridge.replay import regions
@@ -17,16 +18,21 @@ _MAX_NAMED = 3
 def largest_that_trace(situation: Situation) -> Iterator[Cure]:
     if not (situation.is_fatal and situation.is_tracing) or situation.plan.rank >= Rank.BOUNDARY:
         return
-    call = compile_call.find(situation)
-    found = (situation.visit_call(call.called.name, regions.find) or []) if call else []
-    if not (call and found) or (found[0].root and not situation.replays_cell):
+    if (call := compile_call.find(situation)) is None:
         return
+    visitor = functools.partial(regions.find, situation.frames)
+    for found in situation.visit_call(call.called.name, visitor) or ():
+        if situation.replays_cell or not found[0].root:
+            yield _compiling_only(found, call)
+
+
+def _compiling_only(found: list[regions.Region], call: compile_call.CompileCall) -> Cure:
     names = [f"`{'.'.join(filter(None, region))}`" for region in found]
     listed = (
         " and ".join(names) if len(names) <= _MAX_NAMED else count(len(names), "group") + " of submodules"
     )
     sources, live = call.replaced_by_regions(found, {"fullgraph": "True"})
-    yield Cure(
+    return Cure(
         f"Compile only {listed}, with `fullgraph=True` on each",
         "The code between these regions runs in eager.",
         sources=sources,

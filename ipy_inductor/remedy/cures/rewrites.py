@@ -87,15 +87,12 @@ def _may_be_tensor(value: cst.BaseExpression) -> bool:
 
 def rate_as_tensor(situation: Situation) -> Iterator[Cure]:
     """A scheduler fills a learning rate that is a tensor in place, so no guard sees it change."""
-    if (
-        "['lr']" not in situation.text
-        or not situation.replays_cell
-        or (call := compile_call.find(situation)) is None
-    ):
+    called = situation.outcome.called
+    if not ("['lr']" in situation.text and situation.replays_cell and called):
         return
-    for optimizer in situation.visit_call(call.called.name, call_facts.optimizers) or ():
+    for optimizer in situation.visit_call(called.name, call_facts.optimizers) or ():
         lines = ["for group in {0}.param_groups:", '    group["lr"] = torch.as_tensor(group["lr"])']
-        sources, live = call.preceded_by(optimizer, lines)
+        sources, live = compile_call.before_call(situation, optimizer, lines)
         differs = ('`group["lr"]` is a tensor, so take `float()` of it for a log.',)
         yield Cure(
             f"Hold the learning rate of `{optimizer}` as a tensor",

@@ -57,9 +57,7 @@ class Situation:
     @property
     def key(self) -> Hashable:
         """Equal for the same failure at the same line, wherever edits have moved that."""
-        lines = [
-            (path, *self.text_of(path).split("\n")[line - 1 : line]) for path, line, _ in self.frames[-1:]
-        ]
+        lines = [(place[0], self.source_at(place)) for place in self.frames[-1:]]
         return self.rule, self.outcome.symptom, *lines
 
     @property
@@ -80,6 +78,11 @@ class Situation:
 
     def text_of(self, path: str) -> str:
         return dict(self.plan.sources).get(path) or "".join(linecache.getlines(path))
+
+    def source_at(self, place: Place) -> str:
+        """Empty if the file has changed since its import."""
+        path, line, _ = place
+        return "".join(self.text_of(path).split("\n")[line - 1 : line])
 
     def file(self, path: str) -> SourceFile | None:
         return SourceFile.parsed(path, self.text_of(path))

@@ -32,7 +32,7 @@ def other_argument(situation: Situation) -> Iterator[Cure]:
     if bool(given) != bool(value):  # the call computes it, or it was set elsewhere
         return
     for call in given or calls[::-1][:2]:
-        for other in ("True", "False"):
+        for other in ("False", "True"):  # a flag that is off promises less about the inputs
             if file and other != value:
                 cure = situation.edit(
                     f"Pass `{name}={other}`",
@@ -46,9 +46,7 @@ def other_argument(situation: Situation) -> Iterator[Cure]:
 
 def other_implementation(situation: Situation) -> Iterator[Cure]:
     where = " ".join(f"{path} {function}" for path, _, function in situation.frames[-3:]).lower()
-    lines = " ".join(
-        situation.text_of(path).split("\n")[line - 1] for path, line, _ in situation.frames[-3:]
-    ).lower()
+    lines = " ".join(map(situation.source_at, situation.frames[-3:])).lower()
     parts = [part for part, words in _PARTS.items() if any(word in f"{where} {lines}" for word in words)]
     is_wanted = parts and "transformers" in where and situation.replays_cell
     if not is_wanted or (call := compile_call.find(situation)) is None:

@@ -271,8 +271,4 @@ def _lines_of(situation: Situation) -> set[str]:
     """The innermost, and the user's innermost, as text: an edit moves their numbers."""
     users = [place for place in situation.stack if user_code.is_user(place[0])]
     places = [*situation.frames[-1:], *users[-1:]]
-    return {
-        text.strip()
-        for path, line, _ in places
-        for text in situation.text_of(path).split("\n")[line - 1 : line]
-    }
+    return {situation.source_at(place).strip() for place in places} - {""}

@@ -11,7 +11,10 @@ from .offers import Offers
 
 SHARED = "Found with the one above."
 NOTHING_KEPT = "No search was possible: neither the call nor its graph was kept."
-OWN_COST = "It was compared on your inputs only, so a side of a branch that they do not take was not tested."
+OWN_COST = (
+    "It was compared on your inputs only, so a side of a branch that they do not take was not tested."
+    " Tensors were compared, and not what it prints or keeps in other Python objects."
+)
 _NO_PROOF = "So no workaround could be proven."
 
 

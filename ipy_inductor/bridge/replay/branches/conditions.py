@@ -50,7 +50,7 @@ def condition_of(scope: Scope, setup: str, test: ast.expr) -> Condition:
 
     if syntax.holds([test], ast.NamedExpr):
         raise Unsound("the condition assigns")
-    tree = _normal(without_item(test, lambda node: isinstance(value_of(node), torch.Tensor)))
+    tree = _normal(without_item(test, value_of))
     limits = []
     while isinstance(tree, ast.BoolOp) and not isinstance(tree.values[0], ast.BoolOp):
         first, *rest = tree.values
@@ -147,26 +147,41 @@ def _normal(node: ast.expr, negated: bool = False) -> ast.expr:
     return ast.UnaryOp(ast.Not(), node) if negated else node
 
 
-def without_item(node: ast.expr, is_tensor: Callable[[ast.expr], bool]) -> ast.expr:
-    """With tensors in place of the Python numbers that it takes from them."""
-    result: ast.expr = _WithoutItem(is_tensor).visit(copy.deepcopy(node))
+def without_item(node: ast.expr, value_of: Callable[[ast.expr], object], *, widen: bool = True) -> ast.expr:
+    """With tensors in place of the Python numbers that it takes from them.
+
+    Python computes in float64, where a float32 0.8 is above 0.8, so by default the tensors do too.
+    """
+    visitor = _WithoutItem(value_of, widen, divides=syntax.holds([node], ast.Div))
+    result: ast.expr = visitor.visit(copy.deepcopy(node))
     return result
 
 
+def _method(owner: ast.expr, name: str) -> ast.expr:
+    return ast.Call(ast.Attribute(owner, name, ast.Load()), [], [])
+
+
 class _WithoutItem(ast.NodeTransformer):
-    def __init__(self, is_tensor: Callable[[ast.expr], bool]) -> None:
-        self._is_tensor = is_tensor
+    def __init__(self, value_of: Callable[[ast.expr], object], widen: bool, *, divides: bool) -> None:
+        self._value_of, self._widen, self._divides = value_of, widen, divides
+
+    def _is_tensor(self, node: ast.expr) -> bool:
+        return isinstance(self._value_of(node), torch.Tensor)
+
+    def _as_float(self, node: ast.expr) -> ast.expr:
+        return _method(node, "double") if self._widen else node
 
     def visit_Call(self, call: ast.Call) -> ast.AST:
         self.generic_visit(call)
         match call:
-            case ast.Call(func=ast.Attribute(value=owner, attr="item"), args=[]) if self._is_tensor(owner):
-                return owner
-            case ast.Call(func=ast.Name(id="float" | "int" | "bool" as kind), args=[one]) if self._is_tensor(
-                one
-            ):
-                method = {"float": "", "int": ".long()", "bool": ".bool()"}[kind]
-                return ast.Call(ast.Attribute(one, method[1:-2], ast.Load()), [], []) if method else one
+            case ast.Call(func=ast.Attribute(value=owner, attr="item"), args=[]):
+                if isinstance(value := self._value_of(owner), torch.Tensor):
+                    is_float = value.is_floating_point() or (self._divides and not value.is_complex())
+                    return self._as_float(owner) if is_float else owner
+            case ast.Call(func=ast.Name(id="float"), args=[one]) if self._is_tensor(one):
+                return self._as_float(one)
+            case ast.Call(func=ast.Name(id="int" | "bool" as kind), args=[one]) if self._is_tensor(one):
+                return _method(one, "long" if kind == "int" else "bool")
             case ast.Call(func=ast.Attribute(attr=name), args=[one]) if (
                 name in _ON_NUMBERS and self._is_tensor(one)
             ):

@@ -38,7 +38,18 @@ def needed_for(names: Iterable[str], definitions: Definitions) -> Definitions:
     return {name: statement for name, statement in definitions.items() if name in needed}
 
 
-def _can_run_again(scope: Scope, context: Block, statement: ast.Assign) -> bool:
+def _has_writes(scope: Scope, since: Block) -> bool:
+    """To any tensor, since a write through an alias does not name what it changes."""
+    if not (syntax.written(since) or syntax.holds(since, ast.Call)):
+        return False
+    found = trace(scope, "\n".join([syntax.code(since), mark("since")]))
+    return bool(found["since"].writes if found else syntax.written(since))
+
+
+def _can_run_again(scope: Scope, branch: Branch, statement: ast.Assign) -> bool:
+    if _has_writes(scope, branch.before[branch.before.index(statement) + 1 :]):
+        return False
+    context = branch.context
     found = trace(
         scope, "\n".join([syntax.code(context), mark("context"), syntax.code([statement]), mark("it")])
     )
@@ -66,7 +77,7 @@ def definitions_for(scope: Scope, branch: Branch) -> Definitions:
     )
     found = {}
     for name, statement in needed_for(names, _still_true(branch.before)).items():
-        if related & set(syntax.read([statement])) and _can_run_again(scope, branch.context, statement):
+        if related & set(syntax.read([statement])) and _can_run_again(scope, branch, statement):
             found[name] = statement
             related.add(name)
     return found
@@ -75,23 +86,33 @@ def definitions_for(scope: Scope, branch: Branch) -> Definitions:
 def with_tensors_for_numbers(scope: Scope, branch: Branch) -> tuple[Block, Branch]:
     """After `size = x.norm().item()`, a branch on `size` is one on `x.norm()`. Also gives the statements for that."""
 
-    def is_tensor(node: ast.expr) -> bool:
+    def value_of(node: ast.expr) -> object:
         found = trace(scope, f"{syntax.code(branch.context)}\n{mark('it', [syntax.operand(node)])}")
-        return found is not None and isinstance(next(iter(found["it"].values.values())), torch.Tensor)
+        return next(iter(found["it"].values.values())) if found else None
 
-    names, added = {}, []
+    def define(wish: str, value: ast.expr) -> str:
+        name = scope.names.fresh(wish)
+        added.extend(scope.parse(f"{name} = {syntax.operand(value)}.detach()"))
+        return name
+
+    added: Block = []
+    in_test, in_sides = {}, {}
     for name, statement in _still_true(branch.before).items():
         if name not in syntax.read([branch.test]) or name in syntax.assigned([branch.statement]):
             continue
-        value = without_item(statement.value, is_tensor)
-        is_new = ast.dump(value) != ast.dump(statement.value)
-        if is_new and is_tensor(value) and _can_run_again(scope, branch.context, statement):
-            names[name] = scope.names.fresh(f"{name}_tensor")
-            added += scope.parse(f"{names[name]} = {syntax.operand(value)}.detach()")
-    one, other = ([syntax.renamed(statement, names) for statement in side] for side in branch.sides)
+        exact = without_item(statement.value, value_of)
+        is_new = ast.dump(exact) != ast.dump(statement.value)
+        if is_new and torch.is_tensor(value_of(exact)) and _can_run_again(scope, branch, statement):
+            # A float64 in a side could widen its result.
+            if name in syntax.read([*branch.sides[0], *branch.sides[1]]):
+                in_sides[name] = define(
+                    f"{name}_tensor", without_item(statement.value, value_of, widen=False)
+                )
+            in_test[name] = define(f"{name}_tested", exact)
+    one, other = ([syntax.renamed(statement, in_sides) for statement in side] for side in branch.sides)
     return added, dataclasses.replace(
         branch,
-        test=syntax.renamed(branch.test, names),
+        test=syntax.renamed(branch.test, in_test),
         sides=(one, other),
         before=branch.before + added,
         context=branch.context + added,

@@ -21,7 +21,8 @@ from ipy_inductor.diagnose.evidence import Place
 from ipy_inductor.report.record import Replayed
 
 from .subject import Tangents, modes_restored
-from .whole import Whole, WholeRun
+from .whole import Whole
+from .whole_run import WholeRun
 
 
 @dataclasses.dataclass

@@ -22,7 +22,8 @@ from ipy_inductor.bridge.replay.packing import Loaded, Packed
 from ipy_inductor.diagnose import stages
 from ipy_inductor.report.record import Replayed
 
-from .whole import Whole, WholeRun
+from .whole import Whole
+from .whole_run import WholeRun
 from .wrappers import Wrapper
 
 _VALUE = "_"  # IPython's name for the value of the last expression

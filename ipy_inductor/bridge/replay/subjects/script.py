@@ -26,7 +26,8 @@ from ipy_inductor.diagnose import stages
 from ipy_inductor.report.record import Replayed
 
 from .afresh import Afresh
-from .whole import Whole, WholeRun
+from .whole import Whole
+from .whole_run import WholeRun
 from .wrappers import Wrapper
 
 _FIRST = "<ipython-input-workaround>"

@@ -21,7 +21,7 @@ _WORDS: dict[Form, tuple[str, str]] = {
     "cond": ("Write the branch with `torch.cond`", f"Nothing is fused across the branch. {_NEW_TENSOR}"),
     "check": (
         "Write the check as an assert that can be traced",
-        "The check waits for a GPU.",
+        "On a GPU, the check waits for the device.",
     ),
     "never": (
         "Ask first whether the probability is above 0",
@@ -44,7 +44,7 @@ def without_branch(situation: Situation) -> Iterator[Cure]:
         title, cost = _WORDS[draft.form]
         if draft.limits:
             holds = " and ".join(dict.fromkeys(limit.holds for limit in draft.limits))
-            cost += f" Where `{holds}` does not hold, the edit is passed over."
+            cost += f" Where `{holds}` does not hold, your own branch runs, and Dynamo stops there as before."
         differs = tuple(one.value for one in Difference if one in draft.differences)
         cure = situation.edit(title, cost, file, draft.code, differs)
         # It still raises for the same inputs, so this difference alone does not lower its rank.

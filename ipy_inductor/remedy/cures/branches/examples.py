@@ -26,6 +26,14 @@ def _in_module(body: str, rows: int = 2) -> str:
 
 SOURCES: tuple[tuple[str, str | None], ...] = (
     (_in_module("if x.sum() > 0:\n    x = x * 2\nreturn x"), "x = torch.where(x.sum() > 0, x * 2, x)"),
+    (_in_module("size = x.mean().item()\nif size > 0.8:\n    x = x * 2\nreturn x"), "x.mean().double()"),
+    # The norm is no longer that of `x`, so it is not computed again.
+    (
+        _in_module(
+            "x = x + 1\nsize = x.norm()\nrow = x[0]\nrow.mul_(1)\nif size > 1:\n    x = x / size\nreturn x"
+        ),
+        "x_if / size_if, x",
+    ),
     (_in_module("if x.sum() > self.__least:\n    x = x * 2\nreturn x"), "torch.where("),
     (_in_module("if x.mean() > 0:\n    x = x / x.max()\nreturn x"), "if x.numel() > 0:"),
     (_in_module("if self.steps > 0:\n    x = x - self.mean\nreturn x"), "if self.mean is not None:"),
