@@ -77,7 +77,7 @@ def caveats(outcome: Outcome) -> list[str]:
         )
     if shapes := [one for one in dict.fromkeys(outcome.shapes_compared) if one]:
         found.append(f"What it exports was also compared on inputs of shape {'; '.join(shapes)}.")
-    if shapes := dict.fromkeys(outcome.shapes_refused):
+    if shapes := list(dict.fromkeys(outcome.shapes_refused)):
         found.append(f"What it exports does not take inputs of shape {'; '.join(shapes)}, which eager does.")
     if outcome.lacks_original:
         found.append("It compiles other functions than before, so it was held only against itself in eager.")

@@ -47,5 +47,5 @@ def in_this_process() -> list[Patched]:
 
 def _function(module: types.ModuleType, name: str) -> types.FunctionType:
     found = functools.reduce(inspect.getattr_static, name.split("."), module)
-    function: types.FunctionType = inspect.unwrap(getattr(found, "fget", getattr(found, "__func__", found)))  # type: ignore[arg-type]
+    function: types.FunctionType = inspect.unwrap(getattr(found, "fget", getattr(found, "__func__", found)))
     return function

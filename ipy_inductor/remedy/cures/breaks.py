@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import libcst as cst
 
@@ -102,10 +101,11 @@ def _statement_out_of_dynamo(situation: Situation, place: Place) -> Cure | None:
 
 def _value_at(file: SourceFile, line: int) -> cst.BaseExpression | None:
     """None if it would mean something else inside a lambda, or is in one of ours already."""
-    function = file.function_at(line)
-    holders: list[Any] = (
-        [*file.nodes(cst.BaseSmallStatement, function), *file.nodes(cst.If, function)] if function else []
-    )
+    if (function := file.function_at(line)) is None:
+        return None
+    simple = [one for row in file.nodes(cst.SimpleStatementLine, function) for one in row.body]
+    simple += [one for suite in file.nodes(cst.SimpleStatementSuite, function) for one in suite.body]
+    holders = [*simple, *file.nodes(cst.If, function)]
     values = [getattr(one, "value", None) or getattr(one, "test", None) for one in holders]
     values.append(function.body if isinstance(function, cst.Lambda) else None)
     for value in values:
