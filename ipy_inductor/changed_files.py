@@ -36,7 +36,7 @@ def hidden() -> Iterator[list[str]]:
 def notice(path: str) -> str:
     return (
         f"{path} has changed since it was imported, so its lines are neither shown nor edited. "
-        "Reload the module, or restart the kernel."
+        "Where torch's own message quotes it, that is the new text. Reload the module, or restart the kernel."
     )
 
 

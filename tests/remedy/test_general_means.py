@@ -219,7 +219,8 @@ def test_a_file_that_changed_after_its_import_is_neither_quoted_nor_edited(kerne
     kernel.run("import importlib\nimportlib.invalidate_caches()\nimport gates").check()
     (tmp_path / "gates.py").write_text(f"import torch\n{textwrap.dedent(GATE).replace('* 2', '* 7')}")
     failure = fixed(f"torch.compile(gates.gate, fullgraph=True, {QUICK})(gates.x)")
-    assert "* 7" not in str(failure)
+    ours = {**failure, "message": "", "hints": failure["hints"][:-1]}  # the rest are torch's own words
+    assert "* 7" not in str(ours)
     assert not [
         edit for one in failure["workarounds"] for edit in one["edits"] if edit["file"].endswith(".py")
     ]
