@@ -98,7 +98,9 @@ class Plan:
             cure.cost for cure in cures if (cure.statements or cure.operators) and not cure.is_users_own
         ]
         reach = [_REACH] if with_code else []
-        return " ".join(filter(None, dict.fromkeys([*with_code, *reach, *(cure.cost for cure in cures)])))
+        costs = [*with_code, *reach, *(cure.cost for cure in cures)]
+        sentences = (one for cost in costs for one in re.split(r"(?<=\.) (?=[A-Z])", cost))
+        return " ".join(filter(None, dict.fromkeys(sentences)))
 
     @property
     def differs(self) -> list[str]:

@@ -16,8 +16,9 @@ from .situation import Situation
 # With its value, if that is given; also as an environment variable.
 _NAME = re.compile(r"(?:TORCH[A-Z]*_)?(\w+_\w+|config\.\w+)`? *(?:(?:=|to) *`?(True|False|\d+)\b)?")
 # These hide a failure or only say more about it, and a higher limit is a cure of its own.
+# `dynamic_shapes` is export's argument; Dynamo's setting of that name does nothing.
 _NO_CURE = re.compile(
-    r"suppress_errors|verbose|debug|^disable$|^(error|fail|raise)_|_limit$|^log_|disable_caches"
+    r"suppress_errors|verbose|debug|^disable$|^(error|fail|raise)_|_limit$|^log_|disable_caches|^dynamic_shapes$"
 )
 
 
