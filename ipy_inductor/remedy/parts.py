@@ -49,7 +49,7 @@ def find(
     """The whole graph if no part will do; its baseline then says whether it fails at all. `code` runs first."""
     steps, rank = whole.subject.steps(), search.suspicion(failure)
     blamed = sorted((step for step in steps if rank(step) < len(failure["locations"])), key=rank)
-    at_compile_time = failure["stage"] != "run" and failure["kind"] != "mismatch"
+    at_compile_time = not search.needs_real_values(failure)
 
     def tried(graph: Graph) -> FailingPart:
         needs_data = not (at_compile_time and graph.input_bytes > _MAX_BYTES)

@@ -93,6 +93,11 @@ def budget_for(size: int) -> float:
     return BUDGET + _SECONDS_PER_STEP * size if size > LARGE else BUDGET
 
 
+def needs_real_values(failure: Failure) -> bool:
+    """Any other failure happens at compile time, where only sizes and dtypes count."""
+    return failure["stage"] == "run" or failure["kind"] == "mismatch"
+
+
 def fails_as(failure: Failure, outcome: Outcome) -> bool:
     """A search means something only if its subject, unchanged, fails as the cell did."""
     symptom = outcome.symptom

@@ -71,6 +71,11 @@ def caveats(outcome: Outcome) -> list[str]:
         found.append(f"Gradients were not compared, since eager has none ({outcome.no_gradients}).")
     if outcome.lacks_cuda_graphs:
         found.append("It ran without CUDA graphs.")
+    if outcome.has_tied_weights:
+        found.append(
+            "The GPU had no room for copies of all the weights, so large weights of the same size shared the first"
+            " one's values, and no backward was added to your code."
+        )
     if outcome.was_cut:
         found.append(
             f"A long loop was stopped, after {count(len(outcome.graphs_after), 'compiled call')} in all."

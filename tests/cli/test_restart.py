@@ -205,3 +205,22 @@ if __name__ == "__main__":
     else:
         assert len(record["tuning"]["rows"]) > 2, ran.stderr
     assert "Only one call" not in ran.stderr
+
+
+@pytest.mark.slow
+def test_no_run_of_a_script_starts_beside_an_earlier_runs_weights(tmp_path):
+    (tmp_path / "large.py").write_text("""\
+import builtins, torch
+from torch.multiprocessing.reductions import StorageWeakRef
+earlier = vars(builtins).setdefault("earlier_weights", [])
+assert all(one.expired() for one in earlier), "there is room for one model"
+model = torch.nn.Linear(512, 512)
+earlier.append(StorageWeakRef(model.weight.untyped_storage()))
+def gate(x):
+    x = model(x)
+    return x * 0.5 if x.norm() > 1 else x
+torch.compile(gate, fullgraph=True, backend="aot_eager")(torch.ones(2, 512))
+""")
+    python(*COMMAND, "--fix", "--save", "out.json", "large.py", cwd=tmp_path)
+    failure = Report.load(tmp_path / "out.json").failures[0]
+    assert [one["replayed"] for one in failure["workarounds"][:1]] == ["script"], failure["fix_note"]

@@ -357,3 +357,21 @@ def test_a_librarys_model_gets_a_workaround_with_no_graph_break(path):
         assert report["graph_breaks"] == []
         if "Detr" in path.stem:
             assert len({graph["id"].split()[0] for graph in report["graphs"]}) == 1
+
+
+@pytest.mark.slow
+def test_weights_are_tied_where_copies_of_them_all_have_no_room(kernel, fixed):
+    setup = """
+        from unittest import mock
+        from ipy_inductor.bridge.carry.storages import SharedCopies
+        crowded = mock.patch.object(SharedCopies, "is_tight", property(lambda _: True, lambda *_: None), create=True)
+        crowded.start()
+        layers = torch.nn.Sequential(*[torch.nn.Linear(512, 512) for _ in range(3)])
+        def gate(x):
+            x = layers(x)
+            return x * 0.5 if x.norm() > 1 else x
+    """
+    failure = fixed(setup, f"result = torch.compile(gate, fullgraph=True, {QUICK})(torch.ones(2, 512))")
+    kernel.run("crowded.stop()").check()
+    assert "no room for copies of all the weights" in failure["workarounds"][0]["cost"]
+    assert applied(kernel, failure)["graph_breaks"] == []

@@ -22,7 +22,7 @@ import torch
 
 from ipy_inductor.bridge import devices
 
-from . import Uncarried, addresses, device_copies
+from . import NoRoom, Uncarried, addresses, device_copies
 from .reducing import Reduced, made_by
 
 _ALIGNMENT = 64
@@ -153,6 +153,8 @@ class SharedCopies:
         self._read_only: set[int] = set()
         self._on_gpus: dict[int, torch.UntypedStorage] = {}
         self._cuda_bytes: dict[int, int] = {}  # by the device's index
+        self.is_tight = False  # the copies leave a GPU too little room to compare eager with compiled code
+        self.ties_weights = False
         with _alive_lock:
             _alive.add(self)
 
@@ -167,6 +169,15 @@ class SharedCopies:
         tensors = [views.tensors[0] for views in storages.values() if views.tensors]
         copies._read_only = {tensor.untyped_storage()._cdata for tensor in read_only(tensors)}
         return copies
+
+    def tie_weights(self) -> None:
+        """From now on, large parameters of one size and dtype get one copy between them, which is the first one's."""
+        with self._lock:
+            self.ties_weights, self._on_gpus, self._cuda_bytes = True, {}, {}
+
+    def may_tie(self, tensor: torch.Tensor) -> bool:
+        is_weight = isinstance(tensor, torch.nn.Parameter)
+        return self.ties_weights and is_weight and tensor.untyped_storage().nbytes() >= _LARGE_BYTES
 
     def reduce(self, storage: torch.UntypedStorage) -> Reduced:
         key = storage._cdata
@@ -201,7 +212,8 @@ class SharedCopies:
                 size = self._cuda_bytes.get(index, 0) + storage.nbytes()
                 free = device_copies.free_bytes(index, devices.needed_to_run(size))
                 if reason := devices.why_no_copies(size, free):
-                    raise Uncarried(reason)
+                    raise NoRoom(reason)
+                self.is_tight |= free < devices.needed_to_run(size)
                 self._cuda_bytes[index] = size
             self._on_gpus[storage._cdata] = storage
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from typing import NamedTuple
 
 import torch
@@ -67,10 +68,20 @@ class Storage:
         return (self._copies.reduce if self._copies else storages.reduce_storage)(self._storage)
 
 
+class _Tied(NamedTuple):
+    """Arrives on the memory of `first`. Torch does not see that, so it compiles the same graph."""
+
+    first: Storage
+
+    def __reduce__(self) -> Reduced:
+        return made_by(operator.getitem, self.first, slice(None))
+
+
 class TensorReducer:
     def __init__(self, copies: storages.SharedCopies | None) -> None:
         self._copies = copies
-        self._storages: dict[int, Storage] = {}
+        self._storages: dict[int, Storage | _Tied] = {}
+        self._weights: dict[tuple[int, torch.dtype, torch.device], Storage] = {}
 
     def __call__(self, tensor: torch.Tensor) -> Reduced:
         if isinstance(tensor, FakeTensor):
@@ -109,9 +120,13 @@ class TensorReducer:
             tensor._version if any(name.endswith("_vc") for name in attributes) else None,
         )
 
-    def _storage(self, tensor: torch.Tensor) -> Storage:
+    def _storage(self, tensor: torch.Tensor) -> Storage | _Tied:
         storage = tensor.untyped_storage()
-        return self._storages.setdefault(storage._cdata, Storage(storage, self._copies))
+        own = Storage(storage, self._copies)
+        if self._copies and not isinstance(tensor, FakeTensor) and self._copies.may_tie(tensor):
+            first = self._weights.setdefault((storage.nbytes(), tensor.dtype, tensor.device), own)
+            return self._storages.setdefault(storage._cdata, own if first is own else _Tied(first))
+        return self._storages.setdefault(storage._cdata, own)
 
 
 def _meta_storage(size: int | torch.SymInt) -> torch.UntypedStorage:

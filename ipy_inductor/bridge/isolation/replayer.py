@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any, Generic, TypeVar, get_args
 
 import torch
 
-from ipy_inductor.bridge.carry import Uncarried, fx_graphs, triton_kernels
+from ipy_inductor.bridge.carry import NoRoom, Uncarried, fx_graphs, triton_kernels
 from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.carry.storages import SharedCopies
 from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
@@ -51,6 +52,7 @@ class Conditions:
     timeout: float | None = None  # after which one attempt counts as a hang
     allow_effects: bool = False
     copies: SharedCopies = dataclasses.field(default_factory=SharedCopies)  # of large tensors, made once
+    may_tie_weights: bool = False  # what is asked does not depend on their values
 
 
 @dataclasses.dataclass
@@ -73,7 +75,11 @@ class Replayer(Generic[S]):
     def experiment(
         self, variant: Variant, on_event: Listener = lambda event: None
     ) -> tuple[Outcome, Products]:
+        is_tied = self.conditions.copies.ties_weights
+        # The gradients of tied weights would take all the memory that tying has saved.
+        variant = dataclasses.replace(variant, backward=False) if is_tied and variant.reference else variant
         outcome, products = self._outcome(Experiment(self.subject, variant), on_event)
+        outcome.has_tied_weights = is_tied
         return outcome, products or Products()
 
     def compare(self, variant: Variant, *, first: Randomness = "own", last: Randomness = "steady") -> Outcome:
@@ -225,8 +231,15 @@ def of_script(script: KeptScript, conditions: Conditions, *, catches: bool = Fal
 def _packed(value: Any, state: State, conditions: Conditions, **names: Any) -> Packed:
     request = remote.Request(ListOperators(), state.for_running(), torch.cuda.is_initialized())
     builtin = remote.run(request, lambda event: conditions.waiting())[0]
+    copies = conditions.copies
     with repeatable.outside_modes():
-        return Packed.of(value, builtin, conditions.copies, **names)
+        if conditions.may_tie_weights and not copies.ties_weights:
+            with contextlib.suppress(NoRoom):
+                packed = Packed.of(value, builtin, copies, **names)
+                if not copies.is_tight:
+                    return packed
+            copies.tie_weights()
+        return Packed.of(value, builtin, copies, **names)
 
 
 def _is_break(record: TraceRecord) -> bool:

@@ -39,6 +39,16 @@ def widened(value: Argument) -> Argument:
     )
 
 
+def widen_in_place(tensors: Sequence[torch.Tensor]) -> None:
+    """Those that lie on the very same memory still do afterwards."""
+    before = [tensor.data for tensor in tensors]  # keeps each address taken
+    made: dict[object, Argument] = {}
+    for tensor, data in zip(tensors, before, strict=True):
+        is_plain = type(data) is torch.Tensor and data.layout == torch.strided and not data.is_nested
+        key = (data.data_ptr(), data.dtype, data.shape, data.stride(), data.device) if is_plain else id(data)
+        tensor.data = made[key] = made[key] if key in made else widened(data)
+
+
 class _Float64(EveryOperator):
     def __torch_dispatch__(
         self,

@@ -144,6 +144,7 @@ class Outcome(Event):
     randomness: Randomness = "own"  # under which the values were compared
     lacks_own_random: bool = False  # it was never compiled with Inductor's generator
     lacks_cuda_graphs: bool = False  # which the user had asked for
+    has_tied_weights: bool = False  # since a GPU had no room for copies of them all
     no_gradients: str | None = None  # eager's error in the backward
     lacks_original: bool = False  # it was held only against itself in eager
     error: float | None = None  # relative to eager's values, if the variant measures it

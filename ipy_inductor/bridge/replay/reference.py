@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from ipy_inductor.bridge import devices
+from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.jobs import gpu
 
 from . import arithmetic, chance, effects
@@ -32,6 +33,16 @@ def started(subject: Subject, *, compiled: bool = False, wide: bool = False, see
     return run
 
 
+@contextlib.contextmanager
+def _unless_it_fails() -> Iterator[None]:
+    """For a run that might explain a difference. If memory is what it lacks, there is no verdict."""
+    try:
+        yield
+    except Exception as error:
+        if devices.is_out_of_memory(error):
+            raise Uncarried(devices.OUT_OF_MEMORY) from error
+
+
 def comparison_with(
     eager: Results,
     tolerance: Tolerance,
@@ -41,7 +52,7 @@ def comparison_with(
     """`run(wide)` runs eager once more; with `wide`, on inputs in float64."""
 
     def under(mode: contextlib.AbstractContextManager[None], wide: bool) -> Results:
-        with contextlib.suppress(Exception):
+        with _unless_it_fails():
             with mode:
                 results = run(wide)
             return adjusted(results)
@@ -73,6 +84,7 @@ class Reference:
             if devices.is_out_of_memory(error) or gpu.ruin():
                 raise
             self.has_backward, outcome.no_gradients = False, Symptom.of(error).text
+        self.run.release()
         self._expected: Results = self.run.results
         self._comparison: Comparison | None = None
 
@@ -168,7 +180,7 @@ class Reference:
         seeds = range(1, _OTHER_SEEDS + 1) if self._outcome.is_random else [0]
         first, found = in_pieces(self._changed), set[Key]()
         for seed in seeds:
-            with contextlib.suppress(Exception):
+            with _unless_it_fails():
                 other = in_pieces(self._again(seed=seed))
                 found |= {key for key, one in first.items() if not is_same(one, other.get(key))}
         return found

@@ -15,7 +15,7 @@ from ipy_inductor.remedy.cures.live import Live
 from ipy_inductor.remedy.cures.situation import Situation
 from ipy_inductor.remedy.kept import Kept
 from ipy_inductor.remedy.plans import Cure, Plan
-from ipy_inductor.remedy.search import CURABLE, RECOMPILES, OutOfTime, fails_as, size_of
+from ipy_inductor.remedy.search import CURABLE, RECOMPILES, OutOfTime, fails_as, needs_real_values, size_of
 from ipy_inductor.remedy.wholes import Wholes
 from ipy_inductor.report.record import Failure, Finding, Progress, Record
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
@@ -52,6 +52,7 @@ class Fixer:
             default=size_of(kept.failed_graph, []),
         )
         self._bench = Bench.of("fix", kind, largest, options, budget, on_progress)
+        self._bench.conditions.may_tie_weights = not any(map(needs_real_values, record["failures"][:1]))
 
     def fix(self) -> None:
         if self._record["failures"]:

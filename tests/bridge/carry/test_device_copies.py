@@ -14,6 +14,7 @@ import torch
 from support.cases import DATA
 
 from ipy_inductor.bridge.carry import Uncarried, device_copies
+from ipy_inductor.bridge.carry.pickling import Packer, Unpacker
 from ipy_inductor.bridge.carry.storages import SharedCopies
 from ipy_inductor.worker import link
 
@@ -100,3 +101,14 @@ def test_copies_are_refused_where_they_have_no_room(monkeypatch):
         copies.reduce(on_gpu(key))
     with pytest.raises(Uncarried, match="at least 8960 MiB of GPU memory, and 8192 MiB is free"):
         copies.reduce(on_gpu(7))
+
+
+def test_tied_weights_arrive_on_one_copy_as_storages_of_their_own():
+    copies = SharedCopies()
+    copies.tie_weights()
+    weights = [torch.nn.Parameter(torch.randn(1 << 18)) for _ in range(2)]
+    packer = Packer(frozenset(), copies=copies)
+    packer.add([*weights, torch.randn(1 << 18)], "the weights")
+    first, second, other = Unpacker(packer.pickled(), []).load()
+    assert first.data_ptr() == second.data_ptr() != other.data_ptr() and torch.equal(second, weights[0])
+    assert first.untyped_storage()._cdata != second.untyped_storage()._cdata

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import gc
 import io
 import os
 import sys
@@ -12,6 +13,8 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
+
+import torch
 
 from ipy_inductor import user_code
 from ipy_inductor.bridge.carry import Uncarried, functions
@@ -32,6 +35,7 @@ from .wrappers import Wrapper
 
 _FIRST = "<ipython-input-workaround>"
 _POLL_SECONDS = 0.1
+_SAMPLE = 1 << 16  # elements of a parameter
 
 
 @dataclasses.dataclass
@@ -56,6 +60,7 @@ class Script(Whole):
     def load(self, *, compiled: bool = False, wide: bool = False) -> ScriptRun:
         self.afresh.begin()
         self.wrappers.made.clear()  # they hold the models of the last run
+        gc.collect()
         return ScriptRun(self, compiled=compiled, wide=wide)
 
 
@@ -140,6 +145,13 @@ class ScriptRun(WholeRun):
         finally:
             script.change = change
         return False
+
+    def _to_compare(self, variable: torch.Tensor) -> torch.Tensor:
+        """Each run builds its own model, and there may be room for only one. Gradients are compared whole."""
+        if type(variable) is not torch.nn.Parameter or variable.layout != torch.strided:
+            return variable.detach()
+        # An odd step does not keep to one column.
+        return variable.detach().reshape(-1)[:: variable.numel() // _SAMPLE | 1].clone()
 
     def run_statement(self, run: Callable[[], None], statement: Statement | None = None) -> None:
         with self.statement(statement):

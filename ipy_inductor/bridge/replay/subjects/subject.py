@@ -82,6 +82,10 @@ class Run(abc.ABC):
             self.results[gradient_of(name)] = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
         self.counts["gradient"] = len(leaves)
 
+    def release(self) -> None:
+        """Keep the results alone. The next run may need the memory of this one's model."""
+        self.outputs, self.leaves = [], {}
+
     def results_for(self, expected: Results) -> Results:
         """Those that are held against `expected`."""
         return self.results

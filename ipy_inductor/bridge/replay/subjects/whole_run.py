@@ -37,8 +37,8 @@ class WholeRun(Run):
     def __init__(self, subject: Whole, tensors: list[torch.Tensor], *, compiled: bool, wide: bool) -> None:
         super().__init__()
         self._subject, self.tensors, self._compiled, self._wide = subject, tensors, compiled, wide
-        for tensor in tensors if wide else ():
-            tensor.data = arithmetic.widened(tensor.data)
+        if wide:
+            arithmetic.widen_in_place(tensors)
         self._versions = [_version(tensor) for tensor in tensors]
         self._numbers: collections.Counter[int] = collections.Counter()  # of calls, in the present statement
         self._kept_bytes = 0
@@ -108,6 +108,10 @@ class WholeRun(Run):
             elif not (key.kind == "number" and has_outputs):
                 found[key] = self.results.get(key)
         return found
+
+    def release(self) -> None:
+        super().release()
+        self._last = None
 
     def _call(self, wrapper: Wrapper, given: Arguments) -> Any:
         if wrapper.role == "exporting":
@@ -188,13 +192,16 @@ class WholeRun(Run):
             name, value = f"{one.name}, {afterwards},", one.value
             if issubclass(type(value), torch.Tensor) or (value := from_numpy(value)) is not None:
                 if id(value) not in known and not value.is_meta:
-                    self.results[Key("variable", name)] = value.detach()
+                    self.results[Key("variable", name)] = self._to_compare(value)
                     self.counts["variable"] += 1
             elif type(one.value) in (bool, int) and issubclass(type(one.holder), torch.nn.Module):
                 if type(one.holder) is not OptimizedModule:
                     self.results[Key("variable", name)] = one.value
             elif type(one.value) is float and (one.holder is None or type(one.holder) in (list, tuple)):
                 self.results[Key("number", name)] = torch.tensor(one.value, dtype=torch.float32, device="cpu")
+
+    def _to_compare(self, variable: torch.Tensor) -> torch.Tensor:
+        return variable.detach()
 
     def _described(self, wrapper: Wrapper) -> Called:
         return Called(
