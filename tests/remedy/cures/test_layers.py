@@ -44,7 +44,8 @@ def test_the_latest_read_comes_first_and_none_hides_the_error():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("layer", FAULTS)
-def test_a_planted_fault_is_cured_by_a_switch_of_its_layer(layer):
+def test_a_planted_fault_is_cured_by_a_switch_of_its_layer(layer, monkeypatch):
+    monkeypatch.delenv("IPY_INDUCTOR_STRICT")  # our own copy of a graph meets the planted fault too
     module, function, cure = FAULTS[layer]
     with notebooks.fresh_kernel() as kernel:
         assert not kernel.run(PLANTED.format(module=module, function=function)).ok

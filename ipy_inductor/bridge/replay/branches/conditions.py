@@ -80,7 +80,7 @@ def condition_of(scope: Scope, setup: str, test: ast.expr) -> Condition:
             text = _as_boolean(inner, value)
             operands.append(text if inner is node else f"~({text})")
         elif on_data[-1]:
-            operands.append(f"torch.as_tensor({ast.unparse(node)})")
+            operands.append(f"torch.tensor({ast.unparse(node)})")
         else:
             is_boolean = inner is not node or isinstance(node, ast.Compare)
             operands.append(ast.unparse(node) if is_boolean else f"bool({ast.unparse(node)})")

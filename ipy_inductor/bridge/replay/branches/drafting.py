@@ -113,7 +113,9 @@ def _of_choice(scope: Scope, branch: Branch, condition: Condition) -> list[Draft
         raise Unsound("a side has effects, or the results are of different kinds")
     differences = inner.differences | _of_results(choice, traits)
     check_aliases(choice)
-    limits = [*Scenarios(choice, traits).limits(), *inner.limits]
+    limits = Scenarios(choice, traits).limits()
+    if inner.form:  # a rewritten side may raise where the original does not
+        limits = [Limit(limit.holds) for limit in limits] + inner.limits
 
     for_gradients = gradients.with_own_definitions(choice)
     zeros, fragile = gradients.where_zeros_go(for_gradients), gradients.must_have_none(choice)
