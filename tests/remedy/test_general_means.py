@@ -375,3 +375,55 @@ def test_weights_are_tied_where_copies_of_them_all_have_no_room(kernel, fixed):
     kernel.run("crowded.stop()").check()
     assert "no room for copies of all the weights" in failure["workarounds"][0]["cost"]
     assert applied(kernel, failure)["graph_breaks"] == []
+
+
+PYTHON_VALUES = {
+    "by running it": """
+        import numpy as np
+        def window(size):
+            grid = np.ogrid[:size, :size]
+            return torch.from_numpy(grid[0] + grid[1]).float()
+        def model(x):
+            return x * window(x.shape[0])
+    """,
+    "NumPy scalars": """
+        import numpy as np
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.repeats = np.prod([1, 2])
+            def forward(self, x):
+                return torch.cat([x] * 2) if self.repeats > 1 else x
+        model = Net()
+    """,
+    "Skip `warnings.simplefilter`": """
+        import warnings
+        def model(x):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return x.sin()
+    """,
+    "torch.tensor(values)": """
+        def model(x):
+            return torch.Tensor([x.min(), x.max()])
+    """,
+    "torch.where": """
+        def model(x):
+            count = torch.nonzero(x > 0).size(0)
+            if count == 0:
+                count = 1.0
+            return x.sum() / count
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    "title",
+    [pytest.param(one, marks=[pytest.mark.slow] * bool(index)) for index, one in enumerate(PYTHON_VALUES)],
+)
+def test_python_and_numpy_that_a_graph_can_do_without_leave_one_graph(kernel, fixed, title):
+    cell = f"fast = torch.compile(model, fullgraph=True, {QUICK})\nresult = fast(torch.rand(4, 4))"
+    failure = fixed(PYTHON_VALUES[title], cell)
+    assert title in failure["workarounds"][0]["title"]
+    assert applied(kernel, failure)["graph_breaks"] == []
+    assert kernel.evaluate("torch.allclose(fast(-torch.ones(6, 6)), model(-torch.ones(6, 6)))")

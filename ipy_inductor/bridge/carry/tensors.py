@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
@@ -74,7 +73,7 @@ class _Tied(NamedTuple):
     first: Storage
 
     def __reduce__(self) -> Reduced:
-        return made_by(operator.getitem, self.first, slice(None))
+        return made_by(_alias, self.first)
 
 
 class TensorReducer:
@@ -132,6 +131,10 @@ class TensorReducer:
 def _meta_storage(size: int | torch.SymInt) -> torch.UntypedStorage:
     with _without_guards(size.node.shape_env if isinstance(size, torch.SymInt) else None), no_dispatch():
         return torch.empty((size,), dtype=torch.uint8, device="meta").untyped_storage()
+
+
+def _alias(storage: Any) -> Any:
+    return storage[:]
 
 
 def _real(storage: torch.UntypedStorage, layout: _Layout, traits: _Traits) -> torch.Tensor:

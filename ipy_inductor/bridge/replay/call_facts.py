@@ -10,6 +10,7 @@ import torch
 from ipy_inductor.bridge.recording.calls.kept_call import Arguments
 
 from .paths import reachable
+from .results import is_numpy_scalar
 from .subjects.wrappers import Wrapper
 
 # What transformers calls the interchangeable implementations of a model's parts, and those that need no other package.
@@ -42,4 +43,16 @@ def other_implementations(
         for value in values
         if hasattr(model, f"set_{part}_implementation")
         and getattr(model.config, f"_{part}_implementation", value) != value
+    ]
+
+
+def numpy_scalars(wrapper: Wrapper, given: Arguments, variables: Mapping[str, Any]) -> list[str]:
+    """The dotted names of those among the attributes of the model that was compiled."""
+    model = getattr(wrapper.target, "__self__", wrapper.target)
+    layers = model.named_modules() if isinstance(model, torch.nn.Module) else ()
+    return [
+        f"{path}.{name}".lstrip(".")
+        for path, layer in layers
+        for name, value in vars(layer).items()
+        if is_numpy_scalar(value)
     ]

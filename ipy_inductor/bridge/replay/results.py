@@ -50,6 +50,10 @@ def from_numpy(value: Any) -> torch.Tensor | None:
     return None
 
 
+def is_numpy_scalar(value: Any) -> bool:
+    return any((one.__module__, one.__name__) == ("numpy", "generic") for one in type(value).__mro__)
+
+
 def snapshot(value: Any) -> Any:
     """Later code may write to a result, and a CUDA graph's next replay does."""
     if not torch.is_tensor(value):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from types import FrameType
 
 import libcst as cst
 import torch
@@ -49,6 +51,42 @@ def _detached(file: SourceFile, call: cst.Call) -> str | None:
     wants = options.get("requires_grad", "False")  # `volatile` has had no effect since torch 0.4
     asks = {"False": "", "True": ".requires_grad_()"}.get(wants, f".requires_grad_({wants})")
     return f"{file.operand(call.args[0].value)}.detach(){asks}"
+
+
+def modern_constructors(situation: Situation) -> Iterator[Cure]:
+    """`torch.Tensor(values)` cannot be traced where the values are tensors, and `torch.tensor(values)` can."""
+    if (where := situation.line()) is None:
+        return
+    file, line = where
+    for call in file.nodes(cst.Call):
+        is_plain = line in file.lines(call) and len(call.args) == 1 and not call.args[0].star
+        dtypes = [
+            dtype for kind, dtype in _CONSTRUCTORS if is_plain and situation.means(file, call.func, kind)
+        ]
+        # Given a number or a `torch.Size`, it makes an empty tensor of that size.
+        if dtypes and _is_list(situation, file, call.args[0].value, line):
+            code = f'torch.tensor({file.code(call.args[0].value)}, dtype={dtypes[0]}, device="cpu").detach()'
+            title = f"Write `{file.code(call.func)}(values)` as `torch.tensor(values)`"
+            yield situation.edit(title, "", file, file.replaced({call: cst.parse_expression(code)}))
+
+
+_CONSTRUCTORS = (
+    (torch.Tensor, "torch.get_default_dtype()"),
+    (torch.FloatTensor, "torch.float32"),
+    (torch.DoubleTensor, "torch.float64"),
+    (torch.LongTensor, "torch.int64"),
+    (torch.IntTensor, "torch.int32"),
+)
+
+
+def _is_list(situation: Situation, file: SourceFile, value: cst.BaseExpression, line: int) -> bool:
+    if isinstance(value, cst.Name):
+        return situation.visit((file.path, line), functools.partial(_holds_list, value.value)) == [True]
+    return isinstance(value, (cst.List, cst.ListComp))
+
+
+def _holds_list(name: str, frame: FrameType) -> bool:
+    return type(frame.f_locals.get(name)) is list
 
 
 def soften_marks(situation: Situation) -> Iterator[Cure]:
@@ -117,6 +155,16 @@ EXAMPLES = (
         keeps="Variable(y)",
     ),
     Example(detach_variables, _IMPORT + "def f(x, Variable):\n    return Variable(x)  # <-", None),
+    Example(
+        modern_constructors,
+        "import torch\ndef f(x):\n    rows = [x.max()]\n    return torch.LongTensor(rows)  # <-\nf(torch.ones(2).long())",
+        'torch.tensor(rows, dtype=torch.int64, device="cpu").detach()',
+    ),
+    Example(
+        modern_constructors,
+        "import torch\ndef f(x):\n    size = x.shape\n    return torch.Tensor(size)  # <-\nf(torch.ones(2))",
+        None,
+    ),
     Example(
         soften_marks,
         "import torch\ndef f(x):\n    torch._dynamo.mark_dynamic(x, 0, min=2)  # <-",

@@ -69,7 +69,7 @@ def reset_before_call(situation: Situation) -> Iterator[Cure]:
 def detach_output(situation: Situation) -> Iterator[Cure]:
     """Each of the values that a function returns together, the last first. The proof tells which was unused."""
     called = situation.outcome.called
-    names = ("forward", called.name if called else "")
+    names = ("forward", called.name) if called else ()
     cures = []
     for file in situation.users_files("return"):
         text = situation.text_of(file.path)

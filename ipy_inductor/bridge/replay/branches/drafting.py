@@ -159,7 +159,10 @@ def _can_always_run(choice: Choice, traits: set[Trait]) -> bool:
     # A call for its effects may stand on a path that was not traced.
     calls = [one for one in syntax.walk(both) if isinstance(one, ast.Expr) and not syntax.written([one])]
     is_plain = not calls and not syntax.holds(both, ast.FunctionDef, ast.While)
-    return is_plain and Trait.CAN_RAISE not in traits and not choice.condition.is_python
+    only_names = all(
+        isinstance(one, ast.Assign) and isinstance(one.value, (ast.Name, ast.Constant)) for one in both
+    )
+    return is_plain and Trait.CAN_RAISE not in traits and (only_names or not choice.condition.is_python)
 
 
 def _of_results(choice: Choice, traits: set[Trait]) -> set[Difference]:

@@ -17,7 +17,15 @@ from ipy_inductor.bridge.recording.statements import Statement
 from ipy_inductor.bridge.replay import arithmetic, chance
 from ipy_inductor.bridge.replay.outcome import Called
 from ipy_inductor.bridge.replay.paths import reachable
-from ipy_inductor.bridge.replay.results import Key, Results, from_numpy, gradient_of, snapshot, values_in
+from ipy_inductor.bridge.replay.results import (
+    Key,
+    Results,
+    from_numpy,
+    gradient_of,
+    is_numpy_scalar,
+    snapshot,
+    values_in,
+)
 from ipy_inductor.bridge.replay.variant import FEW_CALLS
 
 from .subject import Run, modes_restored, requires_grad
@@ -189,6 +197,8 @@ class WholeRun(Run):
             self.counts["changed tensor"] += _version(tensor) != version
         known = set(map(id, self.tensors))
         for one in reachable(self.variables()):
+            if is_numpy_scalar(one.value) and issubclass(type(one.holder), torch.nn.Module):
+                one = one._replace(value=one.value.item())  # as a workaround may have made it
             name, value = f"{one.name}, {afterwards},", one.value
             if issubclass(type(value), torch.Tensor) or (value := from_numpy(value)) is not None:
                 if id(value) not in known and not value.is_meta:
