@@ -157,8 +157,8 @@ EXAMPLES = (
     Example(detach_variables, _IMPORT + "def f(x, Variable):\n    return Variable(x)  # <-", None),
     Example(
         modern_constructors,
-        "import torch\ndef f(x):\n    rows = [x.max()]\n    return torch.LongTensor(rows)  # <-\nf(torch.ones(2).long())",
-        'torch.tensor(rows, dtype=torch.int64, device="cpu").detach()',
+        "import torch\ndef f(x):\n    top = [x.max()]\n    return torch.LongTensor(top)  # <-\nf(torch.ones(2).long())",
+        'torch.tensor(top, dtype=torch.int64, device="cpu").detach()',
     ),
     Example(
         modern_constructors,
