@@ -55,7 +55,7 @@ def test_a_bug_report_runs_on_its_own_and_no_format_has_a_secret_or_the_home(tmp
     run = subprocess.run(
         [sys.executable, "-c", "\n".join(cells)], cwd=tmp_path, capture_output=True, text=True
     )
-    assert "ValueError: refused nobody" in run.stderr
+    assert "ValueError: refused ***" in run.stderr  # a token's default value is a secret too
 
 
 GUARDED = """%%inductor_compile --isolation off

@@ -30,7 +30,7 @@ _NEVER = re.compile(
     r"side_effects|fallback_by_default|dynamic_shapes|compiled_autograd"
 )
 _NEVER_ON = re.compile(r"skip|ignore|assume")
-_NEVER_OFF = re.compile(r"guard")
+_NEVER_OFF = re.compile(r"guard|^use_\w+_passes$")  # the user's own passes run among those
 
 
 class _Layer(NamedTuple):

@@ -16,7 +16,7 @@ from ipy_inductor.remedy.plans import Cure, Rank
 from . import compile_call
 from .example import Example
 from .situation import Situation
-from .source_file import SourceFile
+from .source_file import Replacement, SourceFile, with_keywords
 
 _NONSTRICT = "torch._dynamo.nonstrict_trace"
 _HOUSEKEEPING = (warnings.filterwarnings, warnings.simplefilter, warnings.resetwarnings, gc.collect)
@@ -39,16 +39,27 @@ def trace_by_running(situation: Situation) -> Iterator[Cure]:
         calls = _calls_of(file, line, name)
         if calls and situation.visit((inner_path, _first_line(inner, helper)), purity.is_pure_call) == [True]:
             # The others in that function would stop Dynamo next.
-            calls = _calls_of(file, None, name, file.function_at(line))
-            changes = {
-                one.func: cst.parse_expression(f"{_NONSTRICT}({file.code(one.func)})") for one in calls
-            }
-            cost = (
-                f"The Python in `{name}` runs when the graph is compiled, and only its tensor operations go into "
-                "the graph. If you change that function, call `torch.compiler.reset()`."
-            )
-            cure = situation.edit(f"Trace `{name}` by running it", cost, file, file.replaced(changes))
-            yield dataclasses.replace(cure, rank=Rank.GENERAL)
+            yield from _running(situation, file, _calls_of(file, None, name, file.function_at(line)), name)
+
+
+def _running(situation: Situation, file: SourceFile, calls: list[cst.Call], name: str) -> Iterator[Cure]:
+    """With `dynamic=False`: at a second size the helper would get symbols, which NumPy takes for objects."""
+    if (compiling := compile_call.find(situation)) is None:
+        return
+    static = {"dynamic": "False"}
+    sources, live = compiling.with_keywords(static)
+    changes: dict[cst.CSTNode, Replacement] = {
+        one.func: cst.parse_expression(f"{_NONSTRICT}({file.code(one.func)})") for one in calls
+    }
+    if compiling.file and compiling.node and compiling.file.path == file.path:
+        sources, changes[compiling.node] = (), with_keywords(compiling.node, static)
+    cost = (
+        f"The Python in `{name}` runs when the graph is compiled, and only its tensor operations go into the graph. "
+        "Each new size compiles again, up to torch's limit on recompiles. If you change that function, call "
+        "`torch.compiler.reset()`."
+    )
+    cure = situation.edit(f"Trace `{name}` by running it", cost, file, file.replaced(changes))
+    yield dataclasses.replace(cure, sources=(*cure.sources, *sources), live=live, rank=Rank.GENERAL)
 
 
 def _calls_of(
