@@ -16,7 +16,7 @@ def main() -> None:
         "later": lambda: compiling.later(arguments.rounds, arguments.models),
         "gpu": lambda: gpu.compiles(arguments.rounds),
         "run": lambda: overheads.running(arguments.rounds),
-        "profile": profile.cells,
+        "profile": lambda: profile.cells(arguments.rounds),
         "calls": lambda: profile.ratios(arguments.rounds),
         "tune": tune.offers,
         "check": lambda: profile.between_checks(arguments.rounds),

@@ -43,24 +43,27 @@ def cells_of(name: str) -> list[str]:
     return re.split(r"(?m)^# %%.*\n", (_CASES / f"{name}.ipy").read_text())[1:]
 
 
-def cells() -> Iterator[Row]:
+def cells(rounds: int) -> Iterator[Row]:
     """Each case defines `work`, `eager` and `fast`."""
     names = sorted(path.stem for path in _CASES.glob("*.ipy") if not path.stem.startswith("tune_"))
     with folder() as cache, session("ours", cache) as ours:
         for name in names:
-            for cell in ("torch.compiler.reset()", *cells_of(name), "%inductor_profile --budget 600"):
+            for cell in ("torch.compiler.reset()", *cells_of(name)):
                 ours.run(cell)
-            report = ours.kernel.report()
-            if not (step := report["profile"] and report["profile"]["cell"]):
-                yield f"Speed-up: {name}", report["not_profiled"] or report["profile"]["caveats"][0]
-                continue
-            ours.run(_CELL_BY_HAND)
-            got = step["eager_seconds"] / step["compiled_seconds"]
-            want = statistics.median(ours.kernel.evaluate("by_hand"))
-            yield (
-                f"Speed-up: {name}",
-                f"profile {got:.2f}x, by hand {want:.2f}x, {got / want - 1:+.0%} (target: 25%)",
-            )
+            profiled, by_hand = [], []
+            for _ in range(rounds):
+                ours.run("%inductor_profile --budget 600")
+                step = ours.kernel.report()["profile"]["cell"]
+                profiled.append(step["eager_seconds"] / step["compiled_seconds"])
+                ours.run(_CELL_BY_HAND)
+                by_hand.append(statistics.median(ours.kernel.evaluate("by_hand")))
+            yield f"Speed-up: {name}", _compared(profiled, by_hand)
+
+
+def _compared(profiled: list[float], by_hand: list[float]) -> str:
+    got, want = statistics.median(profiled), statistics.median(by_hand)
+    ranges = [f"({min(one):.2f} to {max(one):.2f})" for one in (profiled, by_hand)]
+    return f"profile {got:.2f}x {ranges[0]}, by hand {want:.2f}x {ranges[1]}, {got / want - 1:+.0%}"
 
 
 def ratios(rounds: int) -> Iterator[Row]:
@@ -74,8 +77,7 @@ def ratios(rounds: int) -> Iterator[Row]:
                 profiled.append(profile["eager_seconds"] / profile["compiled_seconds"])
                 ours.run(_BY_HAND)
                 by_hand += ours.kernel.evaluate("by_hand")
-            got, want = statistics.median(profiled), statistics.median(by_hand)
-            yield f"Speed-up: {name}", f"profile {got:.2f}x, by hand {want:.2f}x, {got / want - 1:+.0%}"
+            yield f"Speed-up: {name}", _compared(profiled, by_hand)
 
 
 def between_checks(rounds: int) -> Iterator[Row]:
