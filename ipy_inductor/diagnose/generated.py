@@ -139,6 +139,8 @@ def _in_wrapper(text: str, lines: LineMap) -> Origins:
     }
     placed = (row for row in lines.nodes.values() if row.origin.stack or row.origin.module)
     captured.update({row.captured_as: (row.name, row.origin) for row in placed})
+    # The call's own node comes after those that make its inputs. The heading's order is by each name's first node.
+    order = {row.captured_as: position for position, row in enumerate(lines.nodes.values())}
     found: Origins = {}
     names: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):
@@ -146,6 +148,7 @@ def _in_wrapper(text: str, lines: LineMap) -> Origins:
             names = []
         elif comment := _SOURCE_NODES.search(line):
             names = [name for name in comment[1].split(", ") if name in captured]
+            names.sort(key=lambda name: order.get(name, -1))
         elif names and (
             "torch.ops." in line or "extern_kernels." in line or ".run(" in line or "cpp_" in line
         ):

@@ -85,7 +85,9 @@ def caveats(outcome: Outcome) -> list[str]:
     if shapes := list(dict.fromkeys(outcome.shapes_refused)):
         found.append(f"What it exports does not take inputs of shape {'; '.join(shapes)}, which eager does.")
     if outcome.lacks_original:
-        found.append("It compiles other functions than before, so it was held only against itself in eager.")
+        found.append(
+            "It changes which functions are compiled, so it was compared only with its own cells in eager."
+        )
     return found
 
 

@@ -140,7 +140,11 @@ def _facts(profile: Profile) -> list[str]:
         facts = [f"{_the_call(profile)}, in {rounds}."]
         number, noun = profile["break_even_calls"], "call"
     else:
-        what = "one turn of the loop under" if cell["loop"] else "one run of the work from"
+        what = (
+            "one turn of the loop around the compiled calls, in the statement at"
+            if cell["loop"]
+            else "one run of the work from"
+        )
         where = place(cell["location"]) if cell["location"] else "your code"
         rate = f" Compiled, that is {_rate(cell['compiled_seconds'])} steps a second."
         facts = [f"A step is {what} {where}, timed in {rounds}.{rate if cell['loop'] else ''}"]
@@ -228,7 +232,7 @@ def _plain_row(name: str, seconds: float, whole: float) -> Row:
 
 def _row(kernel: TimedKernel, whole: float) -> Row:
     row, locations = _plain_row(kernel["name"], kernel["seconds"], whole), kernel["locations"][:8]
-    calls = f"{kernel['calls']:g} calls" if kernel["calls"] != 1 else ""
+    calls = f"{kernel['calls']:.3g} calls" if kernel["calls"] != 1 else ""
     row["remark"] = ", ".join(filter(None, [_PARTS[kernel["part"]], calls]))
     row["graph"], row["artifact"] = (
         name and one_line(name, 400) for name in (kernel["graph"], kernel["artifact"])

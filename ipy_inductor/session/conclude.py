@@ -173,7 +173,7 @@ def _why_nothing_compiled(recorder: Recorder) -> str:
     if recorder.backend is None and not recorder.traced:
         return (
             "Nothing was compiled: no compiled function was called. "
-            "torch.compile only wraps a function or a model; it compiles at the first call."
+            "torch.compile compiles at the first call of what it returns, unless it is disabled."
         )
     if recorder.backend not in (None, "inductor", "ipy_inductor"):
         return f"Nothing was compiled by Inductor: the function uses another backend ({recorder.backend})."

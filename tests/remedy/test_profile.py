@@ -124,6 +124,68 @@ def test_under_autocast_eager_casts_its_weights_at_each_step_and_layers_are_name
     assert product["locations"][0]["module"] == "*" and product["locations"][0]["source"] == "call(x)"
 
 
+@pytest.mark.parametrize("frames", [4, pytest.param(500, marks=pytest.mark.slow)])
+def test_a_step_of_nested_loops_is_a_whole_turn_of_the_outer_one(kernel, frames):
+    cell = f"""%%inductor_compile
+import torch
+class Smoother:
+    def __init__(self):
+        self.weights = torch.ones(4)
+    @torch.compile(backend="eager")
+    def smooth(self, x):
+        return x * self.weights
+@torch.compile(backend="eager")
+def prepare(x):
+    return x + 1
+smoother = Smoother()
+for frame in range({frames}):
+    x = prepare(torch.ones(2, 4))
+    for _ in range(3):
+        x = smoother.smooth(x)
+"""
+    functions = profile_of(kernel, cell)["cell"]["functions"]
+    found = {(one["name"], one["calls"], one["shapes"]) for one in functions}
+    assert found == {("prepare", 1, "f32[2, 4]"), ("smooth", 3, "f32[2, 4]")}
+
+
+@pytest.mark.slow
+def test_the_peak_is_that_of_the_largest_input(kernel):
+    cell = """%%inductor_compile
+import torch
+fast = torch.compile(lambda x: x.sin().sum(0), dynamic=True, backend="eager")
+inputs = [torch.ones(rows, 256) for rows in (8, 12, 16, 6000, 10, 20)]
+sums = [fast(one) for one in inputs]
+"""
+    timed = profile_of(kernel, cell)
+    assert min(timed["eager_peak_bytes"], timed["compiled_peak_bytes"]) >= 6000 * 256 * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "is_told"), [(1 << 24, True), (1 << 10, False)])
+def test_time_that_goes_to_page_faults_is_told(kernel, size, is_told):
+    setup = f"import torch\nx = torch.ones({size})"
+    timed = profile_of(
+        kernel, setup, "%%inductor_compile\ntorch.compile(lambda x: x + 1, backend='eager')(x);"
+    )
+    assert any("operating system" in one for one in timed["caveats"]) == is_told
+
+
+@pytest.mark.slow
+def test_a_product_belongs_to_its_layer_and_not_to_what_made_its_input(kernel):
+    cell = """%%inductor_compile
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.GELU(), torch.nn.Linear(64, 16))
+with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+    torch.compile(model)(torch.ones(2, 32, 8))
+"""
+    products = (
+        one
+        for one in profile_of(kernel, cell)["kernels"]
+        if one["name"].endswith("mm") and "extern" in one["name"]
+    )
+    assert {one["locations"][0]["module"] for one in products} == {"0", "2"}
+
+
 @pytest.mark.slow
 def test_layers_of_other_shapes_have_rows_of_their_own(kernel):
     layers = "torch.nn.Linear(8, 64), torch.nn.Linear(64, 64), torch.nn.Linear(64, 64)"

@@ -1,7 +1,7 @@
 """Find the steady work of a run, and keep it going for as long as the stopwatch needs.
 
-A step is one turn of the loop that calls compiled code most often. With no loop, it is the statements from the first
-compiled call to the last call, backward or optimizer's step, run again on the same variables.
+In a loop, a step lasts from one call of a compiled function to the next. With no loop, it is the statements from the
+first compiled call to the last call, backward or optimizer's step, run again on the same variables.
 """
 
 from __future__ import annotations
@@ -60,6 +60,21 @@ class _Ran:
     turns: collections.Counter[Function] = dataclasses.field(default_factory=collections.Counter)
     models: dict[Function, FrameType | None] = dataclasses.field(default_factory=dict)
     since: float | None = None  # its first call, by a clock that stands still while torch compiles
+    latest: dict[Function, int] = dataclasses.field(
+        default_factory=dict
+    )  # each one's last turn, among all turns
+
+    def outermost(self) -> Function:
+        """The rarest of the functions that keep being called, so that a step has whole turns of inner loops."""
+        total = self.turns.total()
+        regular = [
+            function
+            for function, turns in self.turns.items()
+            if turns >= _LOOP_TURNS and total - self.latest[function] <= 2 * total / turns
+        ]
+        busiest, most = self.turns.most_common(1)[0]
+        rarer = (one for one in regular if self.turns[one] < most - 1)
+        return min(rarer, key=lambda one: self.turns[one], default=busiest)
 
 
 class Steady:
@@ -73,7 +88,7 @@ class Steady:
         self.cycle = 1  # steps in one run of those statements, if they were seen to end
         self._ran = [_Ran(None, 0)]
         self._first_wrapper: Wrapper | None = None
-        self._anchor: Function | None = None
+        self._anchor: Function | None = None  # whose calls part the steps of a loop
         self._period = self._count = 0  # of the anchor's calls: in one turn, and so far
         self._is_timing = self._is_first_call = False
         self._outputs: list[torch.Tensor] = []
@@ -145,9 +160,10 @@ class Steady:
             turns = ran.turns[function]
             is_long = turns >= _LONG_TURNS or (turns >= _LOOP_TURNS and now - ran.since > _LONG_SECONDS)
             if is_long and not isinstance(self._run, CallRun):
-                self._take_loop(ran, function)
+                self._take_loop(ran, ran.outermost())
                 return
             ran.turns[function] += 1
+            ran.latest[function] = ran.turns.total()
         ran.calls[function] += 1
         ran.models[function] = model
 
@@ -168,8 +184,8 @@ class Steady:
             self._start()
             return lambda: self._call_again(run)
         busiest = max(reversed(self._ran), key=lambda ran: max(ran.turns.values(), default=0))
-        ((anchor, turns),) = busiest.turns.most_common(1)
-        if turns >= _LOOP_TURNS:
+        anchor = busiest.outermost()
+        if (turns := busiest.turns[anchor]) >= _LOOP_TURNS:
             self.cycle = turns - 1  # nothing marks the end of the last turn
             self._take_loop(busiest, anchor)
             return self._run_statements

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import os
 import time
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -47,6 +48,9 @@ class Tally:
     calls: collections.Counter[Function] = dataclasses.field(default_factory=collections.Counter)
     in_calls: dict[Function, float] = dataclasses.field(default_factory=dict)
     has_compiled: bool = False
+    # Processor time of all threads. Its clock is coarse, so only whole blocks have it.
+    user_seconds: float = 0.0
+    system_seconds: float = 0.0
 
     def add(self, other: Tally) -> None:
         self.steps += other.steps
@@ -86,6 +90,7 @@ class Stopwatch:
         self._block, self._tally, self._step = Block(True, 0), Tally(), Tally()
         self._started: float | None = None
         self._own_seconds = 0.0
+        self._spent = os.times()  # when the block began
         self._is_inside = False
         wrappers.compiles = True
 
@@ -112,6 +117,7 @@ class Stopwatch:
             if self._block.close_up:
                 self._block.close_up.start()
             gpu.synchronize()
+            self._spent = os.times()
         self._wrappers.compiles = self._block.compiled
         self._step, self._own_seconds, self._started = Tally(steps=1), 0.0, time.perf_counter()
 
@@ -127,6 +133,9 @@ class Stopwatch:
         self._step.seconds, self._started = ended - self._started - self._own_seconds, None
         self._tally.add(self._step)
         if is_last:
+            spent = os.times()
+            self._tally.user_seconds = spent.user - self._spent.user
+            self._tally.system_seconds = spent.system - self._spent.system
             if self._block.close_up:
                 self._block.close_up.stop()
             tally, self._tally = self._tally, Tally()
@@ -182,6 +191,8 @@ class Stopwatch:
 
 
 def shapes_of(given: Arguments) -> str:
-    found = [one for _, one in values_in([given.args, given.kwargs], "", depth=3) if torch.is_tensor(one)]
+    """A tensor that is an object's attribute, as one of `self`, is no argument."""
+    values = values_in([given.args, given.kwargs], "", depth=3)
+    found = [one for name, one in values if torch.is_tensor(one) and name.endswith("]")]
     shown = ["nested" if one.is_nested else provenance.describe(one) for one in found[:_MAX_SHAPES]]
     return ", ".join([*shown, "…"] if found[_MAX_SHAPES:] else shown)

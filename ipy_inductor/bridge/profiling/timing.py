@@ -143,7 +143,11 @@ class Time(ReplayJob[Outcome]):
             shares = {one: close_up.share_of_backward(one) for one in steady.seen}
             functions = (key for key, one in steady.seen.items() if not packages.is_package(one.wrapper))
             in_eager = {one: close_up.share_in_eager(one) for one in functions}
-            link.emit(Side(side, close_up.peak_bytes(), shares, in_eager))
+            peak = close_up.peak_bytes()
+            for _ in range(_steps_for_all_shapes(steady) - 1):
+                yield Block(side, 1, close_up=close_up)
+                peak = max(peak, close_up.peak_bytes())
+            link.emit(Side(side, peak, shares, in_eager))
             for one in spent:
                 spent[one] += (
                     firsts[side].in_calls.get(one, 0.0) + shares[one] * firsts[side].backward_seconds
@@ -193,6 +197,11 @@ def _apart(schedule: Schedule[None]) -> Schedule[None]:
         yield from schedule
     except Exception as error:
         raise _OwnFault(error) from None
+
+
+def _steps_for_all_shapes(steady: Steady) -> int:
+    shapes = max(len(one.shapes) for one in steady.seen.values())
+    return max(shapes, steady.cycle) if steady.is_loop and shapes > 1 else 1
 
 
 def _steps(seconds: float, cycle: int) -> int:

@@ -23,7 +23,8 @@ _TORCH_HINT = re.compile(r"\(HINT: (.+)\)")
 _HINTS: dict[Aspect, str] = {
     "shape": "Torch compiles for exact sizes first, and again for a size that changes. "
     "`torch._dynamo.mark_dynamic(tensor, dim)` before the first call, or `dynamic=True`, saves that compile. "
-    "Sizes 0 and 1, and each side of a branch on a size, always get their own; padding avoids those.",
+    "Even then, sizes 0 and 1 get their own, as does each side of a branch on a size, in your code or in Inductor's "
+    "choice of kernel. Padding avoids those.",
     "tensor": "Each dtype, device, layout and number of dimensions gets its own compile. "
     "Convert the tensor before the call.",
     "number": "Torch builds a Python number into the code. Pass it as a tensor, or keep it out of the "

@@ -84,6 +84,12 @@ class Measured:
     def tallies(self, compiled: bool) -> list[Tally]:
         return [tally for one in self.rounds if (tally := one.compiled if compiled else one.eager)]
 
+    def share_in_system(self, compiled: bool) -> float:
+        """Of the processor time of one side's steps."""
+        tallies = self.tallies(compiled)
+        system = sum(one.system_seconds for one in tallies)
+        return system / (system + sum(one.user_seconds for one in tallies)) if system else 0.0
+
     def in_function(self, function: Function, tally: Tally, compiled: bool) -> float:
         """With its part of the backward."""
         share = self.sides[compiled].backward_shares.get(function, 0.0)

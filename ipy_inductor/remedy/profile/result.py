@@ -35,7 +35,12 @@ _SLOW_KERNEL = (
     "`{name}` takes {share:.0%} of the compiled call. `torch.compiler.disable` keeps a function in eager."
 )
 _TUNE = "`%inductor_tune` measures other ways to compile it, and not compiling it."
-BUSY = "Other work kept the machine busy, so these times include waiting for a core. Measure again when it is idle."
+_BUSY = "Other work kept the machine busy, so these times include waiting for a core. Measure again when it is idle."
+_MUCH_IN_SYSTEM = 0.1
+_IN_SYSTEM = (
+    "Much of the processor's time went to the operating system, as it does when large tensors need fresh pages of "
+    "memory. That cost depends on what a process has allocated before, so your own times can differ from these."
+)
 
 
 def fill_in(record: Record, measured: Measured, wholes: Wholes, kept: Kept) -> bool:
@@ -154,8 +159,15 @@ def _caveats(record: Record, measured: Measured, wholes: Wholes) -> Iterator[str
             "In the kernel a function has hit the recompile limit, and runs in eager for new values. "
             "The worker compiled it anew, so these times are of code that the kernel may not have."
         )
+    yield from disturbances(measured)
+
+
+def disturbances(measured: Measured) -> Iterator[str]:
+    """What makes these times differ from those of another process."""
     if measured.rounds[-1].is_busy:
-        yield BUSY
+        yield _BUSY
+    if max(measured.share_in_system(False), measured.share_in_system(True)) > _MUCH_IN_SYSTEM:
+        yield _IN_SYSTEM
 
 
 def _slower(result: Profile, lead: Speedup) -> Finding:

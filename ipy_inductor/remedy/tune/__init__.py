@@ -21,7 +21,7 @@ from ipy_inductor.remedy.fix import cells
 from ipy_inductor.remedy.kept import Kept
 from ipy_inductor.remedy.profile import measure
 from ipy_inductor.remedy.profile.measure import Measured
-from ipy_inductor.remedy.profile.result import BUSY
+from ipy_inductor.remedy.profile.result import disturbances
 from ipy_inductor.remedy.search import TUNING_BUDGET, OutOfTime
 from ipy_inductor.report.record import Goal, Progress, Record
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
@@ -131,7 +131,7 @@ class Tuner:
             rival = best if len(kept) == len(best.choices) or goal == "speed" else standings.yours
             if self._try(version, rival, traits, situation) and version.beats(best, goal):
                 is_first, best = best is standings.yours, version
-                if is_first and goal == "speed":
+                if is_first and goal != "compile-time":
                     self._time_yours_again()
         if goal == "speed" and standings.eager.beats(best, goal) and len(traits.other_shapes) == 1:
             self._try(standings.eager, best, traits, situation)
@@ -189,8 +189,8 @@ class Tuner:
             enough_seconds=_TIMING_SECONDS * (2 if with_eager else 1),
         )
         measured.take(replayer, job, clock, version.title if version.choices else "your version, in a worker")
-        if measured.rounds and measured.rounds[-1].is_busy:
-            self._standings.notes.append(BUSY)
+        if measured.rounds:
+            self._standings.notes += disturbances(measured)
         return measured
 
     def _time_yours_again(self) -> None:

@@ -99,8 +99,9 @@ def _gain(goal: Goal, best: Figures, yours: Figures) -> str:
         gain = f"a step's peak memory is {best.peak_bytes / yours.peak_bytes:.0%} of yours"
     else:
         gain = f"it compiles {yours.compile_seconds / max(best.compile_seconds, 1e-3):.1f}× as fast as yours"
-    is_slower = yours.beats(best, "speed")
-    return f"{gain}, and a step takes {best.seconds / yours.seconds:.2f}× as long" if is_slower else gain
+    if not yours.beats(best, "speed"):
+        return gain
+    return f"{gain}, and a step took {best.low / yours.high:.1f} to {best.high / yours.low:.1f} times as long"
 
 
 def _row(version: Version, role: Literal["eager", "yours", "offered", "tried"], title: str) -> TuningRow:
