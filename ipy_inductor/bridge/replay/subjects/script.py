@@ -11,7 +11,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -59,7 +59,9 @@ class Script(Whole):
 
     def load(self, *, compiled: bool = False, wide: bool = False) -> ScriptRun:
         self.afresh.begin()
-        self.wrappers.made.clear()  # they hold the models of the last run
+        # These hold the models of the last run.
+        self.wrappers.made.clear()
+        sys.modules["__main__"] = ModuleType("__main__")
         gc.collect()
         return ScriptRun(self, compiled=compiled, wide=wide)
 
