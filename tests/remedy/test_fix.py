@@ -75,8 +75,8 @@ def test_a_whole_call_is_cured_at_whatever_stage_it_fails(name, report_of, cured
 RESEARCH = sorted(path.stem for path in (cases.DATA / "cases" / "research").glob("*.py"))
 # These need Python or NumPy itself at run time, so the narrowest break is the best that there is.
 NEEDS_A_BREAK = {"branch_until_converged", "log_timer", "numpy_interp", "random_jitter", "rnn_packed"}
-# In one graph, the head that is not used would get gradients of zero, so that edit comes after the break.
-NEEDS_A_BREAK.add("branch_two_heads")
+# In one graph, a layer that is not used would get gradients of zero, and an optimizer would then change it.
+NEEDS_A_BREAK |= {"branch_two_heads", "random_layer_drop"}
 
 
 @pytest.mark.slow

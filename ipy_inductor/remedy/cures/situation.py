@@ -87,9 +87,10 @@ class Situation:
     def file(self, path: str) -> SourceFile | None:
         return SourceFile.parsed(path, self.text_of(path))
 
-    def line(self) -> tuple[SourceFile, int] | None:
-        """Where it happened: in the user's code or a library's."""
-        for path, line, _ in self.frames[-1:]:
+    def line(self, *, own: bool = False) -> tuple[SourceFile, int] | None:
+        """Where it happened: in the user's code or, unless `own`, a library's."""
+        frames = [place for place in self.frames if not own or user_code.is_user(place[0])]
+        for path, line, _ in frames[-1:]:
             if file := self.file(path):
                 return file, line
         return None

@@ -20,7 +20,8 @@ _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 def check_size(situation: Situation) -> Iterator[Cure]:
     """An operator asks about a size that depends on data. A branch of the user's is not settled in this way."""
-    guard, where = _GUARD.fullmatch(situation.names.get("expression", "")), situation.line()
+    guard = _GUARD.fullmatch(situation.names.get("expression", ""))
+    where = situation.line(own=True)  # the symbols are spelled in that function's variables
     if not (guard and where) or (statement := _statement_at(*where)) is None:
         return
     file = where[0]
@@ -40,9 +41,11 @@ def check_size(situation: Situation) -> Iterator[Cure]:
 
 
 def copy_before_writing(situation: Situation) -> Iterator[Cure]:
-    if (where := situation.line()) is None:
-        return
-    file, line = where
+    for file, line in dict.fromkeys(filter(None, (situation.line(own=True), situation.line()))):
+        yield from _copying(situation, file, line)
+
+
+def _copying(situation: Situation, file: SourceFile, line: int) -> Iterator[Cure]:
     function = next((one for one in file.nodes(cst.FunctionDef) if line in file.lines(one)), None)
     for statement in file.nodes(cst.SimpleStatementLine, function) if function else ():
         written = re.match(r"(\w+)(?:\[.*\] *[-+*/]?=(?!=)| *[-+*/]=|\.\w+_\()", file.code(statement.body[0]))
