@@ -13,7 +13,7 @@ import torch
 from . import syntax
 from .scope import Scope
 from .syntax import Unsound
-from .tracing import Part, mark, trace
+from .tracing import NUMPY, Part, mark, trace
 
 _ON_NUMBERS = ("isnan", "isinf", "isfinite")
 
@@ -54,7 +54,7 @@ def condition_of(scope: Scope, setup: str, test: ast.expr) -> Condition:
     limits = []
     while isinstance(tree, ast.BoolOp) and not isinstance(tree.values[0], ast.BoolOp):
         first, *rest = tree.values
-        if isinstance(value := value_of(_positive(first)), (torch.Tensor, torch.SymBool)):
+        if _is_data(value := value_of(_positive(first))):
             break
         is_and = isinstance(tree.op, ast.And)
         if isinstance(value, bool) and (value if first is _positive(first) else not value) != is_and:
@@ -74,13 +74,16 @@ def condition_of(scope: Scope, setup: str, test: ast.expr) -> Condition:
         (value,) = part.values.values()
         if operands and (part.can_raise or part.is_random):
             raise Unsound("an operand relies on the one before it")
-        on_data.append(isinstance(value, (torch.Tensor, torch.SymBool)))
+        on_data.append(_is_data(value))
         if isinstance(value, torch.Tensor):
             limits.extend(_while_a_tensor(scope, inner))
             text = _as_boolean(inner, value)
             operands.append(text if inner is node else f"~({text})")
-        elif on_data[-1]:
+        elif isinstance(value, torch.SymBool):
             operands.append(f"torch.tensor({ast.unparse(node)})")
+        elif on_data[-1]:
+            text = f"torch.as_tensor({ast.unparse(inner)}).bool().reshape(())"
+            operands.append(text if inner is node else f"~{text}")
         else:
             is_boolean = inner is not node or isinstance(node, ast.Compare)
             operands.append(ast.unparse(node) if is_boolean else f"bool({ast.unparse(node)})")
@@ -90,6 +93,10 @@ def condition_of(scope: Scope, setup: str, test: ast.expr) -> Condition:
     if not any(on_data):
         return Condition(ast.unparse(test), ast.unparse(test), [], is_python=True)
     return Condition(text, operands[0], limits)
+
+
+def _is_data(value: object) -> bool:
+    return isinstance(value, (torch.Tensor, torch.SymBool)) or (isinstance(value, str) and value == NUMPY)
 
 
 def negation_of(condition: str) -> str:

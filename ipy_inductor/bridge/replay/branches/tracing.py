@@ -27,6 +27,7 @@ from . import syntax
 from .operators import Operator, tensors_in
 from .scope import Scope, storage_of
 
+NUMPY = "numpy"  # stands for an array or a scalar of NumPy's, which Dynamo traces as a tensor
 _SETTINGS = {
     "disable": False,
     "suppress_errors": False,
@@ -155,8 +156,13 @@ def _only_traced(module: Any) -> None:
 
 
 def _mark(label: str, codes: tuple[str, ...], values: list[Any]) -> None:
-    plain = [one if one is None or isinstance(one, (torch.Tensor, int, float)) else "other" for one in values]
-    _marked(label, codes, plain)
+    _marked(label, codes, [_plain(one) for one in values])
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, (torch.Tensor, int, float)):
+        return value
+    return NUMPY if type(value).__module__ == "numpy" else "other"
 
 
 @torch.compiler.allow_in_graph
