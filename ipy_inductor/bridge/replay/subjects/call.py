@@ -106,14 +106,14 @@ class CallRun(WholeRun):
 
 def _run_among_names(code: str, loaded: Loaded) -> None:
     """If it defines the compiled function again, the new one is called."""
-    names, (target, calls) = vars(loaded.module), loaded.value
+    names, (target, *others) = vars(loaded.module), loaded.value
     bound = [name for name, value in names.items() if value is target]
     source = Text("<ipython-input-workaround>", code)
     source.show_to_torch()
     exec(compile(source.text, source.path, "exec"), names)
     loaded.value = (
         next((names[name] for name in bound if names.get(name, target) is not target), target),
-        calls,
+        *others,
     )
 
 
