@@ -48,10 +48,8 @@ def test_each_way_to_compile_equal_layers_once_is_measured(kernel):
     tuning, _ = tuned(kernel, "--for compile-time", SETUP, cell)
     by_layers, nested = tuning["rows"][2:]
     assert "equal layers once" in by_layers["title"] and "nested_compile_region" in nested["title"]
-    assert all(
-        row["compile_seconds"] and row["outcome"] in ("", "no clear gain", "worse")
-        for row in (by_layers, nested)
-    )
+    for row in (by_layers, nested):
+        assert row["compile_seconds"] and row["outcome"] in ("", "no clear gain", "worse"), row["outcome"]
 
 
 @pytest.mark.slow

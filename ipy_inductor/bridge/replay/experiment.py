@@ -49,6 +49,8 @@ class Experiment(ReplayJob[Products]):
                 if early := outcome.while_tracing:
                     outcome.evidence.features = outcome.evidence.features or early.features
                     outcome.evidence.unknown_from = outcome.evidence.unknown_from or early.unknown_from
+                else:  # the graph was finished, and its guards or its code failed
+                    outcome.evidence.features = outcome.evidence.features or outcome.features
                 outcome.symptom = Symptom.of_exception(outcome.evidence.root())
         self._note_refusal(None)  # the code may have caught it
         link.emit(outcome)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ipy_inductor.bridge.recording import incidents
 from ipy_inductor.diagnose import headlines
-from ipy_inductor.diagnose.evidence import Evidence, Origin, Place, Raised
+from ipy_inductor.diagnose.evidence import Evidence, Feature, Origin, Place, Raised
 from ipy_inductor.diagnose.stacks import parse_traceback
 from ipy_inductor.plain import straight_quotes
 from ipy_inductor.report.record import Replayed
@@ -169,6 +169,7 @@ class Outcome(Event):
     )  # "u0" -> "kept.shape[0]", where it failed
     # Dynamo drops its frames, and with them a part of the evidence, before the exception gets out.
     while_tracing: Evidence | None = None
+    features: list[Feature] = dataclasses.field(default_factory=list)  # that the latest graph uses
     exporting_at: Place | None = None  # the call of `torch.export.export` that did not return
     # Of the inputs that we gave to exported programs, and that eager takes. An empty one is the example.
     shapes_compared: list[str] = dataclasses.field(default_factory=list)

@@ -18,7 +18,7 @@ from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry.process import TorchModes
 from ipy_inductor.bridge.carry.storages import storage_bytes
 from ipy_inductor.bridge.patching import P, Patch, R
-from ipy_inductor.bridge.recording import captured_graph, incidents
+from ipy_inductor.bridge.recording import captured_graph, features, incidents
 from ipy_inductor.bridge.replay import chance, inputs, unknown_sizes
 from ipy_inductor.bridge.replay.change import Change, EditedFiles
 from ipy_inductor.bridge.replay.outcome import Outcome, Products, TracedGraph
@@ -76,6 +76,7 @@ class Whole(Subject):
         example_inputs: list[InputType],
     ) -> R:
         self.outcome.graphs += 1
+        self.outcome.features = features.used_in(module.graph)
         link.emit(self.outcome)
         if self.variant.randomness == "steady":
             chance.switch_off_dropout(module)
