@@ -45,11 +45,27 @@ def test_an_offer_is_measured_proven_and_works_where_it_is_applied(kernel, tmp_p
 @pytest.mark.timeout(1200)
 def test_each_way_to_compile_equal_layers_once_is_measured(kernel):
     cell = "%%inductor_compile\nfast = torch.compile(model)\nwith torch.no_grad():\n    result = fast(x)"
-    tuning, _ = tuned(kernel, "--for compile-time", SETUP, cell)
+    own_layers = """
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = block()
+    def forward(self, x):
+        return self.inner(x)
+model = torch.nn.Sequential(*[Block() for _ in range(6)]).eval()
+"""
+    tuning, _ = tuned(kernel, "--for compile-time", SETUP + own_layers, cell)
     by_layers, nested = tuning["rows"][2:]
     assert "equal layers once" in by_layers["title"] and "nested_compile_region" in nested["title"]
     for row in (by_layers, nested):
         assert row["compile_seconds"] and row["outcome"] in ("", "no clear gain", "worse"), row["outcome"]
+
+
+@pytest.mark.slow
+def test_layers_that_torch_would_not_compile_are_not_offered(kernel):
+    cell = "%%inductor_compile\nfast = torch.compile(model, backend='aot_eager')\nwith torch.no_grad():\n    fast(x)"
+    by_layers = tuned(kernel, "--for compile-time", SETUP, cell)[0]["rows"][2]
+    assert (by_layers["role"], by_layers["outcome"]) == ("tried", "compiles nothing")
 
 
 @pytest.mark.slow

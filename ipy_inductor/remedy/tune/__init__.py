@@ -147,8 +147,7 @@ class Tuner:
                 version.figures = Figures.of(measured)
                 if version.figures is None and measured.problem is None:
                     raise OutOfTime
-                hits_limit = measured.warmed_up.hit_limit and not self._hits_limit
-                version.outcome = measured.problem or ("hits the recompile limit" if hits_limit else "")
+                version.outcome = measured.problem or self._flaw(measured)
             if version.outcome:
                 return False
             gains = version.beats(rival, self._standings.goal)
@@ -162,6 +161,12 @@ class Tuner:
         elif not gains:
             version.outcome = "worse" if rival.beats(version, self._standings.goal) else "no clear gain"
         return not version.outcome
+
+    def _flaw(self, measured: Measured) -> str:
+        if measured.warmed_up.hit_limit and not self._hits_limit:
+            return "hits the recompile limit"
+        # Dynamo skips the code of torch's own layers, so `compile()` on one of them has no effect.
+        return "compiles nothing" if not measured.warmed_up.compile_seconds else ""
 
     def _write_out(self, version: Version, traits: Traits, situation: Situation) -> None:
         plan = version.plan = edits.plan_of(version.choices, traits, situation)
