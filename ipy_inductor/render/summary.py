@@ -169,7 +169,10 @@ def how_to_renew(record: Record) -> str:
 
 
 def progress_line(progress: Progress) -> str:
-    parts = [progress["activity"], progress["stage"], duration(progress["seconds"]), progress["message"]]
+    """With whole seconds, so that a long stage needs few redraws."""
+    seconds = progress["seconds"]
+    elapsed = f"{int(seconds)} s" if seconds < 120 else duration(seconds)
+    parts = [progress["activity"], progress["stage"], elapsed, progress["message"]]
     return " · ".join(one_line(part, 160) for part in parts if part)
 
 

@@ -78,6 +78,7 @@ class View:
         self._inspector: Inspector | None = None
         self._throttle = Throttle(self._draw_progress, _PROGRESS_INTERVAL, self._lock)
         self._shown = self._closed = self._terminal_line = False
+        self._latest_line: str | None = None
         self._printed_cause: str | None = None
         self._printed: set[news.Item] = set()
 
@@ -86,7 +87,10 @@ class View:
         with self._lock:
             if self._closed:
                 return
-            self._throttle.submit(progress_line(progress) if progress else "")
+            line = progress_line(progress) if progress else ""
+            if line != self._latest_line:
+                self._latest_line = line
+                self._throttle.submit(line)
             if progress and progress["idle"] and in_notebook():
                 # These are slow the first time, and better done during the wait than after a failure.
                 self._inspector_class()
@@ -192,6 +196,7 @@ class View:
     def _erase_progress(self) -> None:
         self._line.erase()
         self._throttle.reset()
+        self._latest_line = None
         if self._terminal_line:
             self._terminal_line = False
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

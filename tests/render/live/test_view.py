@@ -88,7 +88,7 @@ def test_a_fault_in_the_widget_costs_only_the_widget(outputs):
 
 def test_progress_is_one_line_of_text(outputs):
     (line,) = outputs["running"]
-    assert "0/0 forward · lowering · 1.0 s · &lt;b&gt;latest" in line["text/html"]
+    assert "0/0 forward · lowering · 1 s · &lt;b&gt;latest" in line["text/html"]
 
 
 def test_closing_before_a_report_leaves_nothing(outputs):
