@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .modes import Row, alternating, folder, session
@@ -46,21 +46,26 @@ def cells_of(name: str) -> list[str]:
 def cells(rounds: int) -> Iterator[Row]:
     """Each case defines `work`, `eager` and `fast`."""
     names = sorted(path.stem for path in _CASES.glob("*.ipy") if not path.stem.startswith("tune_"))
-    with folder() as cache, session("ours", cache) as ours:
+    with folder() as cache:
         for name in names:
-            for cell in ("torch.compiler.reset()", *cells_of(name)):
-                ours.run(cell)
-            profiled, by_hand = [], []
-            for _ in range(rounds):
-                ours.run("%inductor_profile --budget 600")
-                step = ours.kernel.report()["profile"]["cell"]
-                profiled.append(step["eager_seconds"] / step["compiled_seconds"])
-                ours.run(_CELL_BY_HAND)
-                by_hand.append(statistics.median(ours.kernel.evaluate("by_hand")))
+            profiled, by_hand = zip(*(_one_round(name, cache) for _ in range(rounds)), strict=True)
             yield f"Speed-up: {name}", _compared(profiled, by_hand)
 
 
-def _compared(profiled: list[float], by_hand: list[float]) -> str:
+def _one_round(name: str, cache: Path) -> tuple[float, float]:
+    """In a new kernel, since a process keeps the luck that it has had with the pages of its memory."""
+    with session("ours", cache) as ours:
+        for cell in (*cells_of(name), "%inductor_profile --budget 600"):
+            ours.run(cell)
+        report = ours.kernel.report()
+        if not (step := (report["profile"] or {}).get("cell")):
+            raise RuntimeError(f"{name} was not profiled: {report['profile'] or report['notices']}")
+        ours.run(_CELL_BY_HAND)
+        by_hand = statistics.median(ours.kernel.evaluate("by_hand"))
+        return step["eager_seconds"] / step["compiled_seconds"], by_hand
+
+
+def _compared(profiled: Sequence[float], by_hand: Sequence[float]) -> str:
     got, want = statistics.median(profiled), statistics.median(by_hand)
     ranges = [f"({min(one):.2f} to {max(one):.2f})" for one in (profiled, by_hand)]
     return f"profile {got:.2f}x {ranges[0]}, by hand {want:.2f}x {ranges[1]}, {got / want - 1:+.0%}"
