@@ -20,11 +20,14 @@ from .guards import Aspect, Guard
 _LIMIT = re.compile(r"(?i)recompile.limit|cache.size.limit")
 _LIMIT_VALUE = re.compile(r"currently set to (\d+)")
 _TORCH_HINT = re.compile(r"\(HINT: (.+)\)")
+_DESPITE_DYNAMIC = (
+    "Even with dynamic shapes, sizes 0 and 1 get their own compile, as does each side of a branch on a size, in your "
+    "code or in Inductor's choice of kernel. Padding avoids those."
+)
 _HINTS: dict[Aspect, str] = {
     "shape": "Torch compiles for exact sizes first, and again for a size that changes. "
     "`torch._dynamo.mark_dynamic(tensor, dim)` before the first call, or `dynamic=True`, saves that compile. "
-    "Even then, sizes 0 and 1 get their own, as does each side of a branch on a size, in your code or in Inductor's "
-    "choice of kernel. Padding avoids those.",
+    + _DESPITE_DYNAMIC,
     "tensor": "Each dtype, device, layout and number of dimensions gets its own compile. "
     "Convert the tensor before the call.",
     "number": "Torch builds a Python number into the code. Pass it as a tensor, or keep it out of the "
@@ -163,6 +166,9 @@ def _hint(frame: TracedFrame, guard: Guard) -> str | None:
             return _LEARNING_RATE
     if guard.aspect == "shape" and "._parameters[" in guard.subject:
         return _PARAMETER_SHAPE
+    is_dynamic = guard.was is None  # the guard is a condition on a size, and not the size itself
+    if guard.aspect == "shape" and (is_dynamic or {guard.was, guard.now} & {"0", "1"}):
+        return _DESPITE_DYNAMIC
     return _HINTS.get(guard.aspect)
 
 

@@ -42,6 +42,16 @@ def test_a_poor_cell_shows_its_cause_in_a_real_kernel(kernel, name):
     assert shown.startswith("✓") == (wanted["finding"] == "graph_break")
 
 
+@pytest.mark.parametrize(
+    ("dynamic", "sizes", "would_help"),
+    [(None, (4, 8), True), (True, (4, 1), False), (True, (1, 4), False), (True, (4, 64), False)],
+)
+def test_dynamic_shapes_are_advised_only_where_they_would_save_the_compile(dynamic, sizes, would_help):
+    source = f"g = fast(lambda x: x + 1 if len(x) < 32 else x * 2, dynamic={dynamic})\nfor n in {sizes}: g(ones(n))"
+    (finding,), _ = found(source)
+    assert ("`dynamic=True`" in finding["hints"][0]) == would_help and "Padding" in finding["hints"][0]
+
+
 FUNCTION = """
 MODE = 'a'
 def f(x, n=1, items=(), mask=None, act=torch.sin, settings={'rate': 1}):
