@@ -158,7 +158,7 @@ def test_a_librarys_function_is_patched_in_the_process_only(kernel, fixed, tmp_p
 
     # The next search finds the library as the kernel now has it.
     cell = f"torch.compile(lambda x: print(1) or model(x), fullgraph=True, {QUICK})(torch.ones(2))"
-    assert "`print`" in fixed(cell)["workarounds"][0]["title"]
+    assert fixed(cell)["workarounds"][0]["title"] == "Run `print` after the graph"
 
     (folder / "clipping.py").write_text(LIBRARY.replace("0.5", "0.25"))
     result = kernel.run(f"import importlib\nimportlib.reload(clipping)\n{workaround['code']}")

@@ -62,10 +62,23 @@ model = torch.nn.Sequential(*[Block() for _ in range(6)]).eval()
 
 
 @pytest.mark.slow
-def test_layers_that_torch_would_not_compile_are_not_offered(kernel):
-    cell = "%%inductor_compile\nfast = torch.compile(model, backend='aot_eager')\nwith torch.no_grad():\n    fast(x)"
-    by_layers = tuned(kernel, "--for compile-time", SETUP, cell)[0]["rows"][2]
-    assert (by_layers["role"], by_layers["outcome"]) == ("tried", "compiles nothing")
+@pytest.mark.timeout(1200)
+def test_torchs_own_layers_are_compiled_once_too(kernel):
+    setup = """
+import torch
+layer = torch.nn.TransformerEncoderLayer(64, 4, 128, dropout=0.0, batch_first=True)
+model, x = torch.nn.TransformerEncoder(layer, 12), torch.randn(2, 16, 64)
+keys = list(model.state_dict())
+"""
+    cell = (
+        "%%inductor_compile\nfast = torch.compile(model)\nresult = fast(x)\nresult.square().mean().backward()"
+    )
+    workaround = tuned(kernel, "--for compile-time", setup, cell)[0]["workarounds"][0]
+    assert "layer_2.forward = torch.compile(layer_2.forward)" in "".join(workaround["cells"])
+    kernel.run("whole = result").check()
+    for _ in range(2):
+        notebooks.apply(kernel, workaround)
+    assert kernel.evaluate("torch.allclose(result, whole, atol=1e-4) and list(model.state_dict()) == keys")
 
 
 @pytest.mark.slow

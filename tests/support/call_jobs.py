@@ -12,7 +12,7 @@ class CallTwice(ReplayJob):
     def replay(self):
         results = []
         for compiled in (False, True):
-            target, calls = self.call.packed.load().value[:2]
+            target, calls, _ = self.call.packed.load().value
             function = self.call.compile_arguments.wrap(target) if compiled else target
             results.append(function(*calls[-1].args, **calls[-1].kwargs).item())
         return results

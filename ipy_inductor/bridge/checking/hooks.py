@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ipy_inductor import user_code
-from ipy_inductor.bridge.recording.calls.kept_call import Arguments, Target
+from ipy_inductor.bridge.recording.calls.kept_call import Arguments, Target, owner_of
 from ipy_inductor.bridge.replay.paths import reachable
 from ipy_inductor.diagnose.evidence import Place
 
@@ -29,7 +29,7 @@ def registered_so_far() -> int:
 
 def reached_by(target: Target, arguments: Arguments, namespace: dict[str, Any]) -> dict[str, Any]:
     """The modules and tensors that the call leads to, by the user's names where `namespace` has one."""
-    owner = getattr(target, "__self__", target)
+    owner = owner_of(target)
     name = next((name for name, one in list(namespace.items()) if one is owner and name[0] != "_"), None)
     given = {f"argument {key}": one for key, one in (*enumerate(arguments.args), *arguments.kwargs.items())}
     roots = {name or type(owner).__name__: owner, **given, **_variables_of(target)}
@@ -85,7 +85,7 @@ def _variables_of(value: Any) -> dict[str, Any]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it is empty
             found[name] = cell.cell_contents
-    for name, owner in {"self": getattr(value, "__self__", value), **found}.items():
+    for name, owner in {"self": owner_of(value), **found}.items():
         if not isinstance(owner, (types.ModuleType, type)):
             fields = getattr(owner, "__dict__", {})
             found |= {f"{name}.{field}": fields[field] for field in names if field in fields}

@@ -17,7 +17,7 @@ from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.carry.storages import storage_bytes
 from ipy_inductor.bridge.isolation import repeatable, replayer
 from ipy_inductor.bridge.isolation.replayer import Conditions
-from ipy_inductor.bridge.recording.calls.kept_call import KeptCall, as_given
+from ipy_inductor.bridge.recording.calls.kept_call import Calls, KeptCall, as_given
 from ipy_inductor.bridge.replay import arithmetic, chance, effects
 from ipy_inductor.bridge.replay.compare import Comparison, Tolerance
 from ipy_inductor.bridge.replay.job import ReplayJob, keep_out_of_caches
@@ -154,7 +154,8 @@ class _InEager(ReplayJob[Verdict]):
 
     def _missed_hooks(self) -> int:
         """Hooks of one function are added together, as a rule, and are taken off together here."""
-        groups = itertools.groupby(self.packed.load().value[2][0], lambda hook: hook.definition)
+        registered, _ = self.packed.load().value.beside
+        groups = itertools.groupby(registered, lambda hook: hook.definition)
         numbers = list(itertools.accumulate(len(list(group)) for _, group in groups))
         for number in dict.fromkeys([*numbers[:1], 1, *numbers][:_MAX_HOOK_RUNS] if numbers else ()):
             try:
@@ -178,14 +179,15 @@ class _InEager(ReplayJob[Verdict]):
         """`without` is how many of the latest hooks to take off."""
         effects.start_over()
         loaded = self.packed.load()
-        target, (arguments,), (registered, stores) = loaded.value
+        calls: Calls = loaded.value
+        registered, stores = calls.beside
         for tensor in loaded.tensors if wide else ():
             tensor.data = arithmetic.widened(tensor.data)
         for hook in registered[:without]:
             del hook.table[hook.number]
-        args, kwargs = with_history(arguments)
+        args, kwargs = with_history(calls.arguments[0])
         before = _generators()
         with modes_restored():
-            returned = target(*args, **kwargs)
+            returned = calls.target(*args, **kwargs)
         self._is_random = _generators() != before
         return in_pieces(_observed(returned, stores))

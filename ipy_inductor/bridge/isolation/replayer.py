@@ -13,7 +13,7 @@ import torch
 from ipy_inductor.bridge.carry import NoRoom, Uncarried, fx_graphs, triton_kernels
 from ipy_inductor.bridge.carry.state import State
 from ipy_inductor.bridge.carry.storages import SharedCopies
-from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
+from ipy_inductor.bridge.recording.calls.kept_call import Calls, KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.recording.kept_cell import KeptCell, words_in
 from ipy_inductor.bridge.recording.kept_script import KeptScript
@@ -193,7 +193,7 @@ def of_calls(
     targets, arguments = zip(*(call.parts() for call in calls), strict=True)
     words = words_in(code)
     names = {"namespace": last.namespace, "names": sorted(words & last.namespace.keys()), "mentioned": words}
-    packed = _packed((targets[-1], list(arguments), beside), now, conditions, **(names if code else {}))
+    packed = _packed(Calls(targets[-1], list(arguments), beside), now, conditions, **(names if code else {}))
     state = dataclasses.replace(now, process=process, config=last.settings)
     subject = Call(packed, last.compile_arguments, last.site, count, retains_graph)
     return Replayer(subject, state, torch.cuda.is_initialized(), conditions)

@@ -56,6 +56,8 @@ class Tally:
         self.steps += other.steps
         self.seconds += other.seconds
         self.backward_seconds += other.backward_seconds
+        self.user_seconds += other.user_seconds
+        self.system_seconds += other.system_seconds
         self.calls += other.calls
         self.has_compiled |= other.has_compiled
         for function, seconds in other.in_calls.items():
@@ -191,8 +193,8 @@ class Stopwatch:
 
 
 def shapes_of(given: Arguments) -> str:
-    """A tensor that is an object's attribute, as one of `self`, is no argument."""
-    values = values_in([given.args, given.kwargs], "", depth=3)
-    found = [one for name, one in values if torch.is_tensor(one) and name.endswith("]")]
+    """Of other objects only a dataclass, such as a batch, is looked into: a tensor of `self` is no argument."""
+    values = values_in([given.args, given.kwargs], "", depth=3, opens=dataclasses.is_dataclass)
+    found = [one for _, one in values if torch.is_tensor(one)]
     shown = ["nested" if one.is_nested else provenance.describe(one) for one in found[:_MAX_SHAPES]]
     return ", ".join([*shown, "…"] if found[_MAX_SHAPES:] else shown)

@@ -71,8 +71,7 @@ def of(steady: Steady, run: WholeRun, function: Function, has_backward: bool) ->
 
 def _model_of(seen: Seen, models: Iterable[torch.nn.Module]) -> torch.nn.Module | None:
     """For a plain function, the largest that is within reach."""
-    owner = getattr(seen.wrapper.target, "__self__", seen.wrapper.target)
-    if isinstance(owner, torch.nn.Module):
-        return owner
+    if seen.wrapper.model is not None:
+        return seen.wrapper.model
     plain = (one for one in models if not isinstance(one, torch._dynamo.OptimizedModule))
     return max(plain, key=lambda one: len(list(one.modules())), default=None)

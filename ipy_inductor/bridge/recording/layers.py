@@ -15,6 +15,7 @@ class EqualLayers(NamedTuple):
     path: str  # of their list in the model; empty if that is the model itself
     number: int
     example: str  # the path of one
+    are_torchs: bool  # their `forward` is torch's own
 
 
 def equal_layers(model: torch.nn.Module) -> list[EqualLayers]:
@@ -30,7 +31,8 @@ def equal_layers(model: torch.nn.Module) -> list[EqualLayers]:
                 names[_form(layer)].append(name)
         alike = max(names.values(), key=len, default=[])
         if len(alike) >= _FEWEST and 2 * len(alike) > len(module):
-            found.append(EqualLayers(path, len(alike), f"{path}.{alike[0]}".lstrip(".")))
+            are_torchs = type(module.get_submodule(alike[0])).forward.__module__.startswith("torch.nn.")
+            found.append(EqualLayers(path, len(alike), f"{path}.{alike[0]}".lstrip("."), are_torchs))
     return found
 
 

@@ -31,10 +31,8 @@ def other_implementations(
     wrapper: Wrapper, given: Arguments, variables: Mapping[str, Any]
 ) -> list[tuple[str | None, str, str]]:
     """Each model's expression (None for the one that was compiled), a part of it, and an implementation not in use."""
-    target = getattr(wrapper.target, "__self__", wrapper.target)
-    named: list[tuple[str | None, Any]] = [(None, target)] + [
-        (one.expression, one.value) for one in reachable(variables)
-    ]
+    named: list[tuple[str | None, Any]] = [(None, wrapper.model)]
+    named += [(one.expression, one.value) for one in reachable(variables)]
     models = [(name, one) for name, one in named if hasattr(type(one), "set_attn_implementation")]
     return [
         (name, part, value)
@@ -48,8 +46,7 @@ def other_implementations(
 
 def numpy_scalars(wrapper: Wrapper, given: Arguments, variables: Mapping[str, Any]) -> list[str]:
     """The dotted names of those among the attributes of the model that was compiled."""
-    model = getattr(wrapper.target, "__self__", wrapper.target)
-    layers = model.named_modules() if isinstance(model, torch.nn.Module) else ()
+    layers = () if wrapper.model is None else wrapper.model.named_modules()
     return [
         f"{path}.{name}".lstrip(".")
         for path, layer in layers

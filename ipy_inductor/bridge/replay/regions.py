@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch.nn import Module
 
-from ipy_inductor.bridge.recording.calls.kept_call import Arguments
+from ipy_inductor.bridge.recording.calls.kept_call import Arguments, CompileArguments
 from ipy_inductor.diagnose.evidence import Place
 
 from .paths import reachable
@@ -21,12 +21,14 @@ from .work import Work
 
 _CALLS_TRIED = 2  # of each module
 _LEAST_SHARE = 0.01  # of the work; a smaller region costs more to compile than it can save
+# Dynamo skips the code of torch's own layers, unless `torch.compile` is given their `forward` itself.
+BY_FORWARD = ".forward"
 _LISTS = (torch.nn.ModuleList, torch.nn.Sequential)
 
 
 class Region(NamedTuple):
     root: str | None  # an expression for a model; None for the one that was compiled
-    path: str  # "encoder.layers.*.mlp", where the star is each of a list
+    path: str  # "encoder.layers.*.mlp", where the star is each of a list. It may end with `BY_FORWARD`
 
 
 class _Traced(BaseException):
@@ -40,8 +42,8 @@ def find(
 
     A module may fail only on its first call, which is over by then. So a second choice leaves out those in `failed`.
     """
-    target = getattr(wrapper.target, "__self__", wrapper.target)
-    roots: dict[str | None, Module] = {None: target} if isinstance(target, Module) else _models_in(variables)
+    model = wrapper.model
+    roots: dict[str | None, Module] = _models_in(variables) if model is None else {None: model}
     calls = _Calls([module for root in roots.values() for module in root.modules()])
     with calls.watched():
         wrapper.eager(*given.args, **given.kwargs)
@@ -68,6 +70,14 @@ def matching(root: Module, pattern: str) -> Iterator[Module]:
         return
     for child in root.children() if first == "*" else [root.get_submodule(first)]:
         yield from matching(child, rest)
+
+
+def compile_each(root: Module, pattern: str, arguments: CompileArguments) -> None:
+    for module in matching(root, pattern.removesuffix(BY_FORWARD)):
+        if pattern.endswith(BY_FORWARD):
+            vars(module)["forward"] = arguments.wrap(module.forward)
+        else:
+            module._compiled_call_impl = arguments.wrap(module._call_impl)
 
 
 def _models_in(variables: Mapping[str, Any]) -> dict[str | None, Module]:

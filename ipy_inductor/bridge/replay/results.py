@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -27,18 +27,20 @@ def gradient_of(name: str) -> Key:
     return Key("gradient", f"the gradient of {name}")
 
 
-def values_in(value: Any, name: str, depth: int = _DEPTH) -> Iterator[tuple[str, Any]]:
-    """Tensors and plain values, in containers and in the fields of other objects."""
+def values_in(
+    value: Any, name: str, depth: int = _DEPTH, opens: Callable[[Any], bool] = lambda one: not callable(one)
+) -> Iterator[tuple[str, Any]]:
+    """Tensors and plain values in containers, and tensors in the fields of the objects that it `opens`."""
     if torch.is_tensor(value) or type(value) in _PLAIN:
         yield name, value
     elif (tensor := from_numpy(value)) is not None:
         yield name, tensor
     elif depth and isinstance(value, (Mapping, list, tuple)):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from values_in(item, f"{name}[{key!r}]", depth - 1)
-    elif depth and not callable(value):
+            yield from values_in(item, f"{name}[{key!r}]", depth - 1, opens)
+    elif depth and opens(value):
         for key, item in getattr(value, "__dict__", {}).items():
-            found = values_in(item, f"{name}.{key}", depth - 1)
+            found = values_in(item, f"{name}.{key}", depth - 1, opens)
             yield from (pair for pair in found if torch.is_tensor(pair[1]))
 
 

@@ -9,6 +9,7 @@ import libcst as cst
 
 from ipy_inductor.bridge.carry import Uncarried
 from ipy_inductor.bridge.recording.kept_cell import words_in
+from ipy_inductor.bridge.replay.regions import BY_FORWARD
 
 from .source_file import Replacement, SourceFile
 
@@ -19,6 +20,8 @@ def compiling(owner: str, pattern: str, arguments: str, taken: set[str]) -> list
     while parts and parts[0] != "*":
         part = parts.pop(0)
         owner = f"{owner}[{part}]" if part.isdigit() else f"{owner}.{part}"
+    if not parts and owner.endswith(BY_FORWARD):
+        return [f"{owner} = torch.compile({', '.join(filter(None, [owner, arguments]))})"]
     if not parts:
         return [f"{owner}.compile({arguments})"]
     name = unused("layer", taken)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-import itertools
 import warnings
 from collections.abc import Iterator
 
@@ -29,17 +28,17 @@ _AS_NUMBERS = [
 
 def trace_by_running(situation: Situation) -> Iterator[Cure]:
     """Python that depends on nothing but a helper's arguments need run only when they change."""
-    if not situation.is_tracing:
+    if not (situation.is_tracing and situation.frames[1:]):
         return
-    for (path, line, _), (inner_path, inner_line, name) in list(itertools.pairwise(situation.frames))[-1:]:
-        file, inner = situation.file(path), situation.file(inner_path)
-        helper = inner.function_at(inner_line) if inner else None
-        if not (file and inner and isinstance(helper, cst.FunctionDef)) or helper.decorators:
-            return
-        calls = _calls_of(file, line, name)
-        if calls and situation.visit((inner_path, _first_line(inner, helper)), purity.is_pure_call) == [True]:
-            # The others in that function would stop Dynamo next.
-            yield from _running(situation, file, _calls_of(file, None, name, file.function_at(line)), name)
+    (path, line, _), (inner_path, inner_line, name) = situation.frames[-2:]
+    file, inner = situation.file(path), situation.file(inner_path)
+    helper = inner.function_at(inner_line) if inner else None
+    if not (file and inner and isinstance(helper, cst.FunctionDef)) or helper.decorators:
+        return
+    calls = _calls_of(file, line, name)
+    if calls and situation.visit((inner_path, _first_line(inner, helper)), purity.is_pure_call) == [True]:
+        # The others in that function would stop Dynamo next.
+        yield from _running(situation, file, _calls_of(file, None, name, file.function_at(line)), name)
 
 
 def _running(situation: Situation, file: SourceFile, calls: list[cst.Call], name: str) -> Iterator[Cure]:

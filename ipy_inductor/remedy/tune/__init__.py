@@ -165,7 +165,6 @@ class Tuner:
     def _flaw(self, measured: Measured) -> str:
         if measured.warmed_up.hit_limit and not self._hits_limit:
             return "hits the recompile limit"
-        # Dynamo skips the code of torch's own layers, so `compile()` on one of them has no effect.
         return "compiles nothing" if not measured.warmed_up.compile_seconds else ""
 
     def _write_out(self, version: Version, traits: Traits, situation: Situation) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from ipy_inductor.bridge.profiling.traits import Traits
+from ipy_inductor.bridge.replay.regions import BY_FORWARD
 from ipy_inductor.bridge.replay.settings import DYNAMO, FUNCTORCH, INDUCTOR
 from ipy_inductor.remedy.cures.settings import Setting
 from ipy_inductor.remedy.cures.situation import Situation
@@ -43,6 +44,10 @@ NOT_COMPILED = Choice(Cure("Do not compile this"), keywords=(("disable", "True")
 
 _FREEZING = Setting(INDUCTOR, "freezing", True, "Freeze the weights", "Torch keeps a packed copy of them")
 _FROZEN = "Frozen weights cannot be updated: compiled code under `no_grad` keeps those that it first saw."
+_BOUND = (
+    "Each layer's `forward` is bound to that very layer, so make any `copy.deepcopy` or pickle of the model before "
+    "these lines. `state_dict()` is unchanged."
+)
 _CPP_WRAPPER = Setting(INDUCTOR, "cpp_wrapper", True, "Call the kernels from C++", "Compiling takes longer")
 
 
@@ -86,8 +91,13 @@ def _for_speed(traits: Traits, situation: Situation, lossy: bool) -> Iterator[Ch
 
 def _for_compile_time(traits: Traits) -> Iterator[Choice]:
     if traits.layers:
-        cure = Cure("Compile equal layers once", "What lies between the layers runs in eager.")
-        regions = tuple(f"{one.path}.*".lstrip(".") for one in traits.layers)
+        differs = (_BOUND,) if any(one.are_torchs for one in traits.layers) else ()
+        cure = Cure(
+            "Compile equal layers once", "What lies between the layers runs in eager.", differs=differs
+        )
+        regions = tuple(
+            f"{one.path}.*{BY_FORWARD if one.are_torchs else ''}".lstrip(".") for one in traits.layers
+        )
         yield Choice(cure, regions=regions, group="layers")
         cure = Cure(
             "Mark equal layers with nested_compile_region",

@@ -98,7 +98,7 @@ def _gain(goal: Goal, best: Figures, yours: Figures) -> str:
     if goal == "memory":
         gain = f"a step's peak memory is {best.peak_bytes / yours.peak_bytes:.0%} of yours"
     else:
-        gain = f"it compiles {yours.compile_seconds / max(best.compile_seconds, 1e-3):.1f}× as fast as yours"
+        gain = f"it compiles {yours.compile_seconds / best.compile_seconds:.1f}× as fast as yours"
     if not yours.beats(best, "speed"):
         return gain
     return f"{gain}, and a step took {best.low / yours.high:.1f} to {best.high / yours.low:.1f} times as long"

@@ -36,6 +36,14 @@ class Arguments(NamedTuple):
     kwargs: dict[str, Any]
 
 
+class Calls(NamedTuple):
+    """As they are packed for a worker."""
+
+    target: Target
+    arguments: list[Arguments]  # of each call, in order
+    beside: Any = None  # its copy refers to their copies
+
+
 @dataclasses.dataclass(frozen=True)
 class CompileArguments:
     fullgraph: bool
@@ -137,6 +145,11 @@ def as_given(function: Target) -> Target:
     is_call = getattr(function, "__name__", None) in ("_wrapped_call_impl", "_call_impl", "__call__")
     owner = getattr(function, "__self__", None)
     return owner if is_call and isinstance(owner, torch.nn.Module) else function
+
+
+def owner_of(target: Target) -> Any:
+    """The object of a method such as `model.forward`. Any other target is its own."""
+    return getattr(target, "__self__", target)
 
 
 def _kept(arguments: Arguments) -> Arguments:

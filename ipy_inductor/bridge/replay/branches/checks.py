@@ -56,7 +56,7 @@ def as_check(
     if choice.today.has_python_effects:
         raise Unsound("the condition has effects")
     differences.update(_for_what_follows(choice, index))
-    failed = f"torch.tensor({condition.code})" if condition.is_python else condition.code
+    failed = condition.as_tensor
     code = _CHECK.format(
         ok=scope.names.fresh("ok"),
         fail=scope.names.fresh("fail"),

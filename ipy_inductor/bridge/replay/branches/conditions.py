@@ -31,6 +31,10 @@ class Condition(NamedTuple):
     limits: list[Limit]
     is_python: bool = False  # all of it
 
+    @property
+    def as_tensor(self) -> str:
+        return f"torch.tensor({_as_bool(syntax.expression(self.code))})" if self.is_python else self.code
+
 
 class NotReached(Exception):
     """This time, Python settles the condition before it comes to a tensor."""
@@ -77,7 +81,7 @@ def condition_of(scope: Scope, setup: str, test: ast.expr) -> Condition:
         on_data.append(_is_data(value))
         if isinstance(value, torch.Tensor):
             limits.extend(_while_a_tensor(scope, inner))
-            text = _as_boolean(inner, value)
+            text = _as_boolean_tensor(inner, value)
             operands.append(text if inner is node else f"~({text})")
         elif isinstance(value, torch.SymBool):
             operands.append(f"torch.tensor({ast.unparse(node)})")
@@ -85,8 +89,7 @@ def condition_of(scope: Scope, setup: str, test: ast.expr) -> Condition:
             text = f"torch.as_tensor({ast.unparse(inner)}).bool().reshape(())"
             operands.append(text if inner is node else f"~{text}")
         else:
-            is_boolean = inner is not node or isinstance(node, ast.Compare)
-            operands.append(ast.unparse(node) if is_boolean else f"bool({ast.unparse(node)})")
+            operands.append(_as_bool(node))
         return operands[-1]
 
     text = ast.unparse(syntax.expression(boolean(tree)))
@@ -106,7 +109,12 @@ def negation_of(condition: str) -> str:
     return ast.unparse(ast.UnaryOp(ast.Invert(), tree))
 
 
-def _as_boolean(node: ast.expr, value: torch.Tensor) -> str:
+def _as_bool(node: ast.expr) -> str:
+    is_one = _positive(node) is not node or isinstance(node, ast.Compare)
+    return ast.unparse(node) if is_one else f"bool({ast.unparse(node)})"
+
+
+def _as_boolean_tensor(node: ast.expr, value: torch.Tensor) -> str:
     text = syntax.operand(node)
     if value.dtype != torch.bool:
         text = f"({text} != 0)"

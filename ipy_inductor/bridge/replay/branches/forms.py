@@ -30,13 +30,7 @@ def with_where(choice: Choice, names: Names, guards: Sequence[list[str]]) -> str
         statements, results = _side(choice, index, names, given)
         lines += [syntax.code(statements)] if statements else []
         values.append(results)
-    condition = choice.condition.code
-    if choice.condition.is_python:
-        condition = (
-            f"torch.tensor(bool({condition}))"
-            if _may_be_a_number(condition)
-            else f"torch.tensor({condition})"
-        )
+    condition = choice.condition.as_tensor
     if guarding or lines or choice.results[1:]:
         comment = ["# Keep NaN from the side not taken out of the gradients."] if guarding else []
         lines, condition = [f"{taken} = {condition}", *comment, *guarding, *lines], taken
@@ -44,10 +38,6 @@ def with_where(choice: Choice, names: Names, guards: Sequence[list[str]]) -> str
         chosen = f"torch.where({condition}, {ast.unparse(one)}, {ast.unparse(other)})"
         lines.append(_storing(choice, name, "None" if value is None else chosen))
     return "\n".join(lines)
-
-
-def _may_be_a_number(condition: str) -> bool:
-    return not isinstance(syntax.expression(condition), ast.Compare)
 
 
 def with_cond(choice: Choice, names: Names) -> str:

@@ -13,7 +13,13 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from ipy_inductor.bridge.carry import Uncarried
-from ipy_inductor.bridge.recording.calls.kept_call import COMPUTED, Arguments, CompileArguments, Target
+from ipy_inductor.bridge.recording.calls.kept_call import (
+    COMPUTED,
+    Arguments,
+    Calls,
+    CompileArguments,
+    owner_of,
+)
 from ipy_inductor.bridge.replay import inputs, regions
 from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.bridge.replay.packing import Loaded, Packed
@@ -27,7 +33,7 @@ from .whole_run import WholeRun
 
 @dataclasses.dataclass
 class Call(Whole):
-    packed: Packed  # the function or the model, and the arguments of each call in order
+    packed: Packed  # of `Calls`
     compile_arguments: CompileArguments
     made_from: tuple[Place, ...]  # the user's frames around the last call
     count: int = 1  # at least this many calls are made; the kept ones are repeated if there are fewer
@@ -63,8 +69,8 @@ class CallRun(WholeRun):
     def __init__(self, subject: Call, loaded: Loaded, *, compiled: bool, wide: bool) -> None:
         super().__init__(subject, loaded.tensors, compiled=compiled, wide=wide)
         self.cuts_loops, self._call_subject = False, subject
-        self.target: Target = loaded.value[0]
-        self.arguments: list[Arguments] = loaded.value[1]
+        calls: Calls = loaded.value
+        self.target, self.arguments = calls.target, calls.arguments
         if isinstance(self.target, torch.nn.Module):  # what `Module.compile` did is done anew below
             vars(self.target).pop("_compiled_call_impl", None)
         given = subject.compile_arguments
@@ -72,10 +78,7 @@ class CallRun(WholeRun):
         self.function = dataclasses.replace(given, fullgraph=fullgraph).wrap(self.target)
         for pattern in subject.change.regions:
             self.function = self.target
-            for module in regions.matching(getattr(self.target, "__self__", self.target), pattern):
-                module._compiled_call_impl = dataclasses.replace(given, fullgraph=True).wrap(
-                    module._call_impl
-                )
+            regions.compile_each(owner_of(self.target), pattern, dataclasses.replace(given, fullgraph=True))
 
     def execute(self) -> None:
         with self.statement():
@@ -90,7 +93,7 @@ class CallRun(WholeRun):
 
     def variables(self) -> Mapping[str, Any]:
         args, kwargs = self.arguments[-1]
-        owner = getattr(self.target, "__self__", self.target)
+        owner = owner_of(self.target)
         names = {name: one for name, one in getattr(owner, "__globals__", {}).items() if name[:2] != "__"}
         arguments = {f"argument {key}": value for key, value in (*enumerate(args), *kwargs.items())}
         return {"self": owner, **arguments, **names}
@@ -106,15 +109,13 @@ class CallRun(WholeRun):
 
 def _run_among_names(code: str, loaded: Loaded) -> None:
     """If it defines the compiled function again, the new one is called."""
-    names, (target, *others) = vars(loaded.module), loaded.value
+    names, target = vars(loaded.module), loaded.value.target
     bound = [name for name, value in names.items() if value is target]
     source = Text("<ipython-input-workaround>", code)
     source.show_to_torch()
     exec(compile(source.text, source.path, "exec"), names)
-    loaded.value = (
-        next((names[name] for name in bound if names.get(name, target) is not target), target),
-        *others,
-    )
+    redefined = (names[name] for name in bound if names.get(name, target) is not target)
+    loaded.value = loaded.value._replace(target=next(redefined, target))
 
 
 def with_history(arguments: Arguments) -> Arguments:

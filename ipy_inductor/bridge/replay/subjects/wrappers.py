@@ -20,7 +20,13 @@ from torch._dynamo import eval_frame
 from ipy_inductor import user_code
 from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.patching import Patch
-from ipy_inductor.bridge.recording.calls.kept_call import Arguments, CompileArguments, Target, as_given
+from ipy_inductor.bridge.recording.calls.kept_call import (
+    Arguments,
+    CompileArguments,
+    Target,
+    as_given,
+    owner_of,
+)
 from ipy_inductor.bridge.replay.branches import tracing
 from ipy_inductor.diagnose.evidence import Place
 
@@ -49,7 +55,13 @@ class Wrapper:
     def identity(self) -> int:
         """The same for the wrappers that a loop makes anew at each turn."""
         is_function = isinstance(self.target, types.FunctionType)
-        return id(self.target.__code__ if is_function else getattr(self.target, "__self__", self.target))
+        return id(self.target.__code__ if is_function else owner_of(self.target))
+
+    @property
+    def model(self) -> torch.nn.Module | None:
+        """That was compiled, or whose method was."""
+        owner = owner_of(self.target)
+        return owner if isinstance(owner, torch.nn.Module) else None
 
 
 class Wrappers:
