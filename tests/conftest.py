@@ -60,6 +60,8 @@ def _forget_compiled_code():
     yield
     if dynamo := sys.modules.get("torch._dynamo"):
         dynamo.reset()
+        # On torch 2.11 a failed export leaves its hook behind, which Dynamo then cannot trace.
+        sys.modules["torch.nn.modules.module"]._global_buffer_registration_hooks.clear()
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from ipy_inductor.diagnose.evidence import Place
 from . import library_patches
 
 _FALLBACK_IMPORT = "from torch._inductor import decomposition, lowering"
-_REACH = "That holds for all that this process compiles from then on, and compiled code will compile again."
+_REACH = "The change applies to the whole process, and functions that are already compiled will recompile."
 RESET = "torch.compiler.reset()"
 
 

@@ -95,7 +95,11 @@ def share(outcome: Outcome) -> str:
     """Of an outcome that measured it."""
     if outcome.share_compiled is None:
         return ""
-    return f"{outcome.share_compiled:.0%} of the work is then compiled, counted in the elements that operators compute."
+    percent = f"{outcome.share_compiled:.0%}"
+    amount = "Nearly all" if percent == "100%" and outcome.share_compiled < 1 else percent
+    return (
+        f"{amount} of the tensor computation is then compiled, going by the sizes of the operators' outputs."
+    )
 
 
 def measured(outcome: Outcome, made_up: int = 0) -> str:

@@ -11,7 +11,7 @@ from ipy_inductor.report.record import Profile, TimedCell, TimedFunction, TimedK
 from .excerpts import place
 from .summary import duration
 
-COLUMNS = ("Time", "Share", "Kernel", "Line")
+COLUMNS = ("Time", "Share", "Kernel", "Line (submodule)")
 FUNCTION_COLUMNS = ("Eager", "Compiled", "Calls", "In one step")
 
 _PARTS = {"forward": "", "backward": "backward", "eager": "in eager"}

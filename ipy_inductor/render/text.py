@@ -72,6 +72,8 @@ def finding_lines(record: Record, say: Say = str, *, with_answers: bool = True) 
             body += [
                 line for hint in brief["hints"][: None if brief["serious"] else 1] for line in wrap(hint)
             ]
+        elif brief["serious"] and not record["failures"] and brief["hints"][:1] != shown[0][1]["hints"][:1]:
+            body += [line for hint in brief["hints"][:1] for line in wrap(hint)]
         if with_answers:
             body += chain(*search_blocks(finding, brief["offered"], say))
         lines += [f"  {line}" for line in body]

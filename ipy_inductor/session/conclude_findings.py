@@ -12,10 +12,8 @@ from ipy_inductor.diagnose import remarks
 from ipy_inductor.diagnose.findings import breaks, bypassed, cudagraphs, recompiles
 from ipy_inductor.diagnose.findings.frames import TracedFrame
 from ipy_inductor.diagnose.locations import Sources, distinct
-from ipy_inductor.remedy.cures import is_worth_searching
+from ipy_inductor.remedy.cures import SEARCH_HINT, is_worth_searching
 from ipy_inductor.report.record import Finding, add_findings
-
-_CURE = "`%inductor_fix` looks for a change that cures this."
 
 
 def add_remarks(recorder: Recorder, sources: Sources) -> None:
@@ -45,7 +43,7 @@ def add_what_was_found(recorder: Recorder, sources: Sources) -> None:
     ]
     for finding in of_frames:
         if is_worth_searching(finding["rule"], eager_fails=False):
-            finding["hints"].append(_CURE)
+            finding["hints"].append(SEARCH_HINT)
     add_findings(
         recorder.record,
         *(finding for finding, _ in recorder.findings),

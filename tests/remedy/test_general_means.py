@@ -62,7 +62,7 @@ def test_the_layers_are_compiled_where_the_model_cannot_be(kernel, fixed):
     )
     first, *others = failure["workarounds"]
     assert "for layer in model.layers:\n    layer.compile(fullgraph=True" in first["cells"][-1]
-    assert "% of the work is then compiled" in first["cost"]
+    assert "% of the tensor computation is then compiled" in first["cost"]
     assert [one["title"] for one in others] == ["Drop `fullgraph=True`"]
     assert applied(kernel, failure)["graph_breaks"] == []
     assert kernel.evaluate("type(model) is Net and model.layers[0].linear.weight is weight")
@@ -256,7 +256,12 @@ def test_a_long_loop_with_magics_and_await_is_cut_short_and_comes_back_as_it_was
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("values", "is_cure"), [("list('abcdefghij') * 3", True), ("map(str, range(100))", False)]
+    ("values", "is_cure"),
+    [
+        ("list('abcdefghij') * 3", True),
+        ("map(str, range(100))", False),
+        ("map('run_{}'.format, range(12))", False),
+    ],
 )
 def test_a_higher_limit_is_offered_only_where_it_lasts(kernel, fixed, values, is_cure):
     cell = f"""
@@ -267,6 +272,58 @@ def test_a_higher_limit_is_offered_only_where_it_lasts(kernel, fixed, values, is
     finding = fixed(cell)
     assert finding["kind"] == "recompile_limit"
     assert ["recompile_limit" in one["code"] for one in finding["workarounds"]] == [True] * is_cure
+
+
+TWO_AT_THE_LIMIT = f"""
+    history = []
+    @torch.compile({QUICK})
+    def logged(x):
+        y = x.tanh()
+        history.append(y.detach())
+        return y * 2
+    @torch.compile({QUICK})
+    def score(x, name):
+        y = x.sin()
+        if name.startswith("val"):
+            y = y + 1
+        return y
+"""
+TWELVE_STEPS = """
+    history.clear()
+    for step in range(12):
+        result = score(logged(torch.ones(4)), f"train_{step}")
+"""
+
+
+def test_the_statements_whose_guards_keep_failing_are_kept_out(kernel, fixed):
+    first = fixed(TWO_AT_THE_LIMIT, TWELVE_STEPS)
+    second = kernel.report()["findings"][1]
+    assert first["workarounds"][:1] == second["workarounds"] != []
+    assert not any("%inductor_fix" in hint for hint in first["hints"] + second["hints"])
+    assert "recompile_limit" not in {finding["kind"] for finding in applied(kernel, first)["findings"]}
+    assert kernel.evaluate("len(history)") == 12
+
+
+@pytest.mark.slow
+def test_the_users_own_fix_counts_for_each_finding_that_it_cures(kernel, fixed):
+    fix = f"""%%inductor_try
+core = torch.compile(lambda x: x.tanh() * 2, {QUICK})
+def logged(x):
+    history.append(x.tanh())
+    return core(x)
+score = lambda x, name: x.sin()
+"""
+    fixed(TWO_AT_THE_LIMIT, TWELVE_STEPS, search=fix)
+
+    def titles():
+        return [[one["title"] for one in finding["workarounds"]] for finding in kernel.report()["findings"]]
+
+    assert titles() == [["Your own fix"]] * 2
+    kernel.run(fix.replace("x.sin()", "x.cos()")).check()
+    assert (
+        titles()[0] == ["An earlier fix of yours"]
+        and "not proven" in kernel.report()["findings"][0]["fix_note"]
+    )
 
 
 @pytest.mark.slow

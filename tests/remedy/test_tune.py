@@ -56,7 +56,7 @@ model = torch.nn.Sequential(*[Block() for _ in range(6)]).eval()
 """
     tuning, _ = tuned(kernel, "--for compile-time", SETUP + own_layers, cell)
     by_layers, nested = tuning["rows"][2:]
-    assert "equal layers once" in by_layers["title"] and "nested_compile_region" in nested["title"]
+    assert "regional compilation" in by_layers["title"] and "nested_compile_region" in nested["title"]
     for row in (by_layers, nested):
         assert row["compile_seconds"] and row["outcome"] in ("", "no clear gain", "worse"), row["outcome"]
 

@@ -142,11 +142,12 @@ class Replayer(Generic[S]):
 
         def listen(event: Event) -> None:
             if isinstance(event, Outcome):
-                vars(outcome).update(vars(event), rewrites=outcome.rewrites, breaks=outcome.breaks)
+                heard = {name: getattr(outcome, name) for name in ("rewrites", "breaks", "failed_guards")}
+                vars(outcome).update(vars(event), **heard)
             elif isinstance(event, Rewrite):
                 outcome.rewrites.append(event)
-            elif isinstance(event, TraceRecord) and _is_break(event) and outcome.phase != "eager":
-                outcome.breaks.append(event.fields["payload"])
+            elif isinstance(event, TraceRecord) and outcome.phase != "eager":
+                _note_remark(outcome, event)
             on_event(event)
 
         try:
@@ -242,8 +243,12 @@ def _packed(value: Any, state: State, conditions: Conditions, **names: Any) -> P
         return Packed.of(value, builtin, copies, **names)
 
 
-def _is_break(record: TraceRecord) -> bool:
-    return bool(record.fields["metadata"].get("artifact", {}).get("name") == "dynamo_graph_break_reason")
+def _note_remark(outcome: Outcome, record: TraceRecord) -> None:
+    name = record.fields["metadata"].get("artifact", {}).get("name")
+    if name == "dynamo_graph_break_reason":
+        outcome.breaks.append(record.fields["payload"])
+    elif name == "recompile_reasons" and not outcome.hit_limit:
+        outcome.failed_guards = record.fields["payload"]
 
 
 def _overloads_in(module: torch.fx.GraphModule) -> Iterator[torch._ops.OpOverload]:

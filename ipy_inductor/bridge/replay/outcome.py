@@ -156,6 +156,7 @@ class Outcome(Event):
     breaks: list[str] = dataclasses.field(default_factory=list)  # torch's text of each
     recompiles: int = 0
     hit_limit: bool = False  # of recompiles
+    failed_guards: str = ""  # torch's text for the latest recompile, up to the first that hit the limit
     called: Called | None = None
     never_called: list[Called] = dataclasses.field(default_factory=list)  # the wrappers of models
     work: int = 0  # elements that were computed, in the statements that made compiled calls

@@ -34,9 +34,10 @@ _HINTS: dict[Aspect, str] = {
     "compiled function.",
     "mode": "Each mode gets its own compile. One for training and one for evaluation is expected.",
     "identity": "Torch compiles for this very object. Create it once, outside the loop, and use it again.",
-    "length": "Each length of a list or a dict gets its own compile. Stack the items into one tensor, or "
-    "compile the work on one item.",
-    "value": "Each value gets its own compile. Choose outside the compiled function, if there are many.",
+    "length": "Each length of a list or a dict gets its own compile. If the compiled code appends to it, as to a log, "
+    "move that line out. Otherwise, stack the items into one tensor, or compile the work on one item.",
+    "value": "Each value gets its own compile. If there are many, test the value outside the compiled function, "
+    "and pass in only the result.",
 }
 _PARAMETER_SHAPE = (
     "Torch never makes the shape of a parameter dynamic by itself. Set "

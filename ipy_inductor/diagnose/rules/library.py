@@ -37,11 +37,11 @@ def for_the_user(cause: Cause, evidence: Evidence) -> Cause:
         names["switch_value"] = switch.value
         reason, action = (
             f"`{switch.name}={switch.value}`",
-            f"Give `{switch.name}` another value, if the model allows",
+            f"Give `{switch.name}` another value, but only if your model works with that",
         )
     return dataclasses.replace(
         cause,
-        hints=[f"{action}: {package} gets to the line that cannot be traced where `{switch.condition}`."],
+        hints=[f"{action}: {package} runs the line that cannot be traced when `{switch.condition}`."],
         origins=[at(switch.place), at(line), *cause.origins],
         detail=f"reached because {reason}" if switch.value is None else f"reached because of {reason}",
         names=names,

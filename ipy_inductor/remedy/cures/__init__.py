@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Proposal = Callable[["Situation"], Iterable["Cure"]]
 
+SEARCH_HINT = "`%inductor_fix` looks for a change that cures this."
+
 # Cheapest first.
 BY_RULE: dict[str, tuple[str, ...]] = {
     "backward_autocast": ("wrong_results:backward_without_autocast",),

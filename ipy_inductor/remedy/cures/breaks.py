@@ -26,15 +26,20 @@ def keep_helper_out(situation: Situation) -> Iterator[Cure]:
     # The outermost frame is the compiled function itself, unless that is a container of torch's.
     is_contained = bool(situation.stack) and user_code.is_runtime(situation.stack[0][0])
     frames = [place for place in situation.stack if not user_code.is_runtime(place[0])]
-    return _with_breaks(situation, _out_of_dynamo, frames[0 if is_contained else 1 :][::-1][:_HELPERS_TRIED])
+    helpers = frames[0 if is_contained else 1 :][::-1][:_HELPERS_TRIED]
+    return _with_breaks(situation, _out_of_dynamo, helpers if situation.is_fatal else [])
 
 
 def keep_statement_out(situation: Situation) -> Iterator[Cure]:
-    """Where Dynamo itself stops, dropping `fullgraph=True` makes the same break."""
+    """Where Dynamo itself stops, dropping `fullgraph=True` makes the same break.
+
+    At the recompile limit, the statement is the one whose guard keeps failing.
+    """
     frames = [place for place in situation.stack if not user_code.is_runtime(place[0])]
-    return _with_breaks(
-        situation, _statement_out_of_dynamo, [] if _breaks_by_itself(situation) else frames[-1:]
+    is_wanted = (
+        not _breaks_by_itself(situation) if situation.is_fatal else situation.rule == "recompile_limit"
     )
+    return _with_breaks(situation, _statement_out_of_dynamo, frames[-1:] if is_wanted else [])
 
 
 def _breaks_by_itself(situation: Situation) -> bool:
@@ -49,10 +54,7 @@ def _breaks_by_itself(situation: Situation) -> bool:
 def _with_breaks(
     situation: Situation, cure_at: Callable[[Situation, Place], Cure | None], places: list[Place]
 ) -> Iterator[Cure]:
-    if (
-        not (places and situation.is_fatal and situation.wholes)
-        or (allowing := _allowing_breaks(situation)) is None
-    ):
+    if not (places and situation.wholes) or (allowing := _allowing_breaks(situation)) is None:
         return
     after = dataclasses.replace(situation, plan=situation.plan.plus(allowing))
     for cure in filter(None, (cure_at(after, place) for place in places)):
@@ -91,12 +93,22 @@ def _statement_out_of_dynamo(situation: Situation, place: Place) -> Cure | None:
     if (file := situation.file(path)) is None or (value := _value_at(file, line)) is None:
         return None
     code = file.operand(value) if isinstance(value, (cst.Tuple, cst.Lambda)) else file.code(value)
-    text = file.replaced({value: cst.parse_expression(f"{_DISABLE}(lambda: {code})()")})
+    # Dynamo guards the values that a lambda closes over, but not those that it is passed.
+    passed = "" if situation.is_fatal else ", ".join(_parameters_in(file, value, line))
+    function = f"lambda {passed}".rstrip()
+    text = file.replaced({value: cst.parse_expression(f"{_DISABLE}({function}: {code})({passed})")})
     quoted = plain.one_line(file.code(value), _MAX_QUOTED)
     cure = situation.edit(
         f"Keep `{quoted}` out of Dynamo", "It runs in eager, and nothing is fused across it.", file, text
     )
     return dataclasses.replace(cure, rank=Rank.BOUNDARY)
+
+
+def _parameters_in(file: SourceFile, value: cst.BaseExpression, line: int) -> list[str]:
+    """Those of the function at that line. Its other variables may be unbound there."""
+    function, used = file.function_at(line), {name.value for name in file.nodes(cst.Name, value)}
+    parameters = file.nodes(cst.Param, function.params) if function else []
+    return [one.name.value for one in parameters if one.name.value in used - {"self"}]
 
 
 def _value_at(file: SourceFile, line: int) -> cst.BaseExpression | None:

@@ -13,7 +13,7 @@ from ipy_inductor.remedy.plans import Cure, Rank
 from .example import Example
 from .situation import Situation
 
-_STRING_GUARD = re.compile(r"== ['\"]")
+_NAME_GUARD = re.compile(r"""== (['"])[^\d'"]*\1""")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +65,7 @@ _LETTING_VARY = (
         "Kernels are not specialised to them, and can be slower"),
 )
 _MORE_RECOMPILES = Setting(DYNAMO, "recompile_limit", 64, "Allow more recompiles",
-    "Each new value still compiles once, and it holds for up to 64 of them")
+    "Each new value still compiles once, and after 64 values the function runs in eager again")
 # For a graph that fails in Inductor, narrowest first. None of them stops it from generating code.
 SWITCHES = (
     Setting(INDUCTOR, "cpp.simdlen", 1, "Generate C++ without vector types", "Kernels can be far slower", "cpu"),
@@ -99,13 +99,13 @@ def against_recompiles(situation: Situation) -> Iterator[Cure]:
 
 
 def raise_limit(situation: Situation) -> Iterator[Cure]:
-    """Strings name choices, of which a program has few. Anything else must be seen to come round again."""
+    """A string with no digits names one of a few choices. Any other value must be seen to come round again."""
     for cure in _MORE_RECOMPILES(situation):
         yield dataclasses.replace(
             cure,
             rank=Rank.GENERAL,
             raises_limit=True,
-            only_postpones=not _STRING_GUARD.search(situation.text),
+            only_postpones=not _NAME_GUARD.search(situation.text),
         )
 
 

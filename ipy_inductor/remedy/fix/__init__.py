@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from ipy_inductor.bridge.carry import Uncarried
@@ -11,6 +12,7 @@ from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.options import Options
 from ipy_inductor.remedy import parts, wholes
 from ipy_inductor.remedy.bench import Bench
+from ipy_inductor.remedy.cures import SEARCH_HINT
 from ipy_inductor.remedy.cures.live import Live
 from ipy_inductor.remedy.cures.situation import Situation
 from ipy_inductor.remedy.kept import Kept
@@ -21,8 +23,9 @@ from ipy_inductor.report.record import Failure, Finding, Progress, Record
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
 from . import notes
-from .goals import BreakGone, BypassGone, FailureGone, Goal, RecompilesGone
-from .offers import Offers
+from .finding_goals import BreakGone, BypassGone, RecompilesGone
+from .goals import FailureGone, Goal
+from .offers import Offers, behind
 from .search import Search
 from .trials import Trials
 
@@ -67,6 +70,7 @@ class Fixer:
         """The user's own fix, for the first failure or else the first finding. `sources` are files that it edits."""
         record, bench = self._record, self._bench
         subject: Failure | Finding
+        others: list[Finding] = []
         if record["failures"]:
             subject = record["failures"][0]
             goal: Goal = FailureGone(
@@ -74,11 +78,13 @@ class Fixer:
             )
             by_tracing = subject["stage"] == "trace"
         else:
-            subject = next(finding for finding in record["findings"] if finding["kind"] in CURABLE)
-            goal, by_tracing = self._goal_for(subject), True
+            first, *others = (finding for finding in record["findings"] if finding["kind"] in CURABLE)
+            subject, goal, by_tracing = first, self._goal_for(first), True
+        for earlier in itertools.chain(subject["workarounds"], *(one["workarounds"] for one in others)):
+            earlier["title"] = notes.EARLIER_OWN if earlier["title"] == notes.OWN else earlier["title"]
         statements = (code.strip("\n"),) if code.strip() else ()
         cure = Cure(
-            "Your own fix", notes.OWN_COST, statements=statements, sources=tuple(sources), is_users_own=True
+            notes.OWN, notes.OWN_COST, statements=statements, sources=tuple(sources), is_users_own=True
         )
         with self._searching(goal, subject) as (search, offers, ending):
             if baseline := goal.wholes.establish(goal.shows, by_tracing=by_tracing):
@@ -88,6 +94,7 @@ class Fixer:
                 ending.append(
                     notes.without_subject(goal.wholes) if goal.wholes.passed_over else notes.NOTHING_KEPT
                 )
+        _share(goal, offers, others)
         return bool(offers.proven)
 
     def _fix_failure(self, failure: Failure) -> None:
@@ -131,19 +138,10 @@ class Fixer:
                 ending.append(notes.of_search(goal, offers, search.furthest, False))
             else:
                 ending.append(notes.of_finding_without_subject(goal.wholes))
-        if not (offers.found and isinstance(goal, BreakGone)):
-            return rest
-        cured, left = goal.lines_cured(offers.found[0].plan, offers.found[0].screened), []
-        for finding in rest:
-            if finding["kind"] not in RECOMPILES and any(
-                one["source"] in cured for one in finding["locations"][:1]
-            ):
-                finding["workarounds"], finding["fix_note"] = (
-                    copy.deepcopy(first["workarounds"]),
-                    notes.SHARED,
-                )
-            else:
-                left.append(finding)
+        left = _share(goal, offers, rest)
+        for finding in findings:
+            if (finding is first or finding not in left) and SEARCH_HINT in finding["hints"]:
+                finding["hints"].remove(SEARCH_HINT)
         return left
 
     def _goal_for(self, finding: Finding) -> Goal:
@@ -187,3 +185,17 @@ class Fixer:
             raise KeyboardInterrupt from None
         finally:
             offers.end(ending[-1] if ending else "The search itself failed.")
+
+
+def _share(goal: Goal, offers: Offers, others: list[Finding]) -> list[Finding]:
+    """Give the best workaround to those other findings that it cures too. Returns the rest."""
+    if not offers.found:
+        return others
+    best, left = offers.found[0], []
+    for finding in others:
+        if goal.also_cures(finding, best.plan, best.screened):
+            finding["workarounds"] = behind([copy.deepcopy(best.workaround)], finding["workarounds"])
+            finding["fix_note"] = notes.SHARED
+        else:
+            left.append(finding)
+    return left

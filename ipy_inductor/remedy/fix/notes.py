@@ -10,6 +10,7 @@ from .goals import Goal
 from .offers import Offers
 
 SHARED = "Found with the one above."
+OWN, EARLIER_OWN = "Your own fix", "An earlier fix of yours"
 NOTHING_KEPT = "No search was possible: neither the call nor its graph was kept."
 OWN_COST = (
     "It was compared on your inputs only, so a side of a branch that they do not take was not tested."
@@ -20,7 +21,10 @@ _NO_PROOF = "So no workaround could be proven."
 
 def of_search(goal: Goal, offers: Offers, furthest: Outcome | None, is_customised: bool) -> str:
     if offers.found:
-        sentences = [f"Found in {offers.tried}."]
+        sentences = [
+            f"Found in {offers.tried}.",
+            *(["The best is listed first."] if offers.found[1:] else []),
+        ]
     elif not offers.attempts:
         sentences = ["The catalogue has no cure for this cause."]
     else:

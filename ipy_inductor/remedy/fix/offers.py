@@ -88,11 +88,7 @@ class Offers:
         self._keep([one for one in self.found if one.plan != plan])
 
     def end(self, note: str) -> None:
-        """What an earlier search has proven stays, behind what is new."""
-        new = self._subject["workarounds"]
-        same = [(one["code"], one["edits"]) for one in new]
-        both = [*new, *(one for one in self._earlier if (one["code"], one["edits"]) not in same)]
-        self._subject["workarounds"] = sorted(both, key=lambda one: one["proof"] != "call")[:MAX_OFFERS]
+        self._subject["workarounds"] = behind(self._subject["workarounds"], self._earlier)
         self._subject["fix_note"] = note
 
     def _add(self, offer: Offer) -> None:
@@ -119,3 +115,10 @@ class Offers:
             replayed=outcome.replayed,
             differs=plan.differs,
         )
+
+
+def behind(new: list[Workaround], earlier: list[Workaround]) -> list[Workaround]:
+    """What an earlier search has proven stays, behind what is new."""
+    same = [(one["code"], one["edits"]) for one in new]
+    both = [*new, *(one for one in earlier if (one["code"], one["edits"]) not in same)]
+    return sorted(both, key=lambda one: one["proof"] != "call")[:MAX_OFFERS]

@@ -43,8 +43,14 @@ def kernels_of(
         places = kernel["locations"]
         lines = frozenset((one["file"], one["line"], _INDEX.sub("*", one["module"] or "")) for one in places)
         kernel = found.setdefault((launch.name, launch.graph, lines, shapes), kernel)
+        # Inductor generates a kernel once, so its lines know only the first of the layers that share it.
+        is_shared = (
+            kernel["calls"] and launch.graph is not None and graphs[launch.graph].has_kernel(launch.name)
+        )
         for place, other in zip(kernel["locations"], places, strict=True):
             place["module"] = _both(place["module"], other["module"])
+            if is_shared and place["module"]:
+                place["module"] = _INDEX.sub("*", place["module"])
         kernel["seconds"] += launch.seconds
         kernel["calls"] += launch.calls
     return sorted(found.values(), key=lambda kernel: -kernel["seconds"])[:_MAX_KERNELS]
@@ -71,8 +77,11 @@ class _Graph:
         self._in_wrapper = generated.origins_by_line(self._artifacts["wrapper"], graph.lines)
         self._id = next((one["id"] for one in listed if _is_same_code(one, made.code)), None)
 
+    def has_kernel(self, name: str) -> bool:
+        return name in self._artifacts
+
     def describe(self, launch: Launch, kernel: TimedKernel) -> None:
-        is_generated = launch.name in self._artifacts
+        is_generated = self.has_kernel(launch.name)
         kernel["part"] = "backward" if self._backward else "forward"
         kernel["locations"] = self._places(self._origins(launch))
         if self._id:
@@ -84,7 +93,7 @@ class _Graph:
     def shapes(self, launch: Launch) -> tuple[str, ...] | None:
         """Of a library call's inputs. A generated kernel has its shapes built in."""
         name = self._in_wrapper.get(launch.line, (None,))[0]
-        if launch.name in self._artifacts or name not in self._lines.nodes:
+        if self.has_kernel(launch.name) or name not in self._lines.nodes:
             return None
         nodes = self._lines.nodes
         return tuple(nodes[one].value for one in nodes[name].inputs if one in nodes)

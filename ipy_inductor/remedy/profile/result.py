@@ -34,7 +34,7 @@ _OVERHEAD = (
 _SLOW_KERNEL = (
     "`{name}` takes {share:.0%} of the compiled call. `torch.compiler.disable` keeps a function in eager."
 )
-_TUNE = "`%inductor_tune` measures other ways to compile it, and not compiling it."
+_TUNE = "`%inductor_tune` measures other ways to compile it, and says if eager is the best."
 _BUSY = "Other work kept the machine busy, so these times include waiting for a core. Measure again when it is idle."
 _MUCH_IN_SYSTEM = 0.1
 _IN_SYSTEM = (

@@ -36,7 +36,7 @@ _TIMING_SECONDS = 2.5  # for each version, once it has had its fewest rounds
 _MAX_LOSSY_ERROR = 0.1
 _NOTHING_TO_TRY = {
     "speed": "No setting applies to this work.",
-    "compile-time": "No setting applies: the model has no list of equal layers, and its sizes do not vary.",
+    "compile-time": "No setting applies: the model has no list of repeated layers, and its sizes do not vary.",
     "memory": "No setting applies: the work saves nothing for a backward.",
 }
 
@@ -195,6 +195,7 @@ class Tuner:
         measured.take(replayer, job, clock, version.title if version.choices else "your version, in a worker")
         if measured.rounds:
             self._standings.notes += disturbances(measured)
+            self._standings.was_busy |= measured.rounds[-1].is_busy
         return measured
 
     def _time_yours_again(self) -> None:

@@ -93,15 +93,17 @@ def _for_compile_time(traits: Traits) -> Iterator[Choice]:
     if traits.layers:
         differs = (_BOUND,) if any(one.are_torchs for one in traits.layers) else ()
         cure = Cure(
-            "Compile equal layers once", "What lies between the layers runs in eager.", differs=differs
+            "Compile the repeated layers one by one (regional compilation)",
+            "Layers of the same structure share one compile. What lies between them runs in eager.",
+            differs=differs,
         )
         regions = tuple(
             f"{one.path}.*{BY_FORWARD if one.are_torchs else ''}".lstrip(".") for one in traits.layers
         )
         yield Choice(cure, regions=regions, group="layers")
         cure = Cure(
-            "Mark equal layers with nested_compile_region",
-            "The model stays one graph, but nothing is fused across layers. The mark is on their class.",
+            "Mark the repeated layers with nested_compile_region",
+            "The model stays one graph, but nothing is fused across layers. It applies to every layer of that class.",
         )
         forwards = (f'type({{0}}.get_submodule("{one.example}")).forward' for one in traits.layers)
         marks = "\n".join(f"{one} = torch.compiler.nested_compile_region({one})" for one in forwards)

@@ -29,6 +29,7 @@ class Standings:
     yours: Version = dataclasses.field(default_factory=Version)
     tried: list[Version] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
+    was_busy: bool = False  # the machine, with other work
     problem: str = "the search ended first"  # why the user's own version has no figures
 
     @property
@@ -46,7 +47,7 @@ class Standings:
             goal=self.goal,
             rows=rows if self.yours.figures else [],
             workarounds=[self._workaround(one, sources) for one in offered],
-            headline=self._headline(offered),
+            headline=self._headline(offered) + (" (timed on a busy machine)" if self.was_busy else ""),
             notes=list(dict.fromkeys(self.notes)),
         )
         record["sources"] = {**sources.texts(), **record["sources"]}
@@ -68,10 +69,10 @@ class Standings:
     def _workaround(self, version: Version, sources: Sources) -> Workaround:
         plan, proof, figures, yours = version.plan, version.proof, version.figures, self.yours.figures
         assert proof and figures and yours
-        trade = (
-            f"A step takes {call_time(figures.seconds)} against your {call_time(yours.seconds)}, and compiling "
-            f"{figures.compile_seconds:.1f} s against {yours.compile_seconds:.1f} s."
+        compiling = (
+            f"Compiling takes {figures.compile_seconds:.1f} s against your {yours.compile_seconds:.1f} s."
         )
+        trade = f"{_step_against(figures, yours)} {compiling}"
         if not version.is_lossy:
             matched = words.measured(proof)
         elif version.error is None:
@@ -92,6 +93,16 @@ class Standings:
         )
 
 
+def _step_against(figures: Figures, yours: Figures) -> str:
+    if figures.beats(yours, "speed") or yours.beats(figures, "speed"):
+        return f"A step takes {call_time(figures.seconds)} against your {call_time(yours.seconds)}."
+    return f"The difference in a step's time is within the noise: it took {_times_as_long(figures, yours)} as yours."
+
+
+def _times_as_long(figures: Figures, yours: Figures) -> str:
+    return f"{figures.low / yours.high:.1f} to {figures.high / yours.low:.1f} times as long"
+
+
 def _gain(goal: Goal, best: Figures, yours: Figures) -> str:
     if goal == "speed":
         return f"a step is {yours.seconds / best.seconds:.2f}× as fast as yours"
@@ -101,7 +112,7 @@ def _gain(goal: Goal, best: Figures, yours: Figures) -> str:
         gain = f"it compiles {yours.compile_seconds / best.compile_seconds:.1f}× as fast as yours"
     if not yours.beats(best, "speed"):
         return gain
-    return f"{gain}, and a step took {best.low / yours.high:.1f} to {best.high / yours.low:.1f} times as long"
+    return f"{gain}, and a step took {_times_as_long(best, yours)}"
 
 
 def _row(version: Version, role: Literal["eager", "yours", "offered", "tried"], title: str) -> TuningRow:

@@ -107,7 +107,9 @@ class Whole(Subject):
             return original(*args, **kwargs)
         except Exception as error:
             cause = recognise(incidents.evidence_of(error, live=False))
-            outcome.hit_limit |= cause is not None and cause.rule == "recompile_limit"
+            if cause and cause.rule == "recompile_limit":
+                outcome.hit_limit = True
+                link.emit(outcome)
             raise
         finally:
             self.compiled_at = time.monotonic()
