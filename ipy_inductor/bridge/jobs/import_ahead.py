@@ -61,7 +61,8 @@ class ImportAhead(Preparation):
                     importlib.import_module(name)
 
     def suits_a_fork(self) -> bool:
-        return not torch.cuda._is_in_bad_fork()
+        # A CUDA build with no driver marks every fork as bad, which matters only to a job that needs a GPU.
+        return not (self.uses_gpu and torch.cuda._is_in_bad_fork())
 
 
 def _refuse_users_code(
