@@ -17,7 +17,7 @@ FAULTS = {"flex_after_linear", "jagged_layer_norm", "export_pad_if_needed"}
 )
 def test_the_first_failure_or_finding_has_the_cause_and_the_users_line(kernel, name):
     wanted, case = REPORTS[name], cases.load(name)
-    if name in FAULTS and cases.TORCH != (2, 13):
+    if cases.is_mended(name) or (name in FAULTS and cases.TORCH != (2, 13)):
         pytest.skip("this torch may not have the fault")
     if "transformers" in case.source:
         pytest.importorskip("transformers")

@@ -38,6 +38,7 @@ TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 FAULTY_RELEASES = {
     "crash_second_derivative": ((2, 11), (2, 13)),
     "lower_cummin_empty": ((2, 11), (2, 13)),
+    "wrapper_truth_value": ((2, 11), (2, 13)),
     "wrong_foreach_roll": ((2, 11), (2, 14)),
 }
 # These fail by their own doing, on any release.
