@@ -168,6 +168,7 @@ def test_time_that_goes_to_page_faults_is_told(kernel, size, is_told):
         kernel, setup, "%%inductor_compile\ntorch.compile(lambda x: x + 1, backend='eager')(x);"
     )
     assert any("operating system" in one for one in timed["caveats"]) == is_told
+    assert any("a speed-up of" in one and "MALLOC_MMAP_MAX_=0" in one for one in timed["caveats"]) == is_told
 
 
 @pytest.mark.slow

@@ -80,13 +80,19 @@ def watch_codegen(*, with_lines: bool) -> list[Generated]:
     return generated
 
 
-def add_ranges(graphs: list[Generated]) -> None:
-    for position, graph in enumerate(graphs):
-        _add_ranges(graph, position)
+@contextlib.contextmanager
+def in_ranges(graphs: list[Generated]) -> Iterator[None]:
+    """Swaps the code of the modules' functions, since torch's wrappers already hold the functions."""
+    with contextlib.ExitStack() as undoing:
+        for position, graph in enumerate(graphs):
+            for function, code in _with_ranges(graph, position):
+                undoing.callback(setattr, function, "__code__", function.__code__)
+                function.__code__ = code
+        yield
 
 
 def measure(events: list[FunctionEvent], calls: int, graphs: list[Generated]) -> KernelsTimed:
-    """`events` are those of so many `calls`, after `add_ranges`."""
+    """`events` are those of so many `calls`, `in_ranges`."""
     times: dict[str, list[float]] = collections.defaultdict(list)
     for event in filter(_is_launch, events):
         times[event.name].append(seconds_of(event))
@@ -113,8 +119,7 @@ def _is_launch(event: FunctionEvent) -> bool:
     return parent is None and event.name.startswith("aten::")
 
 
-def _add_ranges(graph: Generated, position: int) -> None:
-    """Swaps the code of the module's functions, since torch's wrappers already hold the functions."""
+def _with_ranges(graph: Generated, position: int) -> Iterator[tuple[types.FunctionType, types.CodeType]]:
     module = sys.modules[f"torch._inductor.runtime.compile_tasks.{graph.key}"]
     vars(module)[_RANGE] = torch._C._profiler._RecordFunctionFast
     tree = ast.parse(graph.code)
@@ -124,7 +129,7 @@ def _add_ranges(graph: Generated, position: int) -> None:
             owner = getattr(module, "Runner", module) if code.co_name == "call" else module
             function = getattr(owner, code.co_name, None)
             if isinstance(function, types.FunctionType) and function.__code__.co_freevars == code.co_freevars:
-                function.__code__ = code
+                yield function, code
 
 
 def _functions_in(code: types.CodeType) -> Iterator[types.CodeType]:

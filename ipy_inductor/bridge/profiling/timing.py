@@ -27,7 +27,7 @@ from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Event
 
-from . import kernels, packages, traits
+from . import kernels, packages, page_faults, traits
 from .close_up import CloseUp
 from .steady import Steady
 from .stopwatch import Block, Finished, Function, Schedule, Stopwatch, Tally
@@ -71,6 +71,14 @@ class Round(Event):
 
 
 @dataclasses.dataclass
+class RoundWithoutFaults(Event):
+    """One in which freed memory was kept for the next step."""
+
+    eager: Tally
+    compiled: Tally
+
+
+@dataclasses.dataclass
 class Time(ReplayJob[Outcome]):
     """Sends what it measures as it goes, so that the end of the budget loses nothing."""
 
@@ -79,7 +87,7 @@ class Time(ReplayJob[Outcome]):
     seconds: float  # that are left of the budget
     backward: bool | None = None  # see `Steady`
     with_eager: bool = True
-    with_kernels: bool = True
+    with_kernels: bool = True  # and, if page faults are costly, with rounds that have none
     is_cold: bool = False  # no built kernel comes from a cache either, so that compile times can be compared
     enough_seconds: float = 8.0  # of rounds, once there are the fewest
 
@@ -155,17 +163,34 @@ class Time(ReplayJob[Outcome]):
         main = max(spent, key=lambda one: spent[one])
         link.emit(traits.of(steady, run, main, stopwatch.backwards > 0))
         link.emit(Doing("timing eager against compiled" if self.with_eager else "timing"))
-        yield from self._rounds({side: _steps(one.per_step, steady.cycle) for side, one in firsts.items()})
+        steps = {side: _steps(one.per_step, steady.cycle) for side, one in firsts.items()}
+        tallies = yield from self._rounds(steps)
         if self.with_kernels and not packages.is_package(steady.seen[main].wrapper):
             link.emit(Doing("timing each kernel"))
-            kernels.add_ranges(self._generated)
-            yield Block(True, 1)
-            close_up, steps = CloseUp(memory=False), int(_PROFILED_SECONDS / quiet[-1].per_step)
-            yield Block(True, max(1, min(_MAX_PROFILED_STEPS, steps)), close_up=close_up)
-            link.emit(kernels.measure(close_up.events_of(main), close_up.calls_of(main), self._generated))
+            yield from self._time_kernels(main, quiet[-1].per_step)
+        if self.with_kernels and any(map(page_faults.are_costly, tallies.values())):
+            yield from self._rounds_without_faults(steps)
 
-    def _rounds(self, steps: dict[bool, int]) -> Schedule[None]:
+    def _time_kernels(self, function: Function, step_seconds: float) -> Schedule[None]:
+        close_up, steps = CloseUp(memory=False), int(_PROFILED_SECONDS / step_seconds)
+        with kernels.in_ranges(self._generated):
+            yield Block(True, 1)
+            yield Block(True, max(1, min(_MAX_PROFILED_STEPS, steps)), close_up=close_up)
+        link.emit(kernels.measure(close_up.events_of(function), close_up.calls_of(function), self._generated))
+
+    def _rounds_without_faults(self, steps: dict[bool, int]) -> Schedule[None]:
+        """Last of all, since the allocator's own way cannot be had back."""
+        if torch.cuda.is_initialized() or not page_faults.keep_freed_memory():
+            return
+        link.emit(Doing("timing without page faults"))
+        for _ in range(_FEWEST_ROUNDS):
+            link.emit(
+                RoundWithoutFaults((yield Block(False, steps[False])), (yield Block(True, steps[True])))
+            )
+
+    def _rounds(self, steps: dict[bool, int]) -> Schedule[dict[bool, list[Tally]]]:
         started, is_busy, done = time.monotonic(), _watch_other_work(), 0
+        timed: dict[bool, list[Tally]] = {side: [] for side in steps}
         while done < _ROUNDS:
             tallies = {}
             for side in sorted(steps, reverse=bool(done % 2)):
@@ -176,10 +201,13 @@ class Time(ReplayJob[Outcome]):
             if self._has_compiled(tallies[True]):
                 continue
             link.emit(Round(tallies.get(False), tallies[True], is_busy()))
+            for side, tally in tallies.items():
+                timed[side].append(tally)
             done, spent, left = done + 1, time.monotonic() - started, self._end - time.monotonic()
             # The kernels' times need about as long as a round or two.
             if (done >= _FEWEST_ROUNDS and spent > self.enough_seconds) or left < 3 * spent / done:
-                return
+                break
+        return timed
 
     def _has_compiled(self, tally: Tally) -> bool:
         self._compiling_steps += tally.has_compiled

@@ -13,7 +13,7 @@ from ipy_inductor.bridge.isolation.replayer import Replayer
 from ipy_inductor.bridge.profiling import packages
 from ipy_inductor.bridge.profiling.kernels import KernelsTimed
 from ipy_inductor.bridge.profiling.stopwatch import Function, Tally
-from ipy_inductor.bridge.profiling.timing import Doing, Round, Side, Time, WarmedUp
+from ipy_inductor.bridge.profiling.timing import Doing, Round, RoundWithoutFaults, Side, Time, WarmedUp
 from ipy_inductor.bridge.profiling.traits import Traits
 from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.waste import has_run_backward
@@ -50,6 +50,7 @@ class Measured:
     traits: Traits | None = None
     rounds: list[Round] = dataclasses.field(default_factory=list)
     kernels: KernelsTimed | None = None
+    without_faults: list[RoundWithoutFaults] = dataclasses.field(default_factory=list)
     problem: str | None = None  # why it ended early
 
     def take(self, replayer: Replayer[Whole], job: Time, clock: Clock, what: str) -> None:
@@ -67,6 +68,8 @@ class Measured:
                     self.traits = event
                 case Round():
                     self.rounds.append(event)
+                case RoundWithoutFaults():
+                    self.without_faults.append(event)
                 case KernelsTimed():
                     self.kernels = event
 
@@ -83,12 +86,6 @@ class Measured:
 
     def tallies(self, compiled: bool) -> list[Tally]:
         return [tally for one in self.rounds if (tally := one.compiled if compiled else one.eager)]
-
-    def share_in_system(self, compiled: bool) -> float:
-        """Of the processor time of one side's steps."""
-        tallies = self.tallies(compiled)
-        system = sum(one.system_seconds for one in tallies)
-        return system / (system + sum(one.user_seconds for one in tallies)) if system else 0.0
 
     def in_function(self, function: Function, tally: Tally, compiled: bool) -> float:
         """With its part of the backward."""

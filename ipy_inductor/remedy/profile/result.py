@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Iterator
 
+from ipy_inductor.bridge.profiling import page_faults
 from ipy_inductor.bridge.profiling.stopwatch import Function, Tally
 from ipy_inductor.bridge.profiling.traits import Traits
 from ipy_inductor.diagnose.locations import Sources
@@ -36,7 +37,6 @@ _SLOW_KERNEL = (
 )
 _TUNE = "`%inductor_tune` measures other ways to compile it, and says if eager is the best."
 _BUSY = "Other work kept the machine busy, so these times include waiting for a core. Measure again when it is idle."
-_MUCH_IN_SYSTEM = 0.1
 _IN_SYSTEM = (
     "Much of the processor's time went to the operating system, as it does when large tensors need fresh pages of "
     "memory. That cost depends on what a process has allocated before, so your own times can differ from these."
@@ -166,8 +166,19 @@ def disturbances(measured: Measured) -> Iterator[str]:
     """What makes these times differ from those of another process."""
     if measured.rounds[-1].is_busy:
         yield _BUSY
-    if max(measured.share_in_system(False), measured.share_in_system(True)) > _MUCH_IN_SYSTEM:
-        yield _IN_SYSTEM
+    if any(page_faults.are_costly(measured.tallies(compiled)) for compiled in (False, True)):
+        yield " ".join([_IN_SYSTEM, *_without_faults(measured)])
+
+
+def _without_faults(measured: Measured) -> Iterator[str]:
+    if len(rounds := measured.without_faults) >= measure.FEWEST_ROUNDS:
+        eager = statistics.median(one.eager.per_step for one in rounds)
+        compiled = statistics.median(one.compiled.per_step for one in rounds)
+        variables = " ".join(map("=".join, page_faults.KEEPING_FREED_MEMORY.items()))
+        yield (
+            f"With freed memory kept for reuse, a step took {call_time(eager)} in eager and {call_time(compiled)} "
+            f"compiled, a speed-up of {eager / compiled:.2f}×. To have that, start Python with `{variables}`."
+        )
 
 
 def _slower(result: Profile, lead: Speedup) -> Finding:
