@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from tests.support import cases, large_calls
 
@@ -27,20 +29,7 @@ try:
 except KeyboardInterrupt:
     pass
 """
-# A candidate is shown as "not yet proven" when its proof starts, and the search is stopped there.
-_TIMED_CANDIDATE = """
-import contextlib, time, unittest.mock, ipy_inductor
-from ipy_inductor.remedy.fix.trials import Trials
-start, found = time.perf_counter(), None
-
-def stop(trials, plan, screened):
-    global found
-    found = plan.title, time.perf_counter() - start
-    raise KeyboardInterrupt
-
-with unittest.mock.patch.object(Trials, "prove", stop), contextlib.suppress(KeyboardInterrupt):
-    ipy_inductor.last_report().fix()
-"""
+_CANDIDATE = re.compile(r"not yet proven: (.*?)(?: · |$)")
 _WARMING_SECONDS = 30
 
 
@@ -78,9 +67,20 @@ def first_candidates() -> Iterator[Row]:
     for path in sorted((cases.DATA / "cases" / "zoo").glob("*.py")):
         with folder() as cache, session("ours", cache) as ours:
             ours.kernel.run(f"%%inductor_compile\n{path.read_text()}", timeout=3600)
-            ours.run(_TIMED_CANDIDATE)
-            found = ours.kernel.evaluate("found")
-        yield path.stem, f"{found[1]:.1f} s: {found[0]}" if found else "no candidate"
+            yield path.stem, _first_candidate(ours)
+
+
+def _first_candidate(ours: Session) -> str:
+    """Reads the progress line as a front end gets it, and interrupts the search there."""
+    found, start = list[str](), time.perf_counter()
+
+    def read(kind: str, content: dict[str, Any]) -> None:
+        if not found and (match := _CANDIDATE.search(content.get("data", {}).get("text/plain", ""))):
+            found.append(f"{time.perf_counter() - start:.1f} s: {match[1]}")
+            ours.kernel.manager.interrupt_kernel()
+
+    ours.kernel.run("%inductor_fix", timeout=3600, on_message=read)
+    return found[0] if found else "no candidate"
 
 
 def _fixed(ours: Session, setup: str, call: str, *, stop_early: bool = False) -> dict[str, float]:

@@ -41,6 +41,7 @@ class Clock:
         self._local = threading.local()
         self.budget = budget
         self.doing = "starting a worker"
+        self.candidate = ""  # the title of a plan that has passed its screening
 
     @property
     def elapsed(self) -> float:
@@ -54,8 +55,15 @@ class Clock:
         stop = getattr(self._local, "stop", None)
         if self.elapsed >= self.budget or (stop and stop.is_set()):
             raise OutOfTime
+        found = self.candidate and f"found, but not yet proven: {self.candidate} · "
         self._on_progress(
-            Progress(activity=self._activity, stage=None, seconds=self.elapsed, message=self.doing, idle=True)
+            Progress(
+                activity=self._activity,
+                stage=None,
+                seconds=self.elapsed,
+                message=found + self.doing,
+                idle=True,
+            )
         )
 
 

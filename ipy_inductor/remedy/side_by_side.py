@@ -26,6 +26,13 @@ def width() -> int:
     return min(len(system.usable_cpus()), _MAX_WORKERS)
 
 
+def result_of(future: concurrent.futures.Future[Result]) -> Result:
+    """In short waits, since an interrupt does not end a long one on Windows."""
+    while not future.done():
+        concurrent.futures.wait([future], _POLL_SECONDS)
+    return future.result()
+
+
 def side_by_side(
     attempt: Callable[[Item], Result], items: Iterable[Item], clock: Clock
 ) -> Generator[tuple[Item, Result], None, None]:

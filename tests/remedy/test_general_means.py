@@ -157,7 +157,12 @@ def test_a_librarys_function_is_patched_in_the_process_only(kernel, fixed, tmp_p
     assert (folder / "clipping.py").read_text() == LIBRARY
 
     # The next search finds the library as the kernel now has it.
-    cell = f"def loud(x):\n    print(1)\n    return model(x)\ntorch.compile(loud, fullgraph=True, {QUICK})(torch.ones(2))"
+    cell = f"""
+        def loud(x):
+            print(1)
+            return model(x)
+        torch.compile(loud, fullgraph=True, {QUICK})(torch.ones(2))
+    """
     assert fixed(cell)["workarounds"][0]["title"] == "Run `print` after the graph"
 
     (folder / "clipping.py").write_text(LIBRARY.replace("0.5", "0.25"))

@@ -19,6 +19,8 @@ Proposal = Callable[["Situation"], Iterable["Cure"]]
 
 SEARCH_HINT = "`%inductor_fix` looks for a change that cures this."
 
+REGIONS = "regions:largest_that_trace"
+
 # Cheapest first.
 BY_RULE: dict[str, tuple[str, ...]] = {
     "backward_autocast": ("wrong_results:backward_without_autocast",),
@@ -74,7 +76,7 @@ GENERAL: dict[str, tuple[str, ...]] = {
         "layers:flip_switches",
         "inductor:other_fallbacks",
     ),
-    "BOUNDARY": ("regions:largest_that_trace", "breaks:keep_helper_out", "breaks:keep_statement_out"),
+    "BOUNDARY": (REGIONS, "breaks:keep_helper_out", "breaks:keep_statement_out"),
     "LAST": ("breaks:drop_fullgraph",),
 }
 

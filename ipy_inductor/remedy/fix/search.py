@@ -21,6 +21,7 @@ from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
 from .goals import Goal
 from .offers import MAX_OFFERS, Offers
+from .scout import Scout
 from .trials import Trials
 
 _MAX_CURES = 24  # in one plan
@@ -65,27 +66,46 @@ class Search:
         # Situations, each with the title of a cure that left it as it was
         self._in_vain: set[tuple[Hashable, str]] = set()
         self._proposes = True
+        self._scout: Scout | None = None
         self._further, self._is_cheap_to_go_on = 0, False
         self.furthest: Outcome | None = None  # the last failure that a cure uncovered
 
     def run(self, situations: list[Situation]) -> None:
         for situation in situations:
             self._take_up(situation)
-        while self._agenda and not self._has_enough():
-            self._look_ahead()
-            entry = heapq.heappop(self._agenda)
-            match entry.step:
-                case Propose(situation, proposal):
-                    self._propose(situation, proposal, entry)
-                case Screen(situation, plan):
-                    self._screen(situation, plan)
-                case Prove(situation, plan, screened):
-                    self._prove(situation, plan, screened)
+        self._send_scout()
+        try:
+            while self._agenda and not self._has_enough():
+                self._look_ahead()
+                self._take_step(heapq.heappop(self._agenda))
+        finally:
+            self._recall_scout()
 
     def try_only(self, cure: Cure, situation: Situation) -> None:
         self._proposes = False
         self._add(Screen(situation, situation.plan.plus(cure)), cure.rank, 1)
         self.run([])
+
+    def _take_step(self, entry: _Entry) -> None:
+        match entry.step:
+            case Propose(situation, proposal):
+                self._propose(situation, proposal, entry)
+            case Screen(situation, plan):
+                self._screen(situation, plan)
+            case Prove(situation, plan, screened):
+                self._prove(situation, plan, screened)
+
+    def _send_scout(self) -> None:
+        """Regions nearly always trace, and need no other cure first."""
+        regions = cures.proposal(cures.REGIONS)
+        steps = (entry.step for entry in self._agenda if isinstance(entry.step, Propose))
+        if self._trials.width > 1 and (step := next((one for one in steps if one.proposal is regions), None)):
+            self._scout = Scout(self._goal, self._trials, step.situation, regions)
+
+    def _recall_scout(self) -> None:
+        if self._scout:
+            self._scout.stop()
+        self._goal.bench.clock.candidate = ""
 
     def _take_up(self, situation: Situation) -> None:
         self._visits[situation.key] += 1
@@ -104,7 +124,7 @@ class Search:
 
     def _propose(self, situation: Situation, proposal: cures.Proposal, entry: _Entry) -> None:
         try:
-            proposed = list(proposal(situation))
+            proposed = self._proposed(situation, proposal)
         except Uncarried:
             return
         except OutOfTime:
@@ -118,6 +138,13 @@ class Search:
             if cure not in situation.plan.cures and (situation.key, cure.title) not in self._in_vain:
                 plan = situation.plan.plus(cure)
                 self._add(Screen(situation, plan), plan.rank, len(plan.cures), entry.order[0])
+
+    def _proposed(self, situation: Situation, proposal: cures.Proposal) -> list[Cure]:
+        if not (scouted := self._scout and self._scout.result_for(situation, proposal)):
+            return list(proposal(situation))
+        for plan, outcome in scouted.screened.items():
+            self._trials.note_traced(plan, outcome)
+        return scouted.cures
 
     def _screen(self, situation: Situation, plan: Plan) -> None:
         self._further += bool(self._offers.proven)
@@ -136,7 +163,10 @@ class Search:
             self._add(Prove(situation, plan, outcome), plan.rank, len(plan.cures), first=True)
 
     def _prove(self, situation: Situation, plan: Plan, screened: Outcome) -> None:
+        self._recall_scout()
+        self._goal.bench.clock.candidate = plan.title
         outcome = self._trials.prove(plan, screened)
+        self._goal.bench.clock.candidate = ""
         shortfall = self._goal.shortfall(plan, outcome) if outcome.passed else None
         self._offers.withdraw(plan)
         self._offers.note(

@@ -15,11 +15,10 @@ from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.remedy import side_by_side, words
 from ipy_inductor.remedy.cures.situation import Situation
 from ipy_inductor.remedy.plans import Plan, Rank
+from ipy_inductor.remedy.side_by_side import result_of
 
 from . import cells
 from .goals import Goal
-
-_POLL_SECONDS = 0.1
 
 
 class Trials:
@@ -47,20 +46,18 @@ class Trials:
         """On the smallest thing that shows the situation."""
         if (plan.cures[-1].is_for_inductor or not self._wholes) and (part := situation.part):
             return self._started(("part", plan), functools.partial(part.attempt, plan.draft.code))
-        return self._started(("traced", plan), functools.partial(self._trace, plan))
+        return self._started(("traced", plan), functools.partial(self.trace, plan))
 
     def screen(self, plan: Plan, situation: Situation) -> Outcome:
-        return _result(self.start_screening(plan, situation))
+        return result_of(self.start_screening(plan, situation))
 
     def prove(self, plan: Plan, screened: Outcome) -> Outcome:
         """On the largest subject that can be had. One that nothing has shown to be sound gives way if it is not."""
         wholes = self._wholes
         while wholes:
-            self._bench.clock.doing = (
-                f"found, but not yet proven: {plan.title}. Running your {wholes.replayed} again in a worker"
-            )
+            self._bench.clock.doing = f"running your {wholes.replayed} again in a worker"
             key = ("proof", plan, len(wholes.passed_over), wholes.calls)
-            outcome = _result(self._started(key, lambda: self._on_whole(plan, screened.calls_needed + 2)))
+            outcome = result_of(self._started(key, lambda: self._on_whole(plan, screened.calls_needed + 2)))
             if wholes.baseline:
                 return outcome
             if reason := words.why_inconclusive(outcome):
@@ -69,7 +66,7 @@ class Trials:
                 wholes.establish(self._goal.shows, by_tracing=False)
             else:
                 return outcome
-        return _result(self._started(("graph", plan), lambda: self._on_graph(plan)))
+        return result_of(self._started(("graph", plan), lambda: self._on_graph(plan)))
 
     def by_the_plans_lines(self, plan: Plan, proof: Outcome) -> Outcome:
         """A proof runs edited functions from the workaround's text, so its stacks name no line of their files."""
@@ -78,15 +75,19 @@ class Trials:
         is_moved = any(source.path not in in_place for source in plan.sources)
         if not (is_moved and proof.evidence and self._wholes):
             return proof
-        return _result(self._started(("compiled", plan), lambda: self._wholes.compare(plan.draft)))
+        return result_of(self._started(("compiled", plan), lambda: self._wholes.compare(plan.draft)))
 
     def cells_of(self, plan: Plan) -> list[str]:
         """Raises Uncarried."""
         return cells.of(plan, self._goal.live) if self._goal.live else []
 
-    def _trace(self, plan: Plan) -> Outcome:
+    def trace(self, plan: Plan) -> Outcome:
+        """In the caller's thread. Raises Uncarried."""
         change = self._final(plan) if plan.is_users_own else plan.draft
         return self._wholes.trace(change, measures_work=plan.rank in (Rank.BOUNDARY, Rank.LAST))
+
+    def note_traced(self, plan: Plan, outcome: Outcome) -> None:
+        self._started(("traced", plan), lambda: outcome)
 
     def _final(self, plan: Plan) -> Change:
         live = self._goal.live
@@ -101,7 +102,7 @@ class Trials:
         graph = self._goal.graph
         if graph is None or plan.sources:
             raise Uncarried(self._wholes.passed_over[-1].reason)
-        self._bench.clock.doing = f"proving on the whole graph: {plan.title}"
+        self._bench.clock.doing = "running the whole graph in a worker"
         return graph.whole.compare(Variant(Change(plan.draft.code), self._bench.variant.tolerance))
 
     def _has_reached_failure(self, outcome: Outcome) -> bool:
@@ -118,10 +119,3 @@ class Trials:
             # ipykernel finds the cell that the progress line belongs to in the context.
             self._futures[key] = self._threads.submit(contextvars.copy_context().run, conclusive_or_not)
         return self._futures[key]
-
-
-def _result(future: concurrent.futures.Future[Outcome]) -> Outcome:
-    """In short waits, since an interrupt does not end a long one on Windows."""
-    while not future.done():
-        concurrent.futures.wait([future], _POLL_SECONDS)
-    return future.result()
