@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 from libcst.metadata import (
+    CodeRange,
     MetadataWrapper,
     ParentNodeProvider,
     PositionProvider,
@@ -32,11 +33,16 @@ class SourceFile:
     def __init__(self, path: str, text: str) -> None:
         self.path, self.text = path, text
         self.module = cst.parse_module(text)
-        wrapper = self._wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
-        self._positions, self._parents = (
-            wrapper.resolve(PositionProvider),
-            wrapper.resolve(ParentNodeProvider),
-        )
+        self._wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
+
+    # Each takes most of a second for a library's file, and many cures need only its text.
+    @functools.cached_property
+    def _positions(self) -> Mapping[cst.CSTNode, CodeRange]:
+        return self._wrapper.resolve(PositionProvider)
+
+    @functools.cached_property
+    def _parents(self) -> Mapping[cst.CSTNode, cst.CSTNode]:
+        return self._wrapper.resolve(ParentNodeProvider)
 
     @classmethod
     @functools.lru_cache(maxsize=8)

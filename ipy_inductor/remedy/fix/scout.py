@@ -35,6 +35,10 @@ class Scout:
         # ipykernel finds the cell that the progress line belongs to in the context.
         self._future = self._thread.submit(contextvars.copy_context().run, self._scout)
 
+    @property
+    def is_at_work(self) -> bool:
+        return not self._future.done()
+
     def stop(self) -> None:
         self._stop.set()
         self._thread.shutdown()

@@ -212,7 +212,8 @@ class Search:
         return not isinstance(step.step, Prove) and (is_worse or self._further >= _FURTHER_TRIES)
 
     def _look_ahead(self) -> None:
-        upcoming = (entry.step for entry in heapq.nsmallest(self._trials.width, self._agenda))
+        width = self._trials.width - bool(self._scout and self._scout.is_at_work)
+        upcoming = (entry.step for entry in heapq.nsmallest(width, self._agenda))
         for step in itertools.takewhile(lambda step: isinstance(step, Screen), upcoming):
             assert isinstance(step, Screen)
             self._trials.start_screening(step.plan, step.situation)
