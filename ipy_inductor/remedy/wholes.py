@@ -95,7 +95,7 @@ class Wholes:
         """Compiled with the change, against the subject as it is in eager."""
         variant = dataclasses.replace(self.variant(change), calls=max(self.calls, calls), caches=caches)
         if self._bench.is_large:
-            return self.replayer(change).compare(variant, first="aten", last="aten")
+            return self.replayer(change).compare(variant, first="matched", last="aten")
         return self.replayer(change).compare(variant)
 
     def announce(self, doing: str) -> None:

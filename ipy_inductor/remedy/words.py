@@ -52,6 +52,8 @@ def not_reproduced(outcome: Outcome, made_up: int) -> str:
 
 def steadied(outcome: Outcome) -> str:
     """How values were compared, where they would have hung on chance."""
+    if outcome.randomness == "matched":
+        return "the same dropout masks on both sides"
     if outcome.randomness == "aten":
         return "ATen's random numbers in place of Inductor's"
     return "ATen's random numbers, and dropout off" if outcome.is_random else "dropout off"

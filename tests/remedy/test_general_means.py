@@ -346,6 +346,63 @@ def test_a_failure_late_in_a_loop_is_reached(kernel, fixed):
     kernel.run("torch._dynamo.config.reorderable_logging_functions.clear()").check()
 
 
+def test_a_loop_is_kept_out_where_its_break_would_leave_nothing_compiled(kernel, fixed):
+    setup = """
+        def halve(x):
+            x = x.exp()
+            for steps in range(9):
+                if x.sum() <= 1:
+                    break
+                x = x / 2
+            return x.sin(), steps
+    """
+    failure = fixed(setup, f"result = torch.compile(halve, fullgraph=True, {QUICK})(torch.ones(4))")
+    assert "Keep the loop in `halve` out of Dynamo" in failure["workarounds"][0]["title"], failure["attempts"]
+    assert len(applied(kernel, failure)["graphs"]) == 2
+    assert kernel.evaluate("result[1]") == 4
+
+
+@pytest.mark.slow
+def test_other_plans_get_their_turn_while_a_proof_outlasts_the_budget(fixed):
+    setup = """
+        import time
+        def slow_for_one_graph(graph, inputs):
+            time.sleep(600 * any(node.target is torch.where for node in graph.graph.nodes))
+            return graph.forward
+        def gate(x):
+            x = x.sin()
+            return x * 2 if x.sum() > 0 else x
+    """
+    cell = "torch.compile(gate, fullgraph=True, backend=slow_for_one_graph)(torch.ones(2))"
+    failure = fixed(setup, cell, search="%inductor_fix --budget 60")
+    assert failure["workarounds"], (failure["fix_note"], failure["attempts"])
+    assert failure["attempts"][0]["outcome"] == "traces, but its proof did not end in time"
+
+
+def test_regions_are_shown_as_a_candidate_while_better_plans_are_looked_for(kernel, fixed):
+    """The first proposal lasts until the progress line has a candidate."""
+    setup = """
+        from unittest import mock
+        from ipy_inductor.remedy import side_by_side
+        from ipy_inductor.remedy.cures import rewrites
+        seen = []
+        def slow_proposal(situation):
+            clock = situation.wholes._bench.clock
+            while not (clock.candidate or seen):
+                clock.tick()
+                time.sleep(0.1)
+            seen.append(clock.candidate)
+            return []
+        mock.patch.object(rewrites, "other_layout", slow_proposal).start()
+        mock.patch.object(side_by_side, "width", lambda: 2).start()
+    """
+    try:
+        fixed(LAYERS, setup, f"torch.compile(model, fullgraph=True, {QUICK})(torch.ones(2, 8))")
+    finally:
+        kernel.run("mock.patch.stopall()").check()
+    assert kernel.evaluate("seen[0]") == "Compile only `layers.*`, with `fullgraph=True` on each"
+
+
 @pytest.mark.slow
 def test_a_hint_that_was_tried_in_vain_says_so(fixed):
     finding = fixed(f"""
@@ -414,7 +471,7 @@ def test_a_librarys_model_gets_a_workaround_with_no_graph_break(path):
     pytest.importorskip("transformers")
     with notebooks.fresh_kernel() as kernel:
         kernel.run(f"%%inductor_compile\n{path.read_text()}")
-        kernel.run("%inductor_fix --budget 700", timeout=800).check()
+        kernel.run("%inductor_fix", timeout=800).check()
         report = applied(kernel, kernel.report()["failures"][0])
         assert report["graph_breaks"] == []
         if "Detr" in path.stem:
@@ -437,6 +494,43 @@ def test_weights_are_tied_where_copies_of_them_all_have_no_room(kernel, fixed):
     kernel.run("crowded.stop()").check()
     assert "no room for copies of all the weights" in failure["workarounds"][0]["cost"]
     assert applied(kernel, failure)["graph_breaks"] == []
+
+
+LARGE = """
+    from torch import nn
+    from torch.utils.checkpoint import checkpoint
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.unused = nn.Linear(16, 16), nn.Sequential(*[nn.Identity() for _ in range(60)])
+        def forward(self, x):
+            x = nn.functional.dropout(self.linear(x), 0.3)
+            x = x * 2 if x.sum() > 0 else x
+            return {}
+    model = Net()
+"""
+
+
+@pytest.mark.parametrize(
+    ("last", "is_matched"),
+    [
+        ("nn.functional.dropout(x.transpose(0, 1))", True),
+        pytest.param("x + torch.randn_like(x)", False, marks=pytest.mark.slow),
+        pytest.param(
+            "checkpoint(nn.functional.dropout, x, use_reentrant=False)", False, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_large_model_with_dropout_is_proven_on_the_code_that_its_user_will_run(
+    kernel, fixed, last, is_matched
+):
+    failure = fixed(LARGE.format(last), "result = torch.compile(model, fullgraph=True)(torch.ones(4, 16))")
+    cost = failure["workarounds"][0]["cost"]
+    assert "matched eager on your inputs" in cost
+    assert (
+        "the same dropout masks on both sides" if is_matched else "only with ATen's random numbers"
+    ) in cost
+    assert applied(kernel, failure)["graphs"][0]["cached"] == is_matched
 
 
 PYTHON_VALUES = {

@@ -86,10 +86,10 @@ class Replayer(Generic[S]):
         """Against eager. With random numbers, it is compiled again until their values can be compared."""
         kinds = get_args(Randomness)
         outcome = self.attempt(dataclasses.replace(variant, randomness=first))
-        outcome.lacks_own_random = outcome.is_random and outcome.randomness != "own"
+        outcome.lacks_own_random = outcome.is_random and outcome.randomness in ("aten", "steady")
         again = dataclasses.replace(variant, list_operators=False, caches="ignore")
-        for randomness in kinds[kinds.index(first) + 1 : kinds.index(last) + 1]:
-            if outcome.passed and outcome.is_random and outcome.skipped:
+        for randomness in kinds[kinds.index(outcome.randomness) + 1 : kinds.index(last) + 1]:
+            if randomness != "matched" and outcome.passed and outcome.is_random and outcome.skipped:
                 later = self.attempt(dataclasses.replace(again, randomness=randomness))
                 if later.differs or (later.passed and later.skipped < outcome.skipped):
                     kept = ("graphs", "kernels", "uses", "rewrites", "lacks_own_random")

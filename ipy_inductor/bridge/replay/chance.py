@@ -14,8 +14,9 @@ from typing import Any, Literal
 import torch
 from torch.overrides import TorchFunctionMode
 
-# Inductor's own generator; ATen's, which eager uses; and ATen's with dropout off.
-Randomness = Literal["own", "aten", "steady"]
+# Inductor's own generator; the same, with its masks in eager's dropout too; ATen's, which eager uses; and ATen's with
+# dropout off. An experiment makes "aten" of "matched" where it finds more than dropout on the CPU.
+Randomness = Literal["own", "matched", "aten", "steady"]
 
 # Where each function takes its probability: the position, and the keyword.
 _DROPOUTS = {
@@ -39,6 +40,14 @@ def torchs_state() -> list[bytes]:
         if torch.cuda.is_initialized():
             states.append(torch.cuda.get_rng_state())
         return [bytes(state.tolist()) for state in states]
+
+
+def drops_elements(function: Callable[..., Any]) -> bool:
+    return _name_in_torch(function) in (
+        "dropout",
+        "scaled_dot_product_attention",
+        "multi_head_attention_forward",
+    )
 
 
 def switch_off_dropout(module: torch.fx.GraphModule) -> None:
@@ -67,11 +76,14 @@ class NoDropout(TorchFunctionMode):
 def _without_dropout(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    is_torchs = (getattr(function, "__module__", None) or "").partition(".")[0] == "torch"
-    name = getattr(function, "__name__", "").rstrip("_")
-    if not is_torchs or name not in _DROPOUTS:
+    if (name := _name_in_torch(function)) not in _DROPOUTS:
         return args, kwargs
     position, keyword = _DROPOUTS[name]
     if len(args) > position:
         return (*args[:position], 0.0, *args[position + 1 :]), kwargs
     return args, {**kwargs, keyword: 0.0}
+
+
+def _name_in_torch(function: Callable[..., Any]) -> str:
+    is_torchs = (getattr(function, "__module__", None) or "").partition(".")[0] == "torch"
+    return getattr(function, "__name__", "").rstrip("_") if is_torchs else ""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 
+import torch
 from torch._inductor import config, metrics
 
 from ipy_inductor.bridge import devices
@@ -14,9 +16,11 @@ from ipy_inductor.worker import link
 
 from . import effects, flags
 from .job import ReplayJob, keep_out_of_caches
+from .matched_dropout import MatchedDropout
 from .outcome import Outcome, Products, Refusal, Symptom
 from .reference import Reference, started
 from .subjects.subject import Run, Subject
+from .subjects.whole import Whole
 from .variant import Variant
 
 
@@ -39,6 +43,8 @@ class Experiment(ReplayJob[Products]):
         self.subject.prepare(variant, outcome, products)
         try:
             reference = self._reference() if variant.reference else None
+            if variant.randomness == "matched":
+                reference = self._matched(reference)
             if not outcome.refusal:
                 self._compiled(reference)
         except Uncarried:
@@ -66,6 +72,19 @@ class Experiment(ReplayJob[Products]):
                 self._outcome.eager_error = Symptom.of(cause).text
             return None
 
+    def _matched(self, plain: Reference | None) -> Reference | None:
+        """One whose dropout has Inductor's masks, if that is all the chance there is. Else ATen's numbers must do."""
+        subject = self.subject
+        if plain and plain.run.is_random and isinstance(subject, Whole) and not torch.cuda.is_initialized():
+            dropout = subject.dropout = MatchedDropout()
+            with contextlib.suppress(Exception):  # code may refuse to run under a mode
+                matched = Reference(subject, self.variant, self._outcome)
+                if dropout.is_all:
+                    return matched
+            subject.dropout = None
+        self._outcome.randomness = "aten"
+        return plain
+
     def _its_own(self, error: BaseException) -> BaseException | None:
         """The error, unless it is due to the replay: a refused effect, or a worker's share of the memory."""
         if devices.is_out_of_memory(error):
@@ -83,9 +102,9 @@ class Experiment(ReplayJob[Products]):
         variant, outcome = self.variant, self._outcome
         outcome.begin("forward")
         self.subject.apply_change()
-        if variant.randomness != "own" and (reference is None or reference.run.is_random):
+        if outcome.randomness in ("aten", "steady") and (reference is None or reference.run.is_random):
             config.fallback_random = True
-        elif variant.randomness == "aten":
+        elif outcome.randomness == "aten":
             outcome.randomness = "own"  # there is nothing to draw
         metrics.reset()
         if variant.list_flags:

@@ -17,7 +17,7 @@ from . import compile_call
 from .situation import Situation
 from .source_file import SourceFile
 
-_DISABLE = "torch.compiler.disable"
+DISABLE = "torch.compiler.disable"
 _HELPERS_TRIED = 2
 _MAX_QUOTED = 60
 
@@ -27,7 +27,7 @@ def keep_helper_out(situation: Situation) -> Iterator[Cure]:
     is_contained = bool(situation.stack) and user_code.is_runtime(situation.stack[0][0])
     frames = [place for place in situation.stack if not user_code.is_runtime(place[0])]
     helpers = frames[0 if is_contained else 1 :][::-1][:_HELPERS_TRIED]
-    return _with_breaks(situation, _out_of_dynamo, helpers if situation.is_fatal else [])
+    return with_breaks(situation, _out_of_dynamo, helpers if situation.is_fatal else [])
 
 
 def keep_statement_out(situation: Situation) -> Iterator[Cure]:
@@ -39,7 +39,7 @@ def keep_statement_out(situation: Situation) -> Iterator[Cure]:
     is_wanted = (
         not _breaks_by_itself(situation) if situation.is_fatal else situation.rule == "recompile_limit"
     )
-    return _with_breaks(situation, _statement_out_of_dynamo, frames[-1:] if is_wanted else [])
+    return with_breaks(situation, _statement_out_of_dynamo, frames[-1:] if is_wanted else [])
 
 
 def _breaks_by_itself(situation: Situation) -> bool:
@@ -51,10 +51,10 @@ def _breaks_by_itself(situation: Situation) -> bool:
     )
 
 
-def _with_breaks(
+def with_breaks(
     situation: Situation, cure_at: Callable[[Situation, Place], Cure | None], places: list[Place]
 ) -> Iterator[Cure]:
-    if not (places and situation.wholes) or (allowing := _allowing_breaks(situation)) is None:
+    if not (places and situation.wholes) or (allowing := allowing_breaks(situation)) is None:
         return
     after = dataclasses.replace(situation, plan=situation.plan.plus(allowing))
     for cure in filter(None, (cure_at(after, place) for place in places)):
@@ -69,12 +69,12 @@ def _with_breaks(
 
 def drop_fullgraph(situation: Situation) -> Iterator[Cure]:
     """Only where Dynamo would itself go on."""
-    allowing = _allowing_breaks(situation) if situation.is_fatal and situation.is_tracing else None
+    allowing = allowing_breaks(situation) if situation.is_fatal and situation.is_tracing else None
     if allowing and allowing.allows_breaks:
         yield allowing
 
 
-def _allowing_breaks(situation: Situation) -> Cure | None:
+def allowing_breaks(situation: Situation) -> Cure | None:
     """An empty cure if they are allowed already; None if they cannot be."""
     found = compile_call.find(situation)
     called = found.called if found else situation.outcome.called
@@ -96,7 +96,7 @@ def _statement_out_of_dynamo(situation: Situation, place: Place) -> Cure | None:
     # Dynamo guards the values that a lambda closes over, but not those that it is passed.
     passed = "" if situation.is_fatal else ", ".join(_parameters_in(file, value, line))
     function = f"lambda {passed}".rstrip()
-    text = file.replaced({value: cst.parse_expression(f"{_DISABLE}({function}: {code})({passed})")})
+    text = file.replaced({value: cst.parse_expression(f"{DISABLE}({function}: {code})({passed})")})
     quoted = plain.one_line(file.code(value), _MAX_QUOTED)
     cure = situation.edit(
         f"Keep `{quoted}` out of Dynamo", "It runs in eager, and nothing is fused across it.", file, text
@@ -124,7 +124,7 @@ def _value_at(file: SourceFile, line: int) -> cst.BaseExpression | None:
         if isinstance(value, cst.BaseExpression) and line in file.lines(value):
             is_bound = any(file.nodes(kind, value) for kind in (cst.NamedExpr, cst.Yield, cst.Await))
             return (
-                None if is_bound or any(word in file.code(value) for word in ("super()", _DISABLE)) else value
+                None if is_bound or any(word in file.code(value) for word in ("super()", DISABLE)) else value
             )
     return None
 
@@ -145,13 +145,13 @@ def _out_of_dynamo(situation: Situation, place: Place) -> Cure | None:
     decorators = {file.code(one.decorator) for one in function.decorators}
     if decorators & {"classmethod", "property"} and not user_code.is_user(path):
         return None
-    wrap = f"staticmethod({_DISABLE}({{0}}))" if "staticmethod" in decorators else f"{_DISABLE}({{0}})"
+    wrap = f"staticmethod({DISABLE}({{0}}))" if "staticmethod" in decorators else f"{DISABLE}({{0}})"
     if not user_code.is_user(path):
         module = library_patches.module_of(path)
         whole = f"{library_patches.alias_of(module)}.{dotted}"
         imports = (f"import {module} as {library_patches.alias_of(module)}",)
         return dataclasses.replace(cure, imports=imports, statements=(f"{whole} = {wrap.format(whole)}",))
-    decorator = cst.Decorator(cst.parse_expression(_DISABLE))
+    decorator = cst.Decorator(cst.parse_expression(DISABLE))
     text = file.replaced({function: function.with_changes(decorators=[*function.decorators, decorator])})
     live = []
     if situation.live and path != situation.live.cell.path:

@@ -9,14 +9,17 @@ import collections
 import dataclasses
 import heapq
 import itertools
+import math
 from collections.abc import Hashable
 
 from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.replay.change import Change
 from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.remedy import cures, words
 from ipy_inductor.remedy.cures.situation import Situation
 from ipy_inductor.remedy.plans import Cure, Plan, Rank
 from ipy_inductor.remedy.search import OutOfTime
+from ipy_inductor.remedy.side_by_side import StillRunning
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
 from .goals import Goal
@@ -65,6 +68,8 @@ class Search:
         self._visits: collections.Counter[Hashable] = collections.Counter()
         # Situations, each with the title of a cure that left it as it was
         self._in_vain: set[tuple[Hashable, str]] = set()
+        self._drafts: set[Change] = set()  # of the plans so far; two proposals may come to the same
+        self._slow: set[Plan] = set()  # whose proofs have been left to run
         self._proposes = True
         self._scout: Scout | None = None
         self._further, self._is_cheap_to_go_on = 0, False
@@ -137,7 +142,9 @@ class Search:
         for cure in proposed:
             if cure not in situation.plan.cures and (situation.key, cure.title) not in self._in_vain:
                 plan = situation.plan.plus(cure)
-                self._add(Screen(situation, plan), plan.rank, len(plan.cures), entry.order[0])
+                if plan.draft not in self._drafts:
+                    self._drafts.add(plan.draft)
+                    self._add(Screen(situation, plan), plan.rank, len(plan.cures), entry.order[0])
 
     def _proposed(self, situation: Situation, proposal: cures.Proposal) -> list[Cure]:
         if not (scouted := self._scout and self._scout.result_for(situation, proposal)):
@@ -165,7 +172,13 @@ class Search:
     def _prove(self, situation: Situation, plan: Plan, screened: Outcome) -> None:
         self._recall_scout()
         self._goal.bench.clock.candidate = plan.title
-        outcome = self._trials.prove(plan, screened)
+        try:
+            outcome = self._trials.prove(plan, screened, self._patience_with(plan))
+        except StillRunning:
+            self._slow.add(plan)
+            self._offers.note(plan, f"{words.of_attempt(screened)}, but its proof did not end in time")
+            self._add(Prove(situation, plan, screened), Rank.LAST, 0)
+            return
         self._goal.bench.clock.candidate = ""
         shortfall = self._goal.shortfall(plan, outcome) if outcome.passed else None
         self._offers.withdraw(plan)
@@ -182,6 +195,13 @@ class Search:
             )
         elif outcome.symptom:
             self._go_on(situation, plan, self._trials.by_the_plans_lines(plan, outcome))
+
+    def _patience_with(self, plan: Plan) -> float:
+        """A proof may outlast the budget, as that of an unrolled RNN does. Other plans then need their turn."""
+        bench = self._goal.bench
+        if bench.is_large or plan in self._slow:  # of a large model, no other would be quicker
+            return math.inf
+        return (bench.clock.budget - bench.clock.elapsed) / 2
 
     def _go_on(self, situation: Situation, plan: Plan, outcome: Outcome) -> None:
         """With what the plan has uncovered."""

@@ -21,6 +21,7 @@ from ipy_inductor.bridge.patching import P, Patch, R
 from ipy_inductor.bridge.recording import captured_graph, features, incidents
 from ipy_inductor.bridge.replay import chance, inputs, unknown_sizes
 from ipy_inductor.bridge.replay.change import Change, EditedFiles
+from ipy_inductor.bridge.replay.matched_dropout import MatchedDropout
 from ipy_inductor.bridge.replay.outcome import Outcome, Products, TracedGraph
 from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.bridge.replay.work import Work
@@ -46,6 +47,7 @@ class Whole(Subject):
         self.last_compile = 0  # the number of the call, among those of its function
         self.call_number, self.compiled_at = 0, 0.0
         self.work = Work()
+        self.dropout: MatchedDropout | None = None  # for the runs in eager
 
     def apply_change(self) -> None:
         self.change = self.variant.change

@@ -138,7 +138,9 @@ class WholeRun(Run):
         self._first_called = self._first_called or time.monotonic()
         self.calls.append(wrapper.name)
         before = chance.torchs_state()
-        result = (wrapper.compiled if self._compiled else wrapper.eager)(*given.args, **given.kwargs)
+        dropout = None if self._compiled else subject.dropout
+        with dropout.around_call() if dropout else contextlib.nullcontext():
+            result = (wrapper.compiled if self._compiled else wrapper.eager)(*given.args, **given.kwargs)
         self.is_random |= chance.torchs_state() != before
         if self._compiled:
             outcome.graphs_after.append(outcome.graphs)
