@@ -37,9 +37,9 @@ def folder() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def session(mode: str, cache: Path, headers: Path | None = None) -> Iterator[Session]:
+def session(mode: str, cache: Path, headers: Path | None = None, **variables: str) -> Iterator[Session]:
     """Torch keeps precompiled headers under the temporary folder, apart from the rest of its cache."""
-    variables = {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TMPDIR": str(headers or cache)}
+    variables |= {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TMPDIR": str(headers or cache)}
     if mode == "subprocess":
         variables["TORCHINDUCTOR_FX_COMPILE_MODE"] = "subprocess"
     with Kernel(env=variables) as kernel:

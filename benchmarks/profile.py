@@ -8,6 +8,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ipy_inductor.bridge.profiling.page_faults import KEEPING_FREED_MEMORY
+
 from .modes import Row, alternating, folder, session
 
 _CASES = Path(__file__).parents[1] / "tests" / "data" / "cases" / "speed"
@@ -18,6 +20,12 @@ def seconds(side):
     return timer.blocked_autorange(min_run_time=0.6).median
 by_hand = [seconds(eager) / seconds(fast) for _ in range(3)]
 """
+# Where page faults sway a case, timing by hand has no one result either, so glibc's choice is then fixed both ways.
+_ALLOCATORS = {
+    "": {},
+    ", with freed memory kept": KEEPING_FREED_MEMORY,
+    ", with new pages for each large tensor": {"MALLOC_MMAP_THRESHOLD_": str(128 << 10)},
+}
 # Each defines `model` and `x`.
 _CALLS = {
     "Pointwise operators": "model = lambda x: (x.sin() * x + 1).relu().sum(-1)\nx = torch.randn(1024, 1024)",
@@ -48,13 +56,17 @@ def cells(rounds: int) -> Iterator[Row]:
     names = sorted(path.stem for path in _CASES.glob("*.ipy") if not path.stem.startswith("tune_"))
     with folder() as cache:
         for name in names:
-            profiled, by_hand = zip(*(_one_round(name, cache) for _ in range(rounds)), strict=True)
-            yield f"Speed-up: {name}", _compared(profiled, by_hand)
+            for label, variables in _ALLOCATORS.items():
+                results = [_one_round(name, cache, variables) for _ in range(rounds)]
+                profiled, by_hand, had_faults = zip(*results, strict=True)
+                yield f"Speed-up: {name}{label}", _compared(profiled, by_hand)
+                if not (variables or any(had_faults)):
+                    break
 
 
-def _one_round(name: str, cache: Path) -> tuple[float, float]:
+def _one_round(name: str, cache: Path, variables: dict[str, str]) -> tuple[float, float, bool]:
     """In a new kernel, since a process keeps the luck that it has had with the pages of its memory."""
-    with session("ours", cache) as ours:
+    with session("ours", cache, None, **variables) as ours:
         for cell in (*cells_of(name), "%inductor_profile --budget 600"):
             ours.run(cell)
         report = ours.kernel.report()
@@ -62,7 +74,8 @@ def _one_round(name: str, cache: Path) -> tuple[float, float]:
             raise RuntimeError(f"{name} was not profiled: {report['profile'] or report['notices']}")
         ours.run(_CELL_BY_HAND)
         by_hand = statistics.median(ours.kernel.evaluate("by_hand"))
-        return step["eager_seconds"] / step["compiled_seconds"], by_hand
+        had_faults = any("fresh pages" in one for one in report["profile"]["caveats"])
+        return step["eager_seconds"] / step["compiled_seconds"], by_hand, had_faults
 
 
 def _compared(profiled: Sequence[float], by_hand: Sequence[float]) -> str:
