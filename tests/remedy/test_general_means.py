@@ -358,7 +358,8 @@ def test_a_loop_is_kept_out_where_its_break_would_leave_nothing_compiled(kernel,
     """
     failure = fixed(setup, f"result = torch.compile(halve, fullgraph=True, {QUICK})(torch.ones(4))")
     assert "Keep the loop in `halve` out of Dynamo" in failure["workarounds"][0]["title"], failure["attempts"]
-    assert len(applied(kernel, failure)["graphs"]) == 2
+    assert "makes 2 graphs" in failure["workarounds"][0]["cost"]
+    assert applied(kernel, failure)["failures"] == []
     assert kernel.evaluate("result[1]") == 4
 
 
