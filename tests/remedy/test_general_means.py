@@ -3,6 +3,7 @@
 import textwrap
 
 import pytest
+import torch._dynamo
 from support import cases, notebooks
 
 # Where Inductor is not the point, a backend that builds nothing.
@@ -495,6 +496,64 @@ def test_weights_are_tied_where_copies_of_them_all_have_no_room(kernel, fixed):
     kernel.run("crowded.stop()").check()
     assert "no room for copies of all the weights" in failure["workarounds"][0]["cost"]
     assert applied(kernel, failure)["graph_breaks"] == []
+
+
+NOISY = """
+    def noisy(x):
+        print("step")
+        return torch.nn.functional.dropout(x, 0.1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "is_proven"),
+    [
+        ("dropout(x, 0.9)", False),
+        pytest.param("dropout(dropout(x, 0.1), 0.1)", False, marks=pytest.mark.slow),
+        pytest.param("dropout(x, 0.1)", True, marks=pytest.mark.slow),
+    ],
+)
+def test_an_own_fix_is_not_excused_by_turning_its_dropout_off(fixed, body, is_proven):
+    fix = f"%%inductor_try\nfrom torch.nn.functional import dropout\ndef noisy(x):\n    return {body}"
+    failure = fixed(NOISY, f"out = torch.compile(noisy, fullgraph=True, {QUICK})(torch.ones(99))", search=fix)
+    assert bool(failure["workarounds"]) == is_proven, failure["fix_note"]
+    assert ("even in eager" in failure["fix_note"]) != is_proven
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not hasattr(torch._dynamo.config, "trace_autograd_ops"), reason="this torch lacks the setting"
+)
+@pytest.mark.parametrize("result", ["gradient", "(gradient * w).sum()"])
+def test_a_gradient_that_compiled_code_takes_for_itself_is_no_gradient_of_the_cell(fixed, result):
+    setup = f"""
+        def step(w):
+            (gradient,) = torch.autograd.grad((w.tanh() ** 2).mean(), w)
+            return {result}
+        w = torch.randn(8, requires_grad=True)
+    """
+    failure = fixed(setup, f"out = torch.compile(step, fullgraph=True, {QUICK})(w)")
+    assert "trace_autograd_ops" in failure["workarounds"][0]["title"], failure["attempts"]
+
+
+@pytest.mark.slow
+def test_regions_that_compile_little_are_not_called_the_best(fixed):
+    setup = """
+        class Small(torch.nn.Module):
+            def forward(self, x):
+                return x + 1
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.small = Small()
+            def forward(self, x):
+                x = self.small(x).sin().cos().exp().tanh()
+                while x.sum() > 99:
+                    x = x / 2
+                return x
+    """
+    failure = fixed(setup, f"out = torch.compile(Net(), fullgraph=True, {QUICK})(torch.ones(8))")
+    assert "A later one compiles much more of the work" in failure["fix_note"], failure["attempts"]
 
 
 LARGE = """

@@ -91,6 +91,9 @@ class Replayer(Generic[S]):
         for randomness in kinds[kinds.index(outcome.randomness) + 1 : kinds.index(last) + 1]:
             if randomness != "matched" and outcome.passed and outcome.is_random and outcome.skipped:
                 later = self.attempt(dataclasses.replace(again, randomness=randomness))
+                later.draws_otherwise = outcome.draws_otherwise = (
+                    later.draws_otherwise or outcome.draws_otherwise
+                )
                 if later.differs or (later.passed and later.skipped < outcome.skipped):
                     kept = ("graphs", "kernels", "uses", "rewrites", "lacks_own_random")
                     outcome = dataclasses.replace(later, **{name: getattr(outcome, name) for name in kept})

@@ -142,6 +142,7 @@ class Outcome(Event):
     skipped: int = 0  # results that hang on chance, and were compared in shape and dtype only
     is_random: bool = False
     randomness: Randomness = "own"  # under which the values were compared
+    draws_otherwise: bool = False  # with the change, one seed gives other results even in eager
     lacks_own_random: bool = False  # it was never compiled with Inductor's generator
     lacks_cuda_graphs: bool = False  # which the user had asked for
     has_tied_weights: bool = False  # since a GPU had no room for copies of them all

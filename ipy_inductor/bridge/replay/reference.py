@@ -103,6 +103,7 @@ class Reference:
         if difference and (outcome.is_random or not self._subject.has_separate_runs):
             # Compiled code may draw the same numbers in another order, and a cell may read the clock.
             by_chance = {key: one for key, one in results.items() if key in self._unsteady}
+            outcome.draws_otherwise |= outcome.is_random and self._draws_otherwise(by_chance, comparison)
         steady = {key: one for key, one in results.items() if key not in by_chance}
         if by_chance:
             difference = comparison.first_difference(by_chance, values=False) or comparison.first_difference(
@@ -116,6 +117,15 @@ class Reference:
         if difference and self._variant.weighs_rounding:
             outcome.is_rounding = comparison.is_rounding(steady)
         return self._by_error(steady, comparison, difference) if self._variant.measures_error else difference
+
+    def _draws_otherwise(self, by_chance: Results, comparison: Comparison) -> bool:
+        """Then it is not the compiler that has changed them. What the clock changes does not count."""
+        changed = {key: one for key, one in in_pieces(self._changed).items() if key in by_chance}
+        if not comparison.first_difference(changed):
+            return False
+        again = in_pieces(self._again())
+        steady = {key: one for key, one in changed.items() if is_same(one, again.get(key))}
+        return comparison.first_difference(steady) is not None
 
     def _by_error(
         self, results: Results, comparison: Comparison, difference: Symptom | None

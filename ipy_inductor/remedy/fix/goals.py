@@ -38,6 +38,8 @@ class Goal(abc.ABC):
         """Why an outcome that passed is no workaround."""
         if not outcome.graphs and outcome.replayed not in ("part", "graph"):
             return "nothing is compiled any more"
+        if plan.is_users_own and outcome.draws_otherwise:
+            return "from one seed it gives other results than your code, even in eager, so the two cannot be compared"
         if any(cure.only_postpones for cure in plan.cures) and (
             outcome.replayed == "call" or not has_settled(outcome)
         ):

@@ -21,16 +21,14 @@ _NO_PROOF = "So no workaround could be proven."
 
 def of_search(goal: Goal, offers: Offers, furthest: Outcome | None, is_customised: bool) -> str:
     if offers.found:
-        sentences = [
-            f"Found in {offers.tried}.",
-            *(["The best is listed first."] if offers.found[1:] else []),
-        ]
+        sentences = [f"Found in {offers.tried}.", *([_of_order(offers)] if offers.found[1:] else [])]
     elif not offers.attempts:
         sentences = ["The catalogue has no cure for this cause."]
     else:
         sentences = [f"No workaround was found in {offers.tried}."]
         if furthest:
-            sentences.append(f"The first fault can be cured, and then it {words.of_attempt(furthest)}.")
+            what = f"{'gives a ' * furthest.differs}{words.of_attempt(furthest)}"
+            sentences.append(f"The first fault can be cured, and then it {what}.")
         if is_customised:
             sentences.append(
                 "Passes or lowerings of your own take part in this compile; try it without them."
@@ -41,6 +39,13 @@ def of_search(goal: Goal, offers: Offers, furthest: Outcome | None, is_customise
     if offers.found and not (goal.wholes or goal.wholes.passed_over):
         sentences.append("The whole call was not tried, since it was not kept.")
     return " ".join(sentences)
+
+
+def _of_order(offers: Offers) -> str:
+    first, *others = (one.screened.share_compiled or 1 for one in offers.found)
+    if max(others) < 2 * first:
+        return "The best is listed first."
+    return "A later one compiles much more of the work than the first, but has graph breaks or other costs."
 
 
 def of_own_fix(goal: Goal, offers: Offers, outcome: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
+from ipy_inductor.bridge.replay.branches import Difference
 from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.diagnose.locations import Sources
 from ipy_inductor.plain import count
@@ -16,6 +17,7 @@ from ipy_inductor.report.record import Attempt, Failure, Finding, Record, Workar
 from . import edits
 
 MAX_OFFERS = 3
+_OTHER_NUMBERS = "It draws its random numbers in another way, so a seed gives other results than before."
 
 
 @dataclasses.dataclass
@@ -113,8 +115,13 @@ class Offers:
             proof="part" if outcome.replayed in ("part", "graph") else "call",
             cells=cells,
             replayed=outcome.replayed,
-            differs=plan.differs,
+            differs=_differences(plan, outcome),
         )
+
+
+def _differences(plan: Plan, outcome: Outcome) -> list[str]:
+    is_said = any(one.value in plan.differs for one in (Difference.RANDOM, Difference.DRAW))
+    return [*plan.differs, *([_OTHER_NUMBERS] if outcome.draws_otherwise and not is_said else [])]
 
 
 def behind(new: list[Workaround], earlier: list[Workaround]) -> list[Workaround]:

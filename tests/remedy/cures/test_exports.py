@@ -157,3 +157,18 @@ def test_minilm_goes_from_a_failing_export_to_a_package(kernel):
         "    got, want = (one(**given).last_hidden_state for one in (served, model))\n"
         "    torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-4)"
     ).check()
+
+
+@pytest.mark.slow
+def test_a_class_that_the_cell_does_not_name_is_registered(kernel):
+    before = """\
+class Batch:
+    def __init__(self, x):
+        self.x = x
+class Model(torch.nn.Module):
+    def forward(self, batch):
+        return batch.x * 2
+batch = Batch(torch.ones(3))
+"""
+    applied(kernel, searched(kernel, "program = export(Model(), (batch,))", before=before))
+    assert kernel.evaluate("program.module()(Batch(torch.zeros(3))).tolist()") == [0, 0, 0]

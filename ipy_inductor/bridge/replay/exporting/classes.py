@@ -83,7 +83,9 @@ def _described(value: Any, names: Mapping[str, Any]) -> Unknown | None:
     home = getattr(sys.modules.get(kind.__module__), outermost, None)
     if name := next((name for name, one in names.items() if one is kind), None):
         return Unknown(name, (), full_name, way)
-    if home is None or "<locals>" in rest:
+    # A worker has only those of the notebook's names that the cell reads.
+    is_notebooks = kind.__module__ == names.get("__name__") and outermost not in names
+    if (home is None and not is_notebooks) or "<locals>" in rest:
         return None
     if names.get(outermost) is home:
         return Unknown(f"{outermost}{dot}{rest}", (), full_name, way)

@@ -52,6 +52,7 @@ class WholeRun(Run):
         self._kept_bytes = 0
         self._last: Wrapper | None = None
         self._first_called: float | None = None
+        self._is_in_call = False
         self.cuts_loops = True
         self.on_statement: Callable[[Statement | None], None] = lambda statement: None
         self.before_call: Callable[[Wrapper, Arguments], None] = lambda wrapper, given: None
@@ -139,8 +140,12 @@ class WholeRun(Run):
         self.calls.append(wrapper.name)
         before = chance.torchs_state()
         dropout = None if self._compiled else subject.dropout
-        with dropout.around_call() if dropout else contextlib.nullcontext():
-            result = (wrapper.compiled if self._compiled else wrapper.eager)(*given.args, **given.kwargs)
+        was_in_call, self._is_in_call = self._is_in_call, True
+        try:
+            with dropout.around_call() if dropout else contextlib.nullcontext():
+                result = (wrapper.compiled if self._compiled else wrapper.eager)(*given.args, **given.kwargs)
+        finally:
+            self._is_in_call = was_in_call
         self.is_random |= chance.torchs_state() != before
         if self._compiled:
             outcome.graphs_after.append(outcome.graphs)
@@ -181,6 +186,10 @@ class WholeRun(Run):
                 leaf.register_hook(torch.compiler.disable(lambda one, name=name: self._seen(name, one)))
 
     def _seen(self, name: str, gradient: torch.Tensor | None) -> None:
+        if (
+            self._is_in_call and _is_for_autograd_grad()
+        ):  # a value like any other, of which a graph tells no hook
+            return
         self.outputs = []  # the code has run its own backward
         if gradient is not None and gradient_of(name) not in self.results:
             self.results[gradient_of(name)] = snapshot(gradient)
@@ -245,6 +254,15 @@ def expression_of(wrapper: Wrapper, variables: Mapping[str, Any]) -> tuple[str |
             in_place = one.expression.removesuffix("._compiled_call_impl")
             return in_place, "function" if in_place == one.expression else "method"
     return None, "module" if isinstance(wrapper.target, torch.nn.Module) else "function"
+
+
+def _is_for_autograd_grad() -> bool:
+    """In a leaf's hook. The engine refuses this question under `autograd.grad`, and answers it under `backward`."""
+    try:
+        torch._C._will_engine_execute_node(torch._C._current_autograd_node())
+    except RuntimeError:
+        return True
+    return False
 
 
 def _nameless(position: int, tensor: torch.Tensor) -> str:
