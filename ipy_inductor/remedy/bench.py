@@ -24,6 +24,8 @@ class Bench:
     variant: Variant  # with the user's tolerances
     conditions: Conditions
     is_large: bool  # a second compile of the whole costs too much
+    sets_budget: bool  # and not the user
+    sets_timeout: bool
 
     @classmethod
     def of(
@@ -39,9 +41,16 @@ class Bench:
         clock = search.Clock(activity, budget or search.budget_for(size), on_progress)
         timeout = options.timeout or clock.budget * (0.25 if kind in ("timeout", "interrupt") else 2)
         conditions = Conditions(clock.tick, timeout, options.allow_effects)
-        return cls(
-            clock, Variant(tolerance=Tolerance(options.rtol, options.atol)), conditions, size > search.LARGE
-        )
+        variant = Variant(tolerance=Tolerance(options.rtol, options.atol))
+        return cls(clock, variant, conditions, size > search.LARGE, budget is None, not options.timeout)
+
+    def allow_for(self, size: int) -> None:
+        """Where Dynamo stopped early, the size of a call is known only once a plan has got through it."""
+        self.is_large |= size > search.LARGE
+        if self.sets_budget and (budget := search.budget_for(size)) > self.clock.budget:
+            if self.sets_timeout and self.conditions.timeout:
+                self.conditions.timeout *= budget / self.clock.budget
+            self.clock.budget = budget
 
     def graph(self, captured: CapturedGraph) -> Replayer[Graph]:
         lifted, built_in = attributes.as_inputs(captured)

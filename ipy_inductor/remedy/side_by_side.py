@@ -6,9 +6,7 @@ import collections
 import concurrent.futures
 import contextvars
 import itertools
-import math
 import threading
-import time
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
@@ -28,16 +26,9 @@ def width() -> int:
     return min(len(system.usable_cpus()), _MAX_WORKERS)
 
 
-class StillRunning(Exception):
-    pass
-
-
-def result_of(future: concurrent.futures.Future[Result], seconds: float = math.inf) -> Result:
-    """In short waits, since an interrupt does not end a long one on Windows. Raises StillRunning after so long."""
-    end = time.monotonic() + seconds
+def result_of(future: concurrent.futures.Future[Result]) -> Result:
+    """In short waits, since an interrupt does not end a long one on Windows."""
     while not future.done():
-        if time.monotonic() > end:
-            raise StillRunning
         concurrent.futures.wait([future], _POLL_SECONDS)
     return future.result()
 

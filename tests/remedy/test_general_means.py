@@ -365,20 +365,11 @@ def test_a_loop_is_kept_out_where_its_break_would_leave_nothing_compiled(kernel,
 
 
 @pytest.mark.slow
-def test_other_plans_get_their_turn_while_a_proof_outlasts_the_budget(fixed):
-    setup = """
-        import time
-        def slow_for_one_graph(graph, inputs):
-            time.sleep(600 * any(node.target is torch.where for node in graph.graph.nodes))
-            return graph.forward
-        def gate(x):
-            x = x.sin()
-            return x * 2 if x.sum() > 0 else x
-    """
-    cell = "torch.compile(gate, fullgraph=True, backend=slow_for_one_graph)(torch.ones(2))"
-    failure = fixed(setup, cell, search="%inductor_fix --budget 60")
-    assert failure["workarounds"], (failure["fix_note"], failure["attempts"])
-    assert failure["attempts"][0]["outcome"] == "traces, but its proof did not end in time"
+def test_a_long_sequence_is_not_unrolled_at_the_cost_of_every_other_plan(fixed):
+    setup = "rnn = torch.nn.GRU(2, 2, 2, batch_first=True, bidirectional=True)\nread = lambda x: rnn(x.sin())[0].cos()"
+    failure = fixed(setup, f"torch.compile(read, fullgraph=True, {QUICK})(torch.ones(1, 500, 2))")
+    assert "unrolls 2,000 time steps" in failure["attempts"][0]["outcome"]
+    assert "allow_rnn" not in failure["workarounds"][0]["code"]
 
 
 def test_regions_are_shown_as_a_candidate_while_better_plans_are_looked_for(kernel, fixed):
@@ -474,7 +465,10 @@ def test_a_librarys_model_gets_a_workaround_with_no_graph_break(path):
     with notebooks.fresh_kernel() as kernel:
         kernel.run(f"%%inductor_compile\n{path.read_text()}")
         kernel.run("%inductor_fix", timeout=800).check()
-        report = applied(kernel, kernel.report()["failures"][0])
+        failure = kernel.report()["failures"][0]
+        if "Detr" not in path.stem:  # one with a break may compile more, and then comes first
+            failure["workarounds"].sort(key=lambda one: "drop `fullgraph=true`" in one["title"].lower())
+        report = applied(kernel, failure)
         assert report["graph_breaks"] == []
         if "Detr" in path.stem:
             assert len({graph["id"].split()[0] for graph in report["graphs"]}) == 1

@@ -152,6 +152,8 @@ class Outcome(Event):
     is_rounding: bool = False  # the difference is, by the float64 run
 
     graphs: int = 0
+    operators: int = 0  # in all of them, as Dynamo has them
+    time_steps: int = 0  # of their recurrent layers
     kernels: int = 0  # how many Inductor generated
     graphs_after: list[int] = dataclasses.field(default_factory=list)  # each call
     breaks: list[str] = dataclasses.field(default_factory=list)  # torch's text of each

@@ -22,6 +22,9 @@ from ipy_inductor.remedy.wholes import Wholes
 from ipy_inductor.report.record import Failure, Finding
 
 _MAX_TEXT = 20_000
+_SECONDS_PER_TIME_STEP = (
+    0.5  # of an unrolled recurrent layer; a low guess, so that a plan which may do is tried
+)
 _QUIET_SHARE = 1 / 3  # of the calls, at the end, that must compile nothing
 
 
@@ -38,6 +41,9 @@ class Goal(abc.ABC):
         """Why an outcome that passed is no workaround."""
         if not outcome.graphs and outcome.replayed not in ("part", "graph"):
             return "nothing is compiled any more"
+        is_unproven = not (outcome.compared or plan.is_users_own)
+        if is_unproven and outcome.time_steps * _SECONDS_PER_TIME_STEP > self.bench.clock.budget:
+            return f"it traces, but unrolls {outcome.time_steps:,} time steps, too many for the budget"
         if plan.is_users_own and outcome.draws_otherwise:
             return "from one seed it gives other results than your code, even in eager, so the two cannot be compared"
         if any(cure.only_postpones for cure in plan.cures) and (

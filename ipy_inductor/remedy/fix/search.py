@@ -9,7 +9,6 @@ import collections
 import dataclasses
 import heapq
 import itertools
-import math
 from collections.abc import Hashable
 
 from ipy_inductor.bridge.carry import Uncarried
@@ -19,7 +18,6 @@ from ipy_inductor.remedy import cures, words
 from ipy_inductor.remedy.cures.situation import Situation
 from ipy_inductor.remedy.plans import Cure, Plan, Rank
 from ipy_inductor.remedy.search import OutOfTime
-from ipy_inductor.remedy.side_by_side import StillRunning
 from ipy_inductor.worker.outcomes import JobFailed, Unavailable
 
 from .goals import Goal
@@ -69,7 +67,6 @@ class Search:
         # Situations, each with the title of a cure that left it as it was
         self._in_vain: set[tuple[Hashable, str]] = set()
         self._drafts: set[Change] = set()  # of the plans so far; two proposals may come to the same
-        self._slow: set[Plan] = set()  # whose proofs have been left to run
         self._proposes = True
         self._scout: Scout | None = None
         self._further, self._is_cheap_to_go_on = 0, False
@@ -171,14 +168,9 @@ class Search:
 
     def _prove(self, situation: Situation, plan: Plan, screened: Outcome) -> None:
         self._recall_scout()
+        self._goal.bench.allow_for(screened.operators)
         self._goal.bench.clock.candidate = plan.title
-        try:
-            outcome = self._trials.prove(plan, screened, self._patience_with(plan))
-        except StillRunning:
-            self._slow.add(plan)
-            self._offers.note(plan, f"{words.of_attempt(screened)}, but its proof did not end in time")
-            self._add(Prove(situation, plan, screened), Rank.LAST, 0)
-            return
+        outcome = self._trials.prove(plan, screened)
         self._goal.bench.clock.candidate = ""
         shortfall = self._goal.shortfall(plan, outcome) if outcome.passed else None
         self._offers.withdraw(plan)
@@ -195,13 +187,6 @@ class Search:
             )
         elif outcome.symptom:
             self._go_on(situation, plan, self._trials.by_the_plans_lines(plan, outcome))
-
-    def _patience_with(self, plan: Plan) -> float:
-        """A proof may outlast the budget, as that of an unrolled RNN does. Other plans then need their turn."""
-        bench = self._goal.bench
-        if bench.is_large or plan in self._slow:  # of a large model, no other would be quicker
-            return math.inf
-        return (bench.clock.budget - bench.clock.elapsed) / 2
 
     def _go_on(self, situation: Situation, plan: Plan, outcome: Outcome) -> None:
         """With what the plan has uncovered."""

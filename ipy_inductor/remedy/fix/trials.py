@@ -51,18 +51,13 @@ class Trials:
     def screen(self, plan: Plan, situation: Situation) -> Outcome:
         return result_of(self.start_screening(plan, situation))
 
-    def prove(self, plan: Plan, screened: Outcome, patience: float) -> Outcome:
-        """On the largest subject that can be had. One that nothing has shown to be sound gives way if it is not.
-
-        Raises StillRunning after `patience` seconds. The proof goes on, and a later call waits for it again.
-        """
+    def prove(self, plan: Plan, screened: Outcome) -> Outcome:
+        """On the largest subject that can be had. One that nothing has shown to be sound gives way if it is not."""
         wholes = self._wholes
         while wholes:
             self._bench.clock.doing = f"running your {wholes.replayed} again in a worker"
             key = ("proof", plan, len(wholes.passed_over), wholes.calls)
-            outcome = result_of(
-                self._started(key, lambda: self._on_whole(plan, screened.calls_needed + 2)), patience
-            )
+            outcome = result_of(self._started(key, lambda: self._on_whole(plan, screened.calls_needed + 2)))
             if wholes.baseline:
                 return outcome
             if reason := words.why_inconclusive(outcome):

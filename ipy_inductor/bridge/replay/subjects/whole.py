@@ -19,7 +19,7 @@ from ipy_inductor.bridge.carry.process import TorchModes
 from ipy_inductor.bridge.carry.storages import storage_bytes
 from ipy_inductor.bridge.patching import P, Patch, R
 from ipy_inductor.bridge.recording import captured_graph, features, incidents
-from ipy_inductor.bridge.replay import chance, inputs, unknown_sizes
+from ipy_inductor.bridge.replay import chance, graph_size, inputs, unknown_sizes
 from ipy_inductor.bridge.replay.change import Change, EditedFiles
 from ipy_inductor.bridge.replay.matched_dropout import MatchedDropout
 from ipy_inductor.bridge.replay.outcome import Outcome, Products, TracedGraph
@@ -78,6 +78,8 @@ class Whole(Subject):
         example_inputs: list[InputType],
     ) -> R:
         self.outcome.graphs += 1
+        self.outcome.operators += graph_size.operators_in(module.graph)
+        self.outcome.time_steps += graph_size.time_steps_in(module.graph)
         self.outcome.features = features.used_in(module.graph)
         link.emit(self.outcome)
         if self.variant.randomness == "steady":
