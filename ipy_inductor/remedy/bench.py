@@ -24,8 +24,8 @@ class Bench:
     variant: Variant  # with the user's tolerances
     conditions: Conditions
     is_large: bool  # a second compile of the whole costs too much
-    sets_budget: bool  # and not the user
-    sets_timeout: bool
+    sets_budget: bool  # the user has given none, and no proof has started
+    sets_timeout: bool  # the user has given none
 
     @classmethod
     def of(
@@ -45,9 +45,14 @@ class Bench:
         return cls(clock, variant, conditions, size > search.LARGE, budget is None, not options.timeout)
 
     def allow_for(self, size: int) -> None:
-        """Where Dynamo stopped early, the size of a call is known only once a plan has got through it."""
+        """As a proof starts. Where Dynamo stopped early, only now is the size known.
+
+        The first proof gets a budget of its own, or a search that was long would end with nothing.
+        """
         self.is_large |= size > search.LARGE
-        if self.sets_budget and (budget := search.budget_for(size)) > self.clock.budget:
+        budget, sets_budget = round(self.clock.elapsed + search.budget_for(size)), self.sets_budget
+        self.sets_budget = False
+        if sets_budget and budget > self.clock.budget:
             if self.sets_timeout and self.conditions.timeout:
                 self.conditions.timeout *= budget / self.clock.budget
             self.clock.budget = budget

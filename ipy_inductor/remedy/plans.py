@@ -82,6 +82,10 @@ class Plan:
         return max((cure.rank for cure in self.cures), default=Rank.KNOWN)
 
     @property
+    def has_eager_parts(self) -> bool:
+        return self.rank in (Rank.BOUNDARY, Rank.LAST)
+
+    @property
     def is_users_own(self) -> bool:
         return any(cure.is_users_own for cure in self.cures)
 

@@ -90,12 +90,20 @@ class Wholes:
         return self.replayer(change).attempt(variant)
 
     def compare(
-        self, change: Change, *, calls: int = 0, caches: Literal["ignore", "share"] = "ignore"
+        self,
+        change: Change,
+        *,
+        calls: int = 0,
+        caches: Literal["ignore", "share"] = "ignore",
+        has_eager_parts: bool = False,
     ) -> Outcome:
         """Compiled with the change, against the subject as it is in eager."""
         variant = dataclasses.replace(self.variant(change), calls=max(self.calls, calls), caches=caches)
         if self._bench.is_large:
-            return self.replayer(change).compare(variant, first="matched", last="aten")
+            # A dropout that runs in eager would not draw Inductor's masks.
+            return self.replayer(change).compare(
+                variant, first="aten" if has_eager_parts else "matched", last="aten"
+            )
         return self.replayer(change).compare(variant)
 
     def announce(self, doing: str) -> None:

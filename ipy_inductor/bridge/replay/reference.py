@@ -103,7 +103,8 @@ class Reference:
         if difference and (outcome.is_random or not self._subject.has_separate_runs):
             # Compiled code may draw the same numbers in another order, and a cell may read the clock.
             by_chance = {key: one for key, one in results.items() if key in self._unsteady}
-            outcome.draws_otherwise |= outcome.is_random and self._draws_otherwise(by_chance, comparison)
+            if outcome.is_random and outcome.randomness != "matched":  # those masks follow the compiled calls
+                outcome.draws_otherwise |= self._draws_otherwise(by_chance, comparison)
         steady = {key: one for key, one in results.items() if key not in by_chance}
         if by_chance:
             difference = comparison.first_difference(by_chance, values=False) or comparison.first_difference(

@@ -14,7 +14,7 @@ from ipy_inductor.bridge.replay.outcome import Outcome
 from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.remedy import side_by_side, words
 from ipy_inductor.remedy.cures.situation import Situation
-from ipy_inductor.remedy.plans import Plan, Rank
+from ipy_inductor.remedy.plans import Plan
 from ipy_inductor.remedy.side_by_side import result_of
 
 from . import cells
@@ -84,7 +84,7 @@ class Trials:
     def trace(self, plan: Plan) -> Outcome:
         """In the caller's thread. Raises Uncarried."""
         change = self._final(plan) if plan.is_users_own else plan.draft
-        return self._wholes.trace(change, measures_work=plan.rank in (Rank.BOUNDARY, Rank.LAST))
+        return self._wholes.trace(change, measures_work=plan.has_eager_parts)
 
     def note_traced(self, plan: Plan, outcome: Outcome) -> None:
         self._started(("traced", plan), lambda: outcome)
@@ -96,7 +96,12 @@ class Trials:
     def _on_whole(self, plan: Plan, calls: int) -> Outcome:
         # The user's own run can then take the compiled code. Their own fix may change what no cache key covers.
         shares = self._goal.live is not None and not plan.is_users_own
-        return self._wholes.compare(self._final(plan), calls=calls, caches="share" if shares else "ignore")
+        return self._wholes.compare(
+            self._final(plan),
+            calls=calls,
+            caches="share" if shares else "ignore",
+            has_eager_parts=plan.has_eager_parts,
+        )
 
     def _on_graph(self, plan: Plan) -> Outcome:
         graph = self._goal.graph
