@@ -366,7 +366,12 @@ def test_a_loop_is_kept_out_where_its_break_would_leave_nothing_compiled(kernel,
 
 @pytest.mark.slow
 def test_a_long_sequence_is_not_unrolled_at_the_cost_of_every_other_plan(fixed):
-    setup = "rnn = torch.nn.GRU(2, 2, 2, batch_first=True, bidirectional=True)\nread = lambda x: rnn(x.sin())[0].cos()"
+    setup = """
+        rnn = torch.nn.GRU(2, 2, 2, batch_first=True, bidirectional=True)
+        def read(x):
+            x = x.sin()
+            return rnn(x)[0]
+    """
     failure = fixed(setup, f"torch.compile(read, fullgraph=True, {QUICK})(torch.ones(1, 500, 2))")
     assert "unrolls 2,000 time steps" in failure["attempts"][0]["outcome"]
     assert "allow_rnn" not in failure["workarounds"][0]["code"]
