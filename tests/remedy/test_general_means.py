@@ -536,6 +536,26 @@ def test_a_gradient_that_compiled_code_takes_for_itself_is_no_gradient_of_the_ce
 
 
 @pytest.mark.slow
+def test_regions_without_sizes_that_depend_on_data_are_a_choice_too(fixed):
+    setup = """
+        def no_masks(graph, inputs):
+            assert not any(node.meta.get("unbacked_bindings") for node in graph.graph.nodes)
+            return graph.forward
+        class Masked(Layer):
+            def __init__(self):
+                super().__init__()
+                self.inner = Layer()
+            def forward(self, x):
+                return self.inner(x) + x[x > 0].sum()
+        model.layers = torch.nn.ModuleList([Masked(), Masked()])
+    """
+    failure = fixed(LAYERS, setup, "torch.compile(model, fullgraph=True, backend=no_masks)(torch.ones(2, 8))")
+    assert "Compile only `layers.*`," in failure["attempts"][0]["title"]
+    assert "Compile only `layers.*.inner`," in failure["attempts"][1]["title"], failure["attempts"]
+    assert failure["attempts"][1]["outcome"] == "compiles and matches eager"
+
+
+@pytest.mark.slow
 def test_regions_that_compile_little_are_not_called_the_best(fixed):
     setup = """
         class Small(torch.nn.Module):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import enum
 import inspect
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -32,7 +34,13 @@ class Region(NamedTuple):
 
 
 class _Traced(BaseException):
-    """Leaves Dynamo as soon as it has a whole graph."""
+    """Leaves Dynamo as soon as it has a whole graph, which is its argument."""
+
+
+class _Verdict(enum.IntEnum):
+    FAILS = 0
+    HAS_UNKNOWN_SIZES = 1  # which depend on data
+    TRACES = 2
 
 
 def find(
@@ -41,16 +49,19 @@ def find(
     """Visits the call that failed. For a function, the regions are in the models that the variables lead to.
 
     A module may fail only on its first call, which is over by then. So a second choice leaves out those in `failed`.
+    A third has no sizes that depend on data either, since those often fail after Dynamo.
     """
     model = wrapper.model
     roots: dict[str | None, Module] = _models_in(variables) if model is None else {None: model}
     calls = _Calls([module for root in roots.values() for module in root.modules()])
     with calls.watched():
         wrapper.eager(*given.args, **given.kwargs)
-    first = _regions(roots, calls)
+    choices = [_regions(roots, calls)]
     calls.rule_out(failed)
-    second = _regions(roots, calls)
-    return [found for found in ([first] if second == first else [first, second]) if found]
+    choices.append(_regions(roots, calls))
+    calls.least = _Verdict.TRACES
+    choices.append(_regions(roots, calls))
+    return [found for found, _ in itertools.groupby(choices) if found]
 
 
 def _regions(roots: Mapping[str | None, Module], calls: _Calls) -> list[Region]:
@@ -97,8 +108,9 @@ class _Calls:
     def __init__(self, modules: list[Module]) -> None:
         self._modules, self._counter = modules, Work()
         self._inputs: dict[Module, list[Arguments]] = collections.defaultdict(list)
-        self._verdicts: dict[tuple[Any, ...], bool] = {}
+        self._verdicts: dict[tuple[Any, ...], _Verdict] = {}
         self._ruled_out: set[Module] = set()
+        self.least = _Verdict.HAS_UNKNOWN_SIZES  # that a region must have
         self.work: collections.Counter[Module] = collections.Counter()
 
     @property
@@ -137,14 +149,14 @@ class _Calls:
             tries_root
             and module not in self._ruled_out
             and self.work[module] > 0
-            and all(self._traces(module, one) for one in self._inputs[module])
+            and all(self._verdict(module, one) >= self.least for one in self._inputs[module])
         ):
             yield path
             return
         for name, child in module.named_children():
             yield from self.largest(child, f"{path}.{name}" if path else name)
 
-    def _traces(self, module: Module, given: Arguments) -> bool:
+    def _verdict(self, module: Module, given: Arguments) -> _Verdict:
         """Layers that are built and called alike are traced once."""
         parts = tuple((name, type(one), one.training) for name, one in module.named_modules())
         key = (
@@ -153,26 +165,27 @@ class _Calls:
             tuple((name, type(one)) for name, one in given.kwargs.items()),
         )
         if key not in self._verdicts:
-            self._verdicts[key] = _traces(module, given)
+            self._verdicts[key] = _traced(module, given)
         return self._verdicts[key]
 
 
-def _traces(module: Module, given: Arguments) -> bool:
+def _traced(module: Module, given: Arguments) -> _Verdict:
     """In the very way that the workaround compiles it. Torch's own layers then compile nothing by themselves."""
 
-    def stop(*_: Any) -> NoReturn:
-        raise _Traced
+    def stop(traced: torch.fx.GraphModule, *_: Any) -> NoReturn:
+        raise _Traced(traced.graph)
 
     torch._dynamo.reset()
     module.compile(fullgraph=True, backend=stop)
     try:
         with contextlib.suppress(Exception):
             module(*given.args, **given.kwargs)
-    except _Traced:
-        return True
+    except _Traced as stopped:
+        has_unknown = any(node.meta.get("unbacked_bindings") for node in stopped.args[0].nodes)
+        return _Verdict.HAS_UNKNOWN_SIZES if has_unknown else _Verdict.TRACES
     finally:
         module._compiled_call_impl = None
-    return False
+    return _Verdict.FAILS
 
 
 def _grouped(root: Module, paths: list[str]) -> dict[str, list[str]]:

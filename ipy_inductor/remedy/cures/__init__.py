@@ -77,7 +77,7 @@ GENERAL: dict[str, tuple[str, ...]] = {
         "inductor:other_fallbacks",
     ),
     "BOUNDARY": (REGIONS, "breaks:keep_helper_out", "breaks:keep_statement_out"),
-    "LAST": ("breaks:drop_fullgraph", "loops:keep_loop_out"),
+    "LAST": ("breaks:drop_fullgraph", "skipped_frames:keep_cause_out"),
 }
 
 

@@ -39,7 +39,7 @@ def keep_statement_out(situation: Situation) -> Iterator[Cure]:
     is_wanted = (
         not _breaks_by_itself(situation) if situation.is_fatal else situation.rule == "recompile_limit"
     )
-    return with_breaks(situation, _statement_out_of_dynamo, frames[-1:] if is_wanted else [])
+    return with_breaks(situation, statement_out_of_dynamo, frames[-1:] if is_wanted else [])
 
 
 def _breaks_by_itself(situation: Situation) -> bool:
@@ -87,7 +87,7 @@ def allowing_breaks(situation: Situation) -> Cure | None:
     return Cure("Drop `fullgraph=True`", cost, sources=sources, live=live, rank=Rank.LAST, allows_breaks=True)
 
 
-def _statement_out_of_dynamo(situation: Situation, place: Place) -> Cure | None:
+def statement_out_of_dynamo(situation: Situation, place: Place) -> Cure | None:
     """Its value is computed by a lambda that Dynamo leaves alone."""
     path, line, _ = place
     if (file := situation.file(path)) is None or (value := _value_at(file, line)) is None:

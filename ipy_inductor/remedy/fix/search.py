@@ -120,9 +120,12 @@ class Search:
         is_too_late = bool(plan.cures) and situation.is_tracing and plan.rank < Rank.BOUNDARY
         if situation.outcome.exporting_at:  # a program is one graph
             names = [(rank, name) for rank, name in names if rank < Rank.BOUNDARY]
+        # Where regions fail after Dynamo, another boundary is likelier to do than a cure on top of them.
+        is_put_off = any(cure.regions for cure in plan.cures) and not situation.is_tracing
+        length = 0 if is_put_off else len(plan.cures) + 1
         for rank, name in names:
             if rank < Rank.BOUNDARY or not is_too_late:
-                self._add(Propose(situation, cures.proposal(name)), max(rank, plan.rank), len(plan.cures) + 1)
+                self._add(Propose(situation, cures.proposal(name)), max(rank, plan.rank), length)
 
     def _propose(self, situation: Situation, proposal: cures.Proposal, entry: _Entry) -> None:
         try:

@@ -2,7 +2,7 @@ import pytest
 from support import cases
 from support.situations import rewritten, situation_in
 
-from ipy_inductor.remedy.cures.loops import loop_out_of_dynamo
+from ipy_inductor.remedy.cures.skipped_frames import loop_out_of_dynamo
 
 NESTED = """\
 def f(values):

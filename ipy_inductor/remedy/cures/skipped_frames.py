@@ -1,4 +1,4 @@
-"""Dynamo skips the whole of a function that has a graph break in a loop. With the loop out, the rest is compiled."""
+"""Dynamo skips a whole function for some graph breaks, as for one in a loop. These keep the cause out."""
 
 from __future__ import annotations
 
@@ -21,15 +21,17 @@ _BOUND_STATEMENTS = (cst.Return, cst.Yield, cst.Await, cst.Asynchronous, cst.Ann
 _BOUND_CALLS = {"super", "locals", "vars", "eval", "exec"}
 
 
-def keep_loop_out(situation: Situation) -> Iterator[Cure]:
-    """Only where the break by itself leaves nothing to compile."""
-    if not (situation.is_fatal and situation.is_tracing and situation.wholes):
+def keep_cause_out(situation: Situation) -> Iterator[Cure]:
+    """Only where dropping `fullgraph=True` leaves nothing to compile."""
+    allowing = breaks.allowing_breaks(situation) if situation.is_fatal and situation.is_tracing else None
+    if not (allowing and situation.wholes):
         return
-    places = [place for place in situation.frames if loop_out_of_dynamo(situation, place)][:1]
-    if places and (allowing := breaks.allowing_breaks(situation)):
-        plain = situation.wholes.trace(situation.plan.plus(allowing).draft)
-        if plain.passed and not plain.graphs:
-            yield from breaks.with_breaks(situation, loop_out_of_dynamo, places)
+    plain = situation.wholes.trace(situation.plan.plus(allowing).draft)
+    if plain.passed and not plain.graphs:
+        in_loops = [place for place in situation.frames if loop_out_of_dynamo(situation, place)]
+        cure_at = loop_out_of_dynamo if in_loops else breaks.statement_out_of_dynamo
+        found = breaks.with_breaks(situation, cure_at, in_loops[:1] or situation.frames[-1:])
+        yield from (dataclasses.replace(cure, rank=Rank.LAST) for cure in found)
 
 
 def loop_out_of_dynamo(situation: Situation, place: Place) -> Cure | None:
@@ -57,8 +59,7 @@ def loop_out_of_dynamo(situation: Situation, place: Place) -> Cure | None:
     statements[0] = statements[0].with_changes(leading_lines=loop.leading_lines)
     text = file.replaced({loop: statements})
     title = f"Keep the loop in `{function.name.value}` out of Dynamo"
-    cure = situation.edit(title, "The loop runs in eager, and the code around it is compiled.", file, text)
-    return dataclasses.replace(cure, rank=Rank.LAST)
+    return situation.edit(title, "The loop runs in eager, and the code around it is compiled.", file, text)
 
 
 def _is_bound(file: SourceFile, function: cst.FunctionDef, loop: cst.CSTNode) -> bool:
