@@ -22,9 +22,8 @@ from ipy_inductor.remedy.wholes import Wholes
 from ipy_inductor.report.record import Failure, Finding
 
 _MAX_TEXT = 20_000
-_SECONDS_PER_TIME_STEP = (
-    0.5  # of an unrolled recurrent layer; a low guess, so that a plan which may do is tried
-)
+# To compile one of an unrolled recurrent layer. A low guess, so that any plan which may fit is tried.
+_SECONDS_PER_TIME_STEP = 0.5
 _QUIET_SHARE = 1 / 3  # of the calls, at the end, that must compile nothing
 
 
