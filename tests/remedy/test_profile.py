@@ -3,8 +3,10 @@
 import pytest
 import torch
 from support import cases, notebooks
+from support.kernel import Kernel
 
 import ipy_inductor
+from ipy_inductor.bridge.profiling.page_faults import KEEPING_FREED_MEMORY
 from ipy_inductor.remedy.profile import measure
 
 
@@ -169,6 +171,18 @@ def test_time_that_goes_to_page_faults_is_told(kernel, size, is_told):
     )
     assert any("operating system" in one for one in timed["caveats"]) == is_told
     assert any("a speed-up of" in one and "MALLOC_MMAP_MAX_=0" in one for one in timed["caveats"]) == is_told
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("temporaries", "is_told"), [(True, True), (False, False)])
+def test_a_worker_that_is_spared_page_faults_tells_what_they_would_change(temporaries, is_told):
+    work = "sum([x + 1, x + 2, x + 3]).sum()" if temporaries else "x.sum()"
+    cell = f"%%inductor_compile\ntorch.compile(lambda x: {work})(x);"
+    with Kernel(env=KEEPING_FREED_MEMORY) as kernel:
+        timed = profile_of(kernel, "%load_ext ipy_inductor\nimport torch\nx = torch.ones(1 << 20)", cell)
+    assert (
+        any("may need fresh pages" in one and "a speed-up of" in one for one in timed["caveats"]) == is_told
+    )
 
 
 @pytest.mark.slow

@@ -75,6 +75,7 @@ class Block(NamedTuple):
     steps: int
     splits: bool = True  # it waits for the GPU around each call, which costs a step its overlap with Python
     close_up: CloseUp | None = None
+    before_step: Callable[[], None] | None = None  # is not timed
 
 
 Schedule = Generator[Block, Tally, R]
@@ -120,6 +121,8 @@ class Stopwatch:
                 self._block.close_up.start()
             gpu.synchronize()
             self._spent = os.times()
+        if self._block.before_step:
+            self._block.before_step()
         self._wrappers.compiles = self._block.compiled
         self._step, self._own_seconds, self._started = Tally(steps=1), 0.0, time.perf_counter()
 

@@ -68,14 +68,7 @@ class Round(Event):
     eager: Tally | None
     compiled: Tally
     is_busy: bool  # the machine, with other work, over the rounds so far
-
-
-@dataclasses.dataclass
-class RoundWithoutFaults(Event):
-    """One in which freed memory was kept for the next step."""
-
-    eager: Tally
-    compiled: Tally
+    freed: page_faults.Freed | None = None  # None if the allocator had its own way
 
 
 @dataclasses.dataclass
@@ -87,14 +80,14 @@ class Time(ReplayJob[Outcome]):
     seconds: float  # that are left of the budget
     backward: bool | None = None  # see `Steady`
     with_eager: bool = True
-    with_kernels: bool = True  # and, if page faults are costly, with rounds that have none
+    in_depth: bool = True  # also each kernel's time, and what page faults would change
     is_cold: bool = False  # no built kernel comes from a cache either, so that compile times can be compared
     enough_seconds: float = 8.0  # of rounds, once there are the fewest
 
     def replay(self) -> Outcome:
         self._end = time.monotonic() + self.seconds
-        keep_out_of_caches(read=not (self.with_kernels or self.is_cold))  # a cache hit has no line map
-        self._generated = kernels.watch_codegen(with_lines=self.with_kernels)
+        keep_out_of_caches(read=not (self.in_depth or self.is_cold))  # a cache hit has no line map
+        self._generated = kernels.watch_codegen(with_lines=self.in_depth)
         outcome = self._outcome = Outcome(self.subject.replayed, phase="forward")
         self.subject.prepare(self.variant, outcome, Products())
         try:
@@ -144,18 +137,18 @@ class Time(ReplayJob[Outcome]):
         if self.with_eager:
             yield Block(False, 1)
             firsts[False] = yield Block(False, 1)
-        spent = dict.fromkeys(steady.seen, 0.0)
+        spent, peaks = dict.fromkeys(steady.seen, 0.0), {}
         for side in firsts:
             close_up = CloseUp(memory=True)
             yield Block(side, 1, close_up=close_up)
             shares = {one: close_up.share_of_backward(one) for one in steady.seen}
             functions = (key for key, one in steady.seen.items() if not packages.is_package(one.wrapper))
             in_eager = {one: close_up.share_in_eager(one) for one in functions}
-            peak = close_up.peak_bytes()
+            peaks[side] = close_up.peak_bytes()
             for _ in range(_steps_for_all_shapes(steady) - 1):
                 yield Block(side, 1, close_up=close_up)
-                peak = max(peak, close_up.peak_bytes())
-            link.emit(Side(side, peak, shares, in_eager))
+                peaks[side] = max(peaks[side], close_up.peak_bytes())
+            link.emit(Side(side, peaks[side], shares, in_eager))
             for one in spent:
                 spent[one] += (
                     firsts[side].in_calls.get(one, 0.0) + shares[one] * firsts[side].backward_seconds
@@ -164,12 +157,12 @@ class Time(ReplayJob[Outcome]):
         link.emit(traits.of(steady, run, main, stopwatch.backwards > 0))
         link.emit(Doing("timing eager against compiled" if self.with_eager else "timing"))
         steps = {side: _steps(one.per_step, steady.cycle) for side, one in firsts.items()}
-        tallies = yield from self._rounds(steps)
-        if self.with_kernels and not packages.is_package(steady.seen[main].wrapper):
+        tallies = yield from self._rounds(steps, self.enough_seconds)
+        if self.in_depth and not packages.is_package(steady.seen[main].wrapper):
             link.emit(Doing("timing each kernel"))
             yield from self._time_kernels(main, quiet[-1].per_step)
-        if self.with_kernels and any(map(page_faults.are_costly, tallies.values())):
-            yield from self._rounds_without_faults(steps)
+        if self.in_depth and page_faults.can_be_steered() and not torch.cuda.is_initialized():
+            yield from self._time_other_allocation(steps, tallies, peaks)
 
     def _time_kernels(self, function: Function, step_seconds: float) -> Schedule[None]:
         close_up, steps = CloseUp(memory=False), int(_PROFILED_SECONDS / step_seconds)
@@ -178,34 +171,39 @@ class Time(ReplayJob[Outcome]):
             yield Block(True, max(1, min(_MAX_PROFILED_STEPS, steps)), close_up=close_up)
         link.emit(kernels.measure(close_up.events_of(function), close_up.calls_of(function), self._generated))
 
-    def _rounds_without_faults(self, steps: dict[bool, int]) -> Schedule[None]:
-        """Last of all, since the allocator's own way cannot be had back."""
-        if torch.cuda.is_initialized() or not page_faults.keep_freed_memory():
-            return
-        link.emit(Doing("timing without page faults"))
-        for _ in range(_FEWEST_ROUNDS):
-            link.emit(
-                RoundWithoutFaults((yield Block(False, steps[False])), (yield Block(True, steps[True])))
-            )
+    def _time_other_allocation(
+        self, steps: dict[bool, int], tallies: dict[bool, list[Tally]], peaks: dict[bool, int]
+    ) -> Schedule[None]:
+        """With page faults if this process is spared them, and else without. Last, since that cannot be undone."""
+        if any(map(page_faults.are_costly, tallies.values())):
+            link.emit(Doing("timing without page faults"))
+            page_faults.keep_freed_memory()
+            yield from self._rounds(steps, 0.0, "kept")
+        elif any(page_faults.could_be_costly(peaks[side], tallies[side][-1].per_step) for side in steps):
+            link.emit(Doing("timing with page faults"))
+            yield from self._rounds(steps, 0.0, "returned")
 
-    def _rounds(self, steps: dict[bool, int]) -> Schedule[dict[bool, list[Tally]]]:
+    def _rounds(
+        self, steps: dict[bool, int], enough_seconds: float, freed: page_faults.Freed | None = None
+    ) -> Schedule[dict[bool, list[Tally]]]:
+        before_step = page_faults.return_freed_memory if freed == "returned" else None
         started, is_busy, done = time.monotonic(), _watch_other_work(), 0
         timed: dict[bool, list[Tally]] = {side: [] for side in steps}
         while done < _ROUNDS:
             tallies = {}
             for side in sorted(steps, reverse=bool(done % 2)):
-                tallies[side] = yield Block(side, steps[side])
+                tallies[side] = yield Block(side, steps[side], before_step=before_step)
                 if torch.cuda.is_initialized():
                     whole = yield Block(side, steps[side], splits=False)
                     tallies[side].seconds = whole.seconds
             if self._has_compiled(tallies[True]):
                 continue
-            link.emit(Round(tallies.get(False), tallies[True], is_busy()))
+            link.emit(Round(tallies.get(False), tallies[True], is_busy(), freed))
             for side, tally in tallies.items():
                 timed[side].append(tally)
             done, spent, left = done + 1, time.monotonic() - started, self._end - time.monotonic()
             # The kernels' times need about as long as a round or two.
-            if (done >= _FEWEST_ROUNDS and spent > self.enough_seconds) or left < 3 * spent / done:
+            if (done >= _FEWEST_ROUNDS and spent > enough_seconds) or left < 3 * spent / done:
                 break
         return timed
 

@@ -13,7 +13,7 @@ from ipy_inductor.bridge.isolation.replayer import Replayer
 from ipy_inductor.bridge.profiling import packages
 from ipy_inductor.bridge.profiling.kernels import KernelsTimed
 from ipy_inductor.bridge.profiling.stopwatch import Function, Tally
-from ipy_inductor.bridge.profiling.timing import Doing, Round, RoundWithoutFaults, Side, Time, WarmedUp
+from ipy_inductor.bridge.profiling.timing import Doing, Round, Side, Time, WarmedUp
 from ipy_inductor.bridge.profiling.traits import Traits
 from ipy_inductor.bridge.recording.calls.kept_call import KeptCall
 from ipy_inductor.bridge.recording.waste import has_run_backward
@@ -50,7 +50,7 @@ class Measured:
     traits: Traits | None = None
     rounds: list[Round] = dataclasses.field(default_factory=list)
     kernels: KernelsTimed | None = None
-    without_faults: list[RoundWithoutFaults] = dataclasses.field(default_factory=list)
+    steered_rounds: list[Round] = dataclasses.field(default_factory=list)  # with the allocator's other way
     problem: str | None = None  # why it ended early
 
     def take(self, replayer: Replayer[Whole], job: Time, clock: Clock, what: str) -> None:
@@ -67,9 +67,7 @@ class Measured:
                 case Traits():
                     self.traits = event
                 case Round():
-                    self.rounds.append(event)
-                case RoundWithoutFaults():
-                    self.without_faults.append(event)
+                    (self.steered_rounds if event.freed else self.rounds).append(event)
                 case KernelsTimed():
                     self.kernels = event
 
@@ -92,7 +90,9 @@ class Measured:
         share = self.sides[compiled].backward_shares.get(function, 0.0)
         return tally.in_calls.get(function, 0.0) + share * tally.backward_seconds
 
-    def speedup(self, seconds: Callable[[Tally, bool], float | None]) -> Speedup | None:
+    def speedup(
+        self, seconds: Callable[[Tally, bool], float | None] = lambda tally, _: tally.per_step
+    ) -> Speedup | None:
         """`seconds` picks a time from one side of a round. None if no round has it on both sides."""
         sides = ([seconds(one, compiled) for one in self.tallies(compiled)] for compiled in (False, True))
         pairs = [(eager, compiled) for eager, compiled in zip(*sides, strict=True) if eager and compiled]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import statistics
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ from .kernels import kernels_of
 from .measure import Measured, Speedup
 
 _MAX_FUNCTIONS = 50
+_SWAYED = 1.25  # page faults that change a speed-up by less are not worth a warning
 _OVERHEAD = (
     "Most of the compiled call is spent outside kernels: on guards, wrappers and Python. The work is too small to "
     "gain from compiling. Compile a larger part of the program, or use larger batches."
@@ -52,7 +54,7 @@ def fill_in(record: Record, measured: Measured, wholes: Wholes, kept: Kept) -> b
     def per_call(tally: Tally, compiled: bool) -> float | None:
         return measured.in_function(main, tally, compiled) / tally.calls[main] if tally.calls[main] else None
 
-    call, step = measured.speedup(per_call), measured.speedup(lambda tally, _: tally.per_step)
+    call, step = measured.speedup(per_call), measured.speedup()
     if call is None or step is None:
         measured.problem = f"`{main.name}` is not called at each step"
         return False
@@ -166,18 +168,25 @@ def disturbances(measured: Measured) -> Iterator[str]:
     """What makes these times differ from those of another process."""
     if measured.rounds[-1].is_busy:
         yield _BUSY
-    if any(page_faults.are_costly(measured.tallies(compiled)) for compiled in (False, True)):
-        yield " ".join([_IN_SYSTEM, *_without_faults(measured)])
+    is_costly = any(page_faults.are_costly(measured.tallies(compiled)) for compiled in (False, True))
+    if said := [*([_IN_SYSTEM] if is_costly else []), *_with_other_allocation(measured)]:
+        yield " ".join(said)
 
 
-def _without_faults(measured: Measured) -> Iterator[str]:
-    if len(rounds := measured.without_faults) >= measure.FEWEST_ROUNDS:
-        eager = statistics.median(one.eager.per_step for one in rounds)
-        compiled = statistics.median(one.compiled.per_step for one in rounds)
-        variables = " ".join(map("=".join, page_faults.KEEPING_FREED_MEMORY.items()))
+def _with_other_allocation(measured: Measured) -> Iterator[str]:
+    rounds = measured.steered_rounds
+    own, other = measured.speedup(), dataclasses.replace(measured, rounds=rounds).speedup()
+    if not (own and other and len(rounds) >= measure.FEWEST_ROUNDS):
+        return
+    ratio = other.eager / other.compiled
+    times = f"{call_time(other.eager)} in eager and {call_time(other.compiled)} compiled, a speed-up of {ratio:.2f}×"
+    variables = " ".join(map("=".join, page_faults.KEEPING_FREED_MEMORY.items()))
+    if rounds[0].freed == "kept":
+        yield f"With freed memory kept for reuse, a step took {times}. To have that, start Python with `{variables}`."
+    elif other.low > _SWAYED * own.high or other.high < own.low / _SWAYED:
         yield (
-            f"With freed memory kept for reuse, a step took {call_time(eager)} in eager and {call_time(compiled)} "
-            f"compiled, a speed-up of {eager / compiled:.2f}×. To have that, start Python with `{variables}`."
+            "The worker reused its freed memory, but in your process each step may need fresh pages of it. "
+            f"With those, a step took {times}. To be sure of reuse, start Python with `{variables}`."
         )
 
 

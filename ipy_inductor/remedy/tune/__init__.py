@@ -188,7 +188,7 @@ class Tuner:
             clock.budget - clock.elapsed,
             measure.ran_backward(self._kept),
             with_eager=with_eager,
-            with_kernels=False,
+            in_depth=False,
             is_cold=is_cold,
             enough_seconds=_TIMING_SECONDS * (2 if with_eager else 1),
         )
