@@ -17,7 +17,7 @@ from ipy_inductor.bridge.recording.calls.kept_call import Calls, KeptCall
 from ipy_inductor.bridge.recording.captured_graph import CapturedGraph
 from ipy_inductor.bridge.recording.kept_cell import KeptCell, words_in
 from ipy_inductor.bridge.recording.kept_script import KeptScript
-from ipy_inductor.bridge.recording.trace import TraceRecord
+from ipy_inductor.bridge.recording.trace import BREAK, RECOMPILE, TraceRecord
 from ipy_inductor.bridge.replay.chance import Randomness
 from ipy_inductor.bridge.replay.change import Text
 from ipy_inductor.bridge.replay.experiment import Experiment
@@ -248,9 +248,9 @@ def _packed(value: Any, state: State, conditions: Conditions, **names: Any) -> P
 
 def _note_remark(outcome: Outcome, record: TraceRecord) -> None:
     name = record.fields["metadata"].get("artifact", {}).get("name")
-    if name == "dynamo_graph_break_reason":
+    if name == BREAK:
         outcome.breaks.append(record.fields["payload"])
-    elif name == "recompile_reasons" and not outcome.hit_limit:
+    elif name == RECOMPILE and not outcome.hit_limit:
         outcome.failed_guards = record.fields["payload"]
 
 

@@ -71,9 +71,9 @@ class Logbook:
         self._timeline.tick()  # the only sign of life while Dynamo and AOTAutograd work
         if not (payload and activity):
             return
-        if name == "dynamo_graph_break_reason" and activity.frame:
+        if name == trace.BREAK and activity.frame:
             activity.frame.breaks.append(payload)
-        elif name == "recompile_reasons" and activity.frame:
+        elif name == trace.RECOMPILE and activity.frame:
             activity.frame.guards = guards.listed(payload)
         elif activity.graph is None:
             if name in trace.ARTIFACTS and name.startswith(("dynamo", "aot")):

@@ -18,7 +18,9 @@ from ipy_inductor.worker.messages import Event
 
 LOGGER = "torch.__trace"
 _log = logging.getLogger("torch.ipy_inductor")  # under torch's, so that it goes to the report
+_only_remarks = False
 
+BREAK, RECOMPILE = "dynamo_graph_break_reason", "recompile_reasons"  # the names of Dynamo's remarks
 # name in the trace -> (name in the report, role, the graphs that it belongs to)
 _ANY = ("forward", "inference", "backward")
 ARTIFACTS = {
@@ -102,8 +104,14 @@ def _map_files(value: Any, convert: Callable[[int | str], int | str]) -> Any:
     return {key: _map_files(item, convert) for key, item in value.items()}
 
 
+def make_only_remarks() -> None:
+    """For the rest of this process. The other records would add a tenth to the time of a search."""
+    global _only_remarks
+    _only_remarks = True
+
+
 def _shielded(
-    original: Callable[..., None], name: str, metadata_fn: Callable[[], object], **options: Any
+    original: Callable[..., None], name: str, metadata_fn: Callable[[], Any], **options: Any
 ) -> None:
     """Torch makes its records only because we listen, so one that cannot be made must not fail a compile."""
     make_payload = options.pop("payload_fn")
@@ -114,7 +122,8 @@ def _shielded(
         return made.encode(errors="backslashreplace").decode() if isinstance(made, str) else made
 
     try:
-        original(name, metadata_fn, payload_fn=payload, **options)
+        if not _only_remarks or (name == "artifact" and metadata_fn()["name"] in (BREAK, RECOMPILE)):
+            original(name, metadata_fn, payload_fn=payload, **options)
     except Exception as error:
         _log.warning("Torch could not make its trace record %r: %s: %s", name, type(error).__name__, error)
 

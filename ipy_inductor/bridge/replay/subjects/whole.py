@@ -18,7 +18,7 @@ from ipy_inductor.bridge import patch_points
 from ipy_inductor.bridge.carry.process import TorchModes
 from ipy_inductor.bridge.carry.storages import storage_bytes
 from ipy_inductor.bridge.patching import P, Patch, R
-from ipy_inductor.bridge.recording import captured_graph, features, incidents
+from ipy_inductor.bridge.recording import captured_graph, features, incidents, trace
 from ipy_inductor.bridge.replay import chance, graph_size, inputs, unknown_sizes
 from ipy_inductor.bridge.replay.change import Change, EditedFiles
 from ipy_inductor.bridge.replay.matched_dropout import MatchedDropout
@@ -48,6 +48,7 @@ class Whole(Subject):
         self.call_number, self.compiled_at = 0, 0.0
         self.work = Work()
         self.dropout: MatchedDropout | None = None  # for the runs in eager
+        trace.make_only_remarks()
 
     def apply_change(self) -> None:
         self.change = self.variant.change
