@@ -43,7 +43,13 @@ def seconds(f):
     return timer.blocked_autorange(min_run_time=1).median
 by_hand = [seconds(model) / seconds(fast) for _ in range(3)]
 """
-_LOOP = "start = time.perf_counter()\nfor _ in range(2000): fast(x)\ntook = time.perf_counter() - start"
+# The first calls from a line are checked too, so only the second turn counts.
+_LOOP = """
+for _ in range(2):
+    start = time.perf_counter()
+    for _ in range(2000): fast(x)
+    took = time.perf_counter() - start
+"""
 
 
 def cells_of(name: str) -> list[str]:
@@ -103,7 +109,7 @@ def between_checks(rounds: int) -> Iterator[Row]:
     with folder() as cache, session("ours", cache) as ours:
         ours.time(f"import time\n{_CALLS['Eight numbers']}\nfast = torch.compile(model)\nfast(x);", "--check")
         for options in alternating(5 * rounds, ("", "--check-every 1000000")):
-            ours.time(f"fast(x)\n{_LOOP}", options)
+            ours.time(_LOOP, options)
             samples[options].append(ours.kernel.evaluate("took") / 2000)
     plain, checked = (f"{statistics.median(values) * 1e6:.1f} us" for values in samples.values())
     yield "A call between those that --check-every checks", f"{checked} against {plain}"

@@ -23,7 +23,8 @@ _COARSE_CLOCK = 2.0  # seconds by which a file's time, or a process's, may be of
 @contextlib.contextmanager
 def hidden() -> Iterator[list[str]]:
     """Gives their paths. In the block they read as empty, so that nothing is quoted from them or edited."""
-    paths = [path for path, module in _users_modules() if has_changed(module)]
+    modules = (sys.modules.get(name) for name in _users_modules(tuple(sys.modules)))
+    paths = [vars(one)["__file__"] for one in modules if type(one) is types.ModuleType and has_changed(one)]
     for path in paths:
         linecache.cache[path] = (0, None, [], path)
     try:
@@ -40,14 +41,17 @@ def notice(path: str) -> str:
     )
 
 
-def _users_modules() -> Iterator[tuple[str, types.ModuleType]]:
-    """Those that Python compiled as they stood, which pytest does not."""
-    for module in sys.modules.copy().values():
-        names = vars(module) if type(module) is types.ModuleType else {}
-        path = names.get("__file__")
-        is_plain = type(names.get("__loader__")) is importlib.machinery.SourceFileLoader
-        if is_plain and isinstance(path, str) and user_code.is_user(path):
-            yield path, module
+@functools.lru_cache(maxsize=1)  # every captured cell asks, and torch has thousands of modules
+def _users_modules(loaded: tuple[str, ...]) -> list[str]:
+    return [name for name in loaded if _is_users(sys.modules.get(name))]
+
+
+def _is_users(module: object) -> bool:
+    """And Python compiled it as it stood, which pytest does not."""
+    names = vars(module) if type(module) is types.ModuleType else {}
+    path = names.get("__file__")
+    is_plain = type(names.get("__loader__")) is importlib.machinery.SourceFileLoader
+    return is_plain and isinstance(path, str) and user_code.is_user(path)
 
 
 def has_changed(module: types.ModuleType) -> bool:

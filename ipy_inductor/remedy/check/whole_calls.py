@@ -88,7 +88,9 @@ class WholeCalls:
         key = function_of(wrapper)
         if not type(key).__weakrefoffset__:
             key = wrapper.f_locals["self"]
-        found: _Function = self._functions.setdefault(key, _Function(_pasts.setdefault(key, missed.Past())))
+        found: _Function | None = self._functions.get(key)
+        if found is None:
+            found = self._functions[key] = _Function(_pasts.setdefault(key, missed.Past()))
         return found
 
     def _is_due(self, function: _Function, site: tuple[tuple[str, int], ...]) -> bool:
