@@ -24,7 +24,7 @@ class Bench:
     variant: Variant  # with the user's tolerances
     conditions: Conditions
     is_large: bool  # a second compile of the whole costs too much
-    sets_budget: bool  # the user has given none, and no proof has started
+    may_extend: bool  # the budget, which is once, and only if it is not the user's
     sets_timeout: bool  # the user has given none
 
     @classmethod
@@ -50,9 +50,9 @@ class Bench:
         The first proof gets a budget of its own, or a search that was long would end with nothing.
         """
         self.is_large |= size > search.LARGE
-        budget, sets_budget = round(self.clock.elapsed + search.budget_for(size)), self.sets_budget
-        self.sets_budget = False
-        if sets_budget and budget > self.clock.budget:
+        budget, may_extend = round(self.clock.elapsed + search.budget_for(size)), self.may_extend
+        self.may_extend = False
+        if may_extend and budget > self.clock.budget:
             if self.sets_timeout and self.conditions.timeout:
                 self.conditions.timeout *= budget / self.clock.budget
             self.clock.budget = budget
