@@ -187,6 +187,8 @@ def register_classes(situation: Situation) -> Iterator[Cure]:
     lines += [line for one in unknown for line in _registering(one, rebuild).splitlines()]
     names = " and ".join(f"`{one.full_name.rpartition('.')[2]}`" for one in unknown)
     cost = f"A process that loads the program or its package must register {names} too."
+    if constants := ", ".join(f"`{name}`" for one in unknown for name in one.constants):
+        cost += f" Export fixes a field that is no tensor at its example's value: {constants}."
     text = site.file.replaced({site.statement: placing.before(site.file, [site.statement], lines)})
     yield situation.edit(f"Register {names} as a pytree", cost, site.file, text)
 

@@ -130,6 +130,7 @@ def test_classes_of_inputs_and_outputs_are_registered(kernel, tmp_path):
         kernel, searched(kernel, CLASSES.replace('"model.pt2"', repr(str(tmp_path / "model.pt2"))))
     )
     assert workaround["title"].startswith("Register `Batch` and `Box`")
+    assert "`count`" not in workaround["cost"]  # it is an output's
     kernel.run("assert program.module()(Batch(torch.ones(7, 3))).value.shape == (7, 3)").check()
 
 
@@ -164,11 +165,12 @@ def test_a_class_that_the_cell_does_not_name_is_registered(kernel):
     before = """\
 class Batch:
     def __init__(self, x):
-        self.x = x
+        self.x, self.scale = x, 2.0
 class Model(torch.nn.Module):
     def forward(self, batch):
-        return batch.x * 2
+        return batch.x * batch.scale
 batch = Batch(torch.ones(3))
 """
-    applied(kernel, searched(kernel, "program = export(Model(), (batch,))", before=before))
+    workaround = applied(kernel, searched(kernel, "program = export(Model(), (batch,))", before=before))
+    assert "at its example's value: `scale`." in workaround["cost"]
     assert kernel.evaluate("program.module()(Batch(torch.zeros(3))).tolist()") == [0, 0, 0]

@@ -24,6 +24,7 @@ class Unknown(NamedTuple):
     full_name: str
     # By its fields as a dataclass, by all its attributes, or by the function that transformers has for its cache.
     way: Literal["fields", "attributes", "cache"]
+    constants: tuple[str, ...] = ()  # the fields of an input whose values export builds into the program
 
 
 @dataclasses.dataclass
@@ -40,8 +41,12 @@ class FindUnknown:
         except Exception:
             return []
         objects = {type(one): one for one in _unknown_in((call.args, call.kwargs, output), _DEPTH)}
-        found = [_described(one, {**frame.f_globals, **frame.f_locals}) for one in objects.values()]
-        return [one for one in found if one] if all(found) else []
+        found = {
+            kind: _described(one, {**frame.f_globals, **frame.f_locals}) for kind, one in objects.items()
+        }
+        constants = {type(one): _constants_of(one) for one in _unknown_in((call.args, call.kwargs), _DEPTH)}
+        unknown = [one._replace(constants=constants.get(kind, ())) for kind, one in found.items() if one]
+        return unknown if all(found.values()) else []
 
 
 def _unknown_in(value: Any, depth: int) -> Iterator[Any]:
@@ -55,6 +60,11 @@ def _unknown_in(value: Any, depth: int) -> Iterator[Any]:
 def _fields(value: Any) -> dict[str, Any]:
     names = [one.name for one in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
     return {**{name: getattr(value, name, None) for name in names}, **getattr(value, "__dict__", {})}
+
+
+def _constants_of(value: Any) -> tuple[str, ...]:
+    fields = {} if _is_cache(value) else _fields(value)
+    return tuple(name for name, one in fields.items() if isinstance(one, (int, float, str, enum.Enum)))
 
 
 def _is_cache(value: Any) -> bool:
