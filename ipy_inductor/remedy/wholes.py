@@ -96,9 +96,15 @@ class Wholes:
         calls: int = 0,
         caches: Literal["ignore", "share"] = "ignore",
         has_eager_parts: bool = False,
+        is_users_own: bool = False,
     ) -> Outcome:
         """Compiled with the change, against the subject as it is in eager."""
-        variant = dataclasses.replace(self.variant(change), calls=max(self.calls, calls), caches=caches)
+        variant = dataclasses.replace(
+            self.variant(change),
+            calls=max(self.calls, calls),
+            caches=caches,
+            compares_containers=is_users_own,
+        )
         if self._bench.is_large:
             # A dropout that runs in eager would not draw Inductor's masks.
             return self.replayer(change).compare(

@@ -520,6 +520,23 @@ def test_an_own_fix_is_not_excused_by_turning_its_dropout_off(fixed, body, is_pr
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("returned", "says"),
+    [
+        ("[x + 1, [x * 2]]", "the type of the output is 'list' where eager has 'tuple'"),
+        ("x + 1, (x * 2,)", "the type of the output[1] is 'tuple' where eager has 'list'"),
+        ("{0: x + 1, 1: [x * 2]}", "the type of the output is 'mapping'"),
+        ("x + 1, [x * 2]", "Your fix is proven"),
+    ],
+)
+def test_an_own_fix_must_return_the_same_containers(fixed, returned, says):
+    setup = "def pair(x):\n    print('step')\n    return x + 1, [x * 2]"
+    fix = f"%%inductor_try\ndef pair(x):\n    return {returned}"
+    failure = fixed(setup, f"out = torch.compile(pair, fullgraph=True, {QUICK})(torch.ones(2))", search=fix)
+    assert says in failure["fix_note"]
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(
     not hasattr(torch._dynamo.config, "trace_autograd_ops"), reason="this torch lacks the setting"
 )

@@ -44,6 +44,15 @@ def values_in(
             yield from (pair for pair in found if torch.is_tensor(pair[1]))
 
 
+def containers_in(value: Any, name: str, depth: int = _DEPTH) -> Iterator[tuple[str, str]]:
+    """Each with its kind. Those of a subclass count as Python's own."""
+    for kind in (Mapping, list, tuple) if depth else ():
+        if isinstance(value, kind):
+            yield name, kind.__name__.lower()
+            for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+                yield from containers_in(item, f"{name}[{key!r}]", depth - 1)
+
+
 def from_numpy(value: Any) -> torch.Tensor | None:
     is_array = type(value).__module__ == "numpy" and not isinstance(value, type) and hasattr(value, "dtype")
     if is_array and value.dtype.kind in "biufc":

@@ -34,6 +34,7 @@ class Variant:
     list_operators: bool = False
     list_graphs: bool = False
     list_flags: bool = False
+    compares_containers: bool = False  # a list is no tuple; only the user's own fix may confuse them
     measures_error: bool = False
     max_error: float | None = None  # for a change that gives up precision: the measured error alone decides
     measures_work: bool = False  # with Dynamo alone: how much of it is in graphs

@@ -101,6 +101,7 @@ class Trials:
             calls=calls,
             caches="share" if shares else "ignore",
             has_eager_parts=plan.has_eager_parts,
+            is_users_own=plan.is_users_own,
         )
 
     def _on_graph(self, plan: Plan) -> Outcome:

@@ -20,6 +20,7 @@ from ipy_inductor.bridge.replay.paths import reachable
 from ipy_inductor.bridge.replay.results import (
     Key,
     Results,
+    containers_in,
     from_numpy,
     gradient_of,
     is_numpy_scalar,
@@ -169,6 +170,9 @@ class WholeRun(Run):
         if self._subject.variant.compiler == "inductor" and self._kept_bytes <= _MAX_KEPT_BYTES:
             which = f" of call {len(self.calls)}" if len(self.calls) > 1 else ""
             self.results |= {Key("output", f"{name}{which}"): snapshot(one) for name, one in found.items()}
+            if self._subject.variant.compares_containers:
+                kinds = containers_in(result, "the output")
+                self.results |= {Key("output", f"the type of {name}{which}"): kind for name, kind in kinds}
             self._kept_bytes += sum(_size(one) for one in found.values() if torch.is_tensor(one))
             self.counts["output"] += sum(one is not None for one in found.values())
 
