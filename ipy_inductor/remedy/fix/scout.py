@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
-import contextvars
-import threading
 from typing import NamedTuple
 
 from ipy_inductor.bridge.carry import Uncarried
@@ -28,24 +25,21 @@ class Scout:
     def __init__(self, goal: Goal, trials: Trials, situation: Situation, proposal: cures.Proposal) -> None:
         self._goal, self._trials = goal, trials
         self._situation, self._proposal = situation, proposal
-        self._stop = threading.Event()
-        self._thread = concurrent.futures.ThreadPoolExecutor(
-            1, "ipy_inductor scout", goal.bench.clock.stop_at, (self._stop,)
-        )
-        # ipykernel finds the cell that the progress line belongs to in the context.
-        self._future = self._thread.submit(contextvars.copy_context().run, self._scout)
+        self._attempts = side_by_side.Attempts(1, goal.bench.clock)
+        self._future = self._attempts.start(self._scout)
 
     @property
     def is_at_work(self) -> bool:
         return not self._future.done()
 
     def stop(self) -> None:
-        self._stop.set()
-        self._thread.shutdown()
+        self._attempts.close()
 
     def result_for(self, situation: Situation, proposal: cures.Proposal) -> Scouted | None:
         """Waits for it, and raises what it raised. None if it has not gone that way, or was stopped on it."""
-        is_cut = self._stop.is_set() and self._future.exception() is not None
+        is_cut = self._attempts.is_closed and (
+            self._future.cancelled() or self._future.exception() is not None
+        )
         if is_cut or (situation, proposal) != (self._situation, self._proposal):
             return None
         return side_by_side.result_of(self._future)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextvars
 import functools
-import threading
 from collections.abc import Callable, Hashable
 
 from ipy_inductor.bridge.carry import Uncarried
@@ -31,16 +29,12 @@ class Trials:
             goal.bench,
             graphs_wanted,
         )
-        self._stop = threading.Event()
         self.width = side_by_side.width()
-        self._threads = concurrent.futures.ThreadPoolExecutor(
-            self.width + 1, "ipy_inductor attempt", self._bench.clock.stop_at, (self._stop,)
-        )
+        self._attempts = side_by_side.Attempts(self.width + 1, self._bench.clock)
         self._futures: dict[Hashable, concurrent.futures.Future[Outcome]] = {}
 
     def close(self) -> None:
-        self._stop.set()
-        self._threads.shutdown(cancel_futures=True)
+        self._attempts.close()
 
     def start_screening(self, plan: Plan, situation: Situation) -> concurrent.futures.Future[Outcome]:
         """On the smallest thing that shows the situation."""
@@ -122,6 +116,5 @@ class Trials:
                 return Outcome("call", problem=str(reason))
 
         if key not in self._futures:
-            # ipykernel finds the cell that the progress line belongs to in the context.
-            self._futures[key] = self._threads.submit(contextvars.copy_context().run, conclusive_or_not)
+            self._futures[key] = self._attempts.start(conclusive_or_not)
         return self._futures[key]
