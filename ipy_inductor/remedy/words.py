@@ -39,6 +39,11 @@ def of_attempt(outcome: Outcome) -> str:
     return "compiles" if outcome.kernels or outcome.compared or outcome.replayed == "part" else "traces"
 
 
+def of_next_fault(outcome: Outcome) -> str:
+    """To follow "then it"."""
+    return f"gives a {of_attempt(outcome)}" if outcome.differs else of_attempt(outcome)
+
+
 def not_reproduced(outcome: Outcome, made_up: int) -> str:
     """`outcome` is of the subject as it was."""
     how = f"failed in another way ({outcome.symptom.text})" if outcome.symptom else "did not fail"
@@ -98,7 +103,8 @@ def share(outcome: Outcome) -> str:
     if outcome.share_compiled is None:
         return ""
     percent = f"{outcome.share_compiled:.0%}"
-    amount = "Nearly all" if percent == "100%" and outcome.share_compiled < 1 else percent
+    is_rounded = 0 < outcome.share_compiled < 1
+    amount = {"0%": "Under 1%", "100%": "Nearly all"}.get(percent, percent) if is_rounded else percent
     return (
         f"{amount} of the tensor computation is then compiled, going by the sizes of the operators' outputs."
     )
@@ -112,7 +118,9 @@ def measured(outcome: Outcome, made_up: int = 0) -> str:
             return f"{made}; it was compiled, and not run."
         matched = f"matched eager on {'random' if made_up else 'your'} inputs"
     else:
-        graphs, kernels = count(outcome.graphs, "graph"), count(outcome.kernels, "generated kernel")
+        # A report counts each backward as a graph too.
+        graphs = count(outcome.graphs, "forward graph" if outcome.compared.get("gradient") else "graph")
+        kernels = count(outcome.kernels, "generated kernel")
         made = f"With it the {outcome.replayed} makes {graphs} with {kernels}"
         matched = f"matched eager on your inputs in {counted(outcome.compared) or 'all that it changes'}"
     if outcome.skipped and not outcome.has_values:

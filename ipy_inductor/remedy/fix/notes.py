@@ -27,8 +27,7 @@ def of_search(goal: Goal, offers: Offers, furthest: Outcome | None, is_customise
     else:
         sentences = [f"No workaround was found in {offers.tried}."]
         if furthest:
-            what = f"{'gives a ' * furthest.differs}{words.of_attempt(furthest)}"
-            sentences.append(f"The first fault can be cured, and then it {what}.")
+            sentences.append(f"The first fault can be cured, and then it {words.of_next_fault(furthest)}.")
         if is_customised:
             sentences.append(
                 "Passes or lowerings of your own take part in this compile; try it without them."

@@ -201,7 +201,7 @@ class Search:
             return
         # After tracing, a stack does not tell two failures of one sort apart.
         if outcome.symptom and (situation.is_tracing or outcome.symptom != situation.outcome.symptom):
-            self._offers.note(plan, f"gets further, then {words.of_attempt(outcome)}", in_vain=True)
+            self._offers.note(plan, f"gets further, then {words.of_next_fault(outcome)}", in_vain=True)
             self.furthest = outcome
         for one in following if self._proposes else ():
             if not one.is_fatal or self._visits[one.key] < _MAX_VISITS:
