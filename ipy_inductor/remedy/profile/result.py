@@ -175,8 +175,10 @@ def disturbances(measured: Measured) -> Iterator[str]:
 
 def _with_other_allocation(measured: Measured) -> Iterator[str]:
     rounds = measured.steered_rounds
+    if len(rounds) < measure.FEWEST_ROUNDS:  # as always for the tuner, whose rounds may lack eager
+        return
     own, other = measured.speedup(), dataclasses.replace(measured, rounds=rounds).speedup()
-    if not (own and other and len(rounds) >= measure.FEWEST_ROUNDS):
+    if not (own and other):
         return
     ratio = other.eager / other.compiled
     times = f"{call_time(other.eager)} in eager and {call_time(other.compiled)} compiled, a speed-up of {ratio:.2f}×"
