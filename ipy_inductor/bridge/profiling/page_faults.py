@@ -6,13 +6,9 @@ therefore take several times as long in one process as in another.
 
 from __future__ import annotations
 
-import ctypes
-import gc
 import platform
 from collections.abc import Sequence
 from typing import Literal
-
-import psutil
 
 from ipy_inductor.bridge.replay.effects import libc
 
@@ -23,7 +19,6 @@ Freed = Literal["kept", "returned"]  # what becomes of the memory that a step ha
 _MUCH_IN_SYSTEM = 0.1  # of the processor time
 _FRESH_BYTES_A_SECOND = 1e9  # a page fault in a virtual machine takes up to 4 µs
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
-_FILLER_BYTES = 120 << 10  # a larger block could get a mapping of its own
 _NO_TRIMMING = 2_000_000_000
 # Gives a new process what `keep_freed_memory` gives this one.
 KEEPING_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(_NO_TRIMMING), "MALLOC_MMAP_MAX_": "0"}
@@ -42,19 +37,6 @@ def could_be_costly(peak_bytes: int, step_seconds: float) -> bool:
 
 def can_be_steered() -> bool:
     return platform.libc_ver()[0] == "glibc"
-
-
-def fill_holes() -> None:
-    """A compile leaves many in a worker's heap. Tensors in them never go back to the system, as a kernel's do."""
-    library = ctypes.CDLL(None)
-    library.sbrk.restype, library.sbrk.argtypes = ctypes.c_void_p, [ctypes.c_ssize_t]
-    gc.collect()
-    return_freed_memory()  # so that the fillers, which are never written to, hold next to none
-    end = library.sbrk(0)
-    for _ in range(psutil.Process().memory_info().data // _FILLER_BYTES):
-        library.malloc(_FILLER_BYTES)
-        if library.sbrk(0) != end:
-            break
 
 
 def keep_freed_memory() -> None:

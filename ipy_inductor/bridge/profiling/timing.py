@@ -157,14 +157,11 @@ class Time(ReplayJob[Outcome]):
         link.emit(traits.of(steady, run, main, stopwatch.backwards > 0))
         link.emit(Doing("timing eager against compiled" if self.with_eager else "timing"))
         steps = {side: _steps(one.per_step, steady.cycle) for side, one in firsts.items()}
-        steers_memory = page_faults.can_be_steered() and not torch.cuda.is_initialized()
-        if steers_memory:
-            page_faults.fill_holes()
         tallies = yield from self._rounds(steps, self.enough_seconds)
         if self.in_depth and not packages.is_package(steady.seen[main].wrapper):
             link.emit(Doing("timing each kernel"))
             yield from self._time_kernels(main, quiet[-1].per_step)
-        if self.in_depth and steers_memory:
+        if self.in_depth and page_faults.can_be_steered() and not torch.cuda.is_initialized():
             yield from self._time_other_allocation(steps, tallies, peaks)
 
     def _time_kernels(self, function: Function, step_seconds: float) -> Schedule[None]:
