@@ -1,11 +1,15 @@
 """%inductor_tune. Memory is the goal that does not hang on the clock, so most of these use it."""
 
+import dataclasses
 import json
+import math
 
 import pytest
 from support import notebooks
 
 import ipy_inductor
+from ipy_inductor.remedy.profile.measure import Measured
+from ipy_inductor.remedy.tune.choices import NO_GRADIENTS
 from ipy_inductor.remedy.tune.versions import Figures
 
 SETUP = """\
@@ -179,3 +183,32 @@ with torch.no_grad():
     (finding,) = report_of(source).findings
     assert finding["kind"] == "slow_compile" and "6 equal `Sequential` layers" in finding["headline"]
     assert finding["locations"][0]["line"] == 5 and "%inductor_tune" in finding["hints"][0]
+
+
+@pytest.mark.parametrize(
+    ("paces", "timings_of_yours", "is_busy"),
+    [
+        ([2, 1], 2, False),  # it starts again
+        pytest.param([1, 2], 1, True, marks=pytest.mark.slow),
+    ],
+)
+def test_versions_are_compared_only_at_one_pace_of_the_machine(
+    report_of, monkeypatch, paces, timings_of_yours, is_busy
+):
+    """The timings are real. The first gets the first pace, and all later ones the second."""
+    take, jobs = Measured.take, []
+
+    def at_pace(measured, replayer, job, *others):
+        take(measured, replayer, dataclasses.replace(job, usual_pace=math.inf, enough_seconds=0), *others)
+        for one in measured.rounds:
+            assert one.pace > 0
+            one.pace, one.is_busy = paces[bool(jobs)], False
+        jobs.append(job)
+
+    report = report_of(f"{SETUP}result = torch.compile(model, backend='eager')(x[:2])\n")
+    monkeypatch.setattr(Measured, "take", at_pace)
+    monkeypatch.setattr("ipy_inductor.remedy.tune.choices.for_goal", lambda *_, **__: [NO_GRADIENTS])
+    report.tune("speed", budget=900)
+    tuning = report.to_dict()["tuning"]
+    assert sum(job.with_eager for job in jobs) == timings_of_yours and jobs[-1].usual_pace == 1
+    assert len(tuning["rows"]) == 3 and ("busy machine" in tuning["headline"]) == is_busy

@@ -27,7 +27,7 @@ from ipy_inductor.bridge.replay.variant import Variant
 from ipy_inductor.worker import link
 from ipy_inductor.worker.messages import Event
 
-from . import kernels, packages, page_faults, traits
+from . import kernels, pace, packages, page_faults, traits
 from .close_up import CloseUp
 from .steady import Steady
 from .stopwatch import Block, Finished, Function, Schedule, Stopwatch, Tally
@@ -37,6 +37,7 @@ _MAX_COMPILING_STEPS = 80  # past a raised limit on recompiles
 _BLOCK_SECONDS, _CYCLE_SECONDS = 0.05, 0.5
 _ROUNDS, _FEWEST_ROUNDS = 30, 7
 _PROFILED_SECONDS, _MAX_PROFILED_STEPS = 1.0, 20
+_PATIENCE_SECONDS = 30.0  # for a machine that has slowed down
 _BUSY_CORES = 0.5  # that other processes take from those which the timed code could use
 
 
@@ -69,6 +70,7 @@ class Round(Event):
     compiled: Tally
     is_busy: bool  # the machine, with other work, over the rounds so far
     freed: page_faults.Freed | None = None  # None if the allocator had its own way
+    pace: float = 0.0  # 0 if it was not measured
 
 
 @dataclasses.dataclass
@@ -83,6 +85,7 @@ class Time(ReplayJob[Outcome]):
     in_depth: bool = True  # also each kernel's time, and what page faults would change
     is_cold: bool = False  # no built kernel comes from a cache either, so that compile times can be compared
     enough_seconds: float = 8.0  # of rounds, once there are the fewest
+    usual_pace: float | None = None  # to wait for, so that this timing can be compared with an earlier one
 
     def replay(self) -> Outcome:
         self._end = time.monotonic() + self.seconds
@@ -189,8 +192,10 @@ class Time(ReplayJob[Outcome]):
         before_step = page_faults.return_freed_memory if freed == "returned" else None
         started, is_busy, done = time.monotonic(), _watch_other_work(), 0
         timed: dict[bool, list[Tally]] = {side: [] for side in steps}
+        meter, waited = pace.meter() if self.usual_pace else lambda: 0.0, 0.0
+        patience = min(_PATIENCE_SECONDS, (self._end - started) / 4)
         while done < _ROUNDS:
-            tallies = {}
+            tallies, round_started, before = {}, time.monotonic(), meter()
             for side in sorted(steps, reverse=bool(done % 2)):
                 tallies[side] = yield Block(side, steps[side], before_step=before_step)
                 if torch.cuda.is_initialized():
@@ -198,10 +203,14 @@ class Time(ReplayJob[Outcome]):
                     tallies[side].seconds = whole.seconds
             if self._has_compiled(tallies[True]):
                 continue
-            link.emit(Round(tallies.get(False), tallies[True], is_busy(), freed))
+            now = max(before, meter())
+            if self.usual_pace and pace.is_slowed(now, self.usual_pace) and waited < patience:
+                waited += time.monotonic() - round_started
+                continue
+            link.emit(Round(tallies.get(False), tallies[True], is_busy(), freed, now))
             for side, tally in tallies.items():
                 timed[side].append(tally)
-            done, spent, left = done + 1, time.monotonic() - started, self._end - time.monotonic()
+            done, spent, left = done + 1, time.monotonic() - started - waited, self._end - time.monotonic()
             # The kernels' times need about as long as a round or two.
             if (done >= _FEWEST_ROUNDS and spent > enough_seconds) or left < 3 * spent / done:
                 break

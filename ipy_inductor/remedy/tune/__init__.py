@@ -6,9 +6,12 @@ Only one worker runs at a time, so that no timing disturbs another.
 from __future__ import annotations
 
 import dataclasses
+import math
+import statistics
 from collections.abc import Callable
 
 from ipy_inductor.bridge.carry import Uncarried
+from ipy_inductor.bridge.profiling import pace
 from ipy_inductor.bridge.profiling.timing import Time
 from ipy_inductor.bridge.profiling.traits import Traits
 from ipy_inductor.options import Options
@@ -34,11 +37,16 @@ from .versions import Figures, Version
 _COMPILES_IN_BUDGET = 6
 _TIMING_SECONDS = 2.5  # for each version, once it has had its fewest rounds
 _MAX_LOSSY_ERROR = 0.1
+_LAST_NEW_START = 1 / 3  # of the budget
 _NOTHING_TO_TRY = {
     "speed": "No setting applies to this work.",
     "compile-time": "No setting applies: the model has no list of repeated layers, and its sizes do not vary.",
     "memory": "No setting applies: the work saves nothing for a backward.",
 }
+
+
+class _TimedTooEarlyError(Exception):
+    """The machine was slowed while the versions so far were timed."""
 
 
 class Tuner:
@@ -60,6 +68,7 @@ class Tuner:
         self._clock, self._wholes = self._bench.clock, measure.subjects(kept, self._bench)
         self._waiting: list[Choice] = []
         self._hits_limit = False  # the user's own version, of recompiles
+        self._usual_pace = math.inf  # the machine's, when the user's own version was timed
 
     def tune(self, goal: Goal | None, lossy: bool) -> None:
         kinds = {finding["kind"] for finding in self._record["findings"]}
@@ -70,8 +79,7 @@ class Tuner:
                 "The goal is compile time, since compiling was slow. Speed is another goal to ask for."
             )
         try:
-            if traits := self._time_yours():
-                self._search(traits, lossy)
+            self._search_at_one_pace(lossy)
         except JobFailed:
             raise
         except (Uncarried, Unavailable) as reason:
@@ -83,6 +91,16 @@ class Tuner:
             raise KeyboardInterrupt from None
         finally:
             standings.write(self._record)
+
+    def _search_at_one_pace(self, lossy: bool) -> None:
+        standings, notes = self._standings, list(self._standings.notes)
+        while True:
+            try:
+                if traits := self._time_yours():
+                    self._search(traits, lossy)
+                return
+            except _TimedTooEarlyError:
+                standings.start_again(notes)
 
     def _stopped(self, reason: str) -> None:
         standings = self._standings
@@ -191,12 +209,24 @@ class Tuner:
             in_depth=False,
             is_cold=is_cold,
             enough_seconds=_TIMING_SECONDS * (2 if with_eager else 1),
+            usual_pace=self._usual_pace if self._standings.goal == "speed" else None,
         )
         measured.take(replayer, job, clock, version.title if version.choices else "your version, in a worker")
         if measured.rounds:
             self._standings.notes += disturbances(measured)
             self._standings.was_busy |= measured.rounds[-1].is_busy
+            self._note_pace(statistics.median(one.pace for one in measured.rounds))
         return measured
+
+    def _note_pace(self, now: float) -> None:
+        usual = self._usual_pace
+        if math.isinf(usual):
+            self._usual_pace = now
+        elif pace.is_slowed(usual, now) and self._clock.elapsed < self._clock.budget * _LAST_NEW_START:
+            self._usual_pace = now
+            raise _TimedTooEarlyError
+        elif pace.is_slowed(usual, now) or pace.is_slowed(now, usual):
+            self._standings.was_busy = True
 
     def _time_yours_again(self) -> None:
         """In another process and at another time, or a machine that has just become idle would look like a gain."""

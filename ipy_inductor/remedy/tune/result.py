@@ -39,6 +39,10 @@ class Standings:
         found = [one for one in proven if one.beats(self.yours, self.goal)]
         return sorted(found, key=lambda one: one.figures.cost(self.goal) if one.figures else 0)
 
+    def start_again(self, notes: list[str]) -> None:
+        self.eager, self.yours, self.tried = Version((NOT_COMPILED,)), Version(), []
+        self.notes, self.was_busy = list(notes), False
+
     def write(self, record: Record) -> None:
         offered, sources = self.winners[:_MAX_OFFERS], Sources()
         rows = [_row(self.eager, "eager", "Eager"), _row(self.yours, "yours", "Your version")]
