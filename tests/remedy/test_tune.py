@@ -10,7 +10,8 @@ from support import notebooks
 import ipy_inductor
 from ipy_inductor.remedy.profile.measure import Measured
 from ipy_inductor.remedy.tune.choices import NO_GRADIENTS
-from ipy_inductor.remedy.tune.versions import Figures
+from ipy_inductor.remedy.tune.result import Standings
+from ipy_inductor.remedy.tune.versions import Figures, Version, fastest_stretch
 
 SETUP = """\
 import torch
@@ -152,6 +153,21 @@ def test_bad_input_is_refused_and_a_short_budget_is_told(report_of):
 )
 def test_no_gain_within_the_noise_is_claimed(goal, other, beats):
     assert other.beats(Figures(1.0, 0.9, 1.1, 10, 1 << 20), goal) == beats
+
+
+@pytest.mark.parametrize(
+    ("times", "improves"), [((8.5, 8, 10), True), ((9.5, 9, 10), False), ((8.5, 8, 12), False)]
+)
+def test_a_likely_gain_over_another_offer_needs_a_clear_one_over_yours(times, improves):
+    yours, rival, version = (
+        Version(figures=Figures(*one, 1, 1)) for one in ((12, 11, 13), (10, 9, 10), times)
+    )
+    assert Standings("speed", yours=yours).improves_on(version, rival) == improves
+
+
+def test_a_version_is_judged_by_its_undisturbed_rounds():
+    assert fastest_stretch([1.7] * 40 + [0.5] + [1.7] * 40 + [1.0] * 15 + [1.7]) == [1.0] * 15
+    assert fastest_stretch([2.0, 1.0]) == [2.0, 1.0] and fastest_stretch([]) == []
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ from .stopwatch import Block, Finished, Function, Schedule, Stopwatch, Tally
 _QUIET_STEPS = 3  # in a row without a compile, before timing starts
 _MAX_COMPILING_STEPS = 80  # past a raised limit on recompiles
 _BLOCK_SECONDS, _CYCLE_SECONDS = 0.05, 0.5
-_ROUNDS, _FEWEST_ROUNDS = 30, 7
+_FEWEST_ROUNDS = 7
 _PROFILED_SECONDS, _MAX_PROFILED_STEPS = 1.0, 20
 _PATIENCE_SECONDS = 30.0  # for a machine that has slowed down
 _BUSY_CORES = 0.5  # that other processes take from those which the timed code could use
@@ -85,6 +85,7 @@ class Time(ReplayJob[Outcome]):
     in_depth: bool = True  # also each kernel's time, and what page faults would change
     is_cold: bool = False  # no built kernel comes from a cache either, so that compile times can be compared
     enough_seconds: float = 8.0  # of rounds, once there are the fewest
+    most_rounds: int = 30
     usual_pace: float | None = None  # to wait for, so that this timing can be compared with an earlier one
 
     def replay(self) -> Outcome:
@@ -194,7 +195,7 @@ class Time(ReplayJob[Outcome]):
         timed: dict[bool, list[Tally]] = {side: [] for side in steps}
         meter, waited = pace.meter() if self.usual_pace else lambda: 0.0, 0.0
         patience = min(_PATIENCE_SECONDS, (self._end - started) / 4)
-        while done < _ROUNDS:
+        while done < self.most_rounds:
             tallies, round_started, before = {}, time.monotonic(), meter()
             for side in sorted(steps, reverse=bool(done % 2)):
                 tallies[side] = yield Block(side, steps[side], before_step=before_step)

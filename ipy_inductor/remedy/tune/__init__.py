@@ -35,7 +35,9 @@ from .result import Standings
 from .versions import Figures, Version
 
 _COMPILES_IN_BUDGET = 6
-_TIMING_SECONDS = 2.5  # for each version, once it has had its fewest rounds
+# For each version, once it has had its fewest rounds. Speed needs enough of them to hold an undisturbed stretch.
+_TIMING_SECONDS = {"speed": 9.0, "compile-time": 1.5, "memory": 1.5}
+_MOST_ROUNDS = 120
 _MAX_LOSSY_ERROR = 0.1
 _LAST_NEW_START = 1 / 3  # of the budget
 _NOTHING_TO_TRY = {
@@ -147,7 +149,7 @@ class Tuner:
             standings.tried.append(version)
             # One of a group is worth offering beside another, since each has its own price.
             rival = best if len(kept) == len(best.choices) or goal == "speed" else standings.yours
-            if self._try(version, rival, traits, situation) and version.beats(best, goal):
+            if self._try(version, rival, traits, situation) and standings.improves_on(version, best):
                 is_first, best = best is standings.yours, version
                 if is_first and goal != "compile-time":
                     self._time_yours_again()
@@ -168,7 +170,7 @@ class Tuner:
                 version.outcome = measured.problem or self._flaw(measured)
             if version.outcome:
                 return False
-            gains = version.beats(rival, self._standings.goal)
+            gains = self._standings.improves_on(version, rival)
             if gains or version.choices[-1].is_lossy:  # whose error is worth knowing either way
                 self._prove(version)
         except Uncarried as reason:
@@ -195,7 +197,7 @@ class Tuner:
             version.change = cells.as_change(version.cells, situation.live) if situation.live else plan.change
 
     def _time(self, version: Version, *, with_eager: bool = False, is_cold: bool = True) -> Measured:
-        measured, clock = Measured(), self._clock
+        measured, clock, goal = Measured(), self._clock, self._standings.goal
         try:
             replayer = self._wholes.replayer(version.change)
         except Uncarried as reason:
@@ -208,8 +210,9 @@ class Tuner:
             with_eager=with_eager,
             in_depth=False,
             is_cold=is_cold,
-            enough_seconds=_TIMING_SECONDS * (2 if with_eager else 1),
-            usual_pace=self._usual_pace if self._standings.goal == "speed" else None,
+            enough_seconds=_TIMING_SECONDS[goal] * (2 if with_eager else 1),
+            most_rounds=_MOST_ROUNDS,
+            usual_pace=self._usual_pace if goal == "speed" else None,
         )
         measured.take(replayer, job, clock, version.title if version.choices else "your version, in a worker")
         if measured.rounds:

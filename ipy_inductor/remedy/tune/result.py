@@ -15,6 +15,7 @@ from .choices import NOT_COMPILED
 from .versions import Figures, Version
 
 _MAX_OFFERS = 3
+_WORTH_A_PROOF = 1.1
 _BEST = {
     "speed": "Yours is the fastest that was found",
     "compile-time": "Nothing that was tried compiles clearly faster than yours",
@@ -38,6 +39,13 @@ class Standings:
         proven = (one for one in (self.eager, *self.tried) if one.proof and not one.outcome)
         found = [one for one in proven if one.beats(self.yours, self.goal)]
         return sorted(found, key=lambda one: one.figures.cost(self.goal) if one.figures else 0)
+
+    def improves_on(self, version: Version, rival: Version) -> bool:
+        """An offer claims a gain only over the user's own version, so one over another offer need just be likely."""
+        if self.goal == "speed" and version.figures and rival.figures and version.beats(self.yours, "speed"):
+            is_likely = version.figures.seconds * _WORTH_A_PROOF < rival.figures.seconds
+            return is_likely or version.beats(rival, "speed")
+        return version.beats(rival, self.goal)
 
     def start_again(self, notes: list[str]) -> None:
         self.eager, self.yours, self.tried = Version((NOT_COMPILED,)), Version(), []

@@ -16,7 +16,14 @@ from ipy_inductor.report.record import Goal
 from .choices import Choice
 
 _COMPILE_NOISE = 1.3  # a compile is timed only once
+_STRETCH = 15  # rounds
 _FEWEST_BYTES = 64 << 10
+
+
+def fastest_stretch(times: list[float]) -> list[float]:
+    """Whatever disturbs a timing makes it longer, so this is the part that another process can repeat."""
+    starts = range(max(len(times) - _STRETCH, 0) + 1)
+    return min((times[start : start + _STRETCH] for start in starts), key=sum)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +36,7 @@ class Figures:
 
     @classmethod
     def of(cls, measured: Measured, *, compiled: bool = True) -> Figures | None:
-        times = [tally.per_step for tally in measured.tallies(compiled)]
+        times = fastest_stretch([tally.per_step for tally in measured.tallies(compiled)])
         if len(times) < measure.FEWEST_ROUNDS:
             return None
         compile_seconds = measured.warmed_up.compile_seconds if compiled else 0.0
@@ -48,7 +55,8 @@ class Figures:
 
     def widened_by(self, again: Figures) -> Figures:
         """With a second timing of the same code."""
-        return dataclasses.replace(self, low=min(self.low, again.low), high=max(self.high, again.high))
+        low, high = min(self.low, again.low), max(self.high, again.high)
+        return dataclasses.replace(self, seconds=min(self.seconds, again.seconds), low=low, high=high)
 
 
 @dataclasses.dataclass(eq=False)
