@@ -178,8 +178,11 @@ def test_time_that_goes_to_page_faults_is_told(kernel, size, is_told):
 def test_a_worker_that_is_spared_page_faults_tells_what_they_would_change(temporaries, is_told):
     work = "sum([x + 1, x + 2, x + 3]).sum()" if temporaries else "x.sum()"
     cell = f"%%inductor_compile\ntorch.compile(lambda x: {work})(x);"
+    # So that other work cannot sway it: any difference is told, and no thread waits for another in the system.
+    steady = "from ipy_inductor.remedy.profile import result\nresult._SWAYED = 1e-9\ntorch.set_num_threads(1)"
     with Kernel(env=KEEPING_FREED_MEMORY) as kernel:
-        timed = profile_of(kernel, "%load_ext ipy_inductor\nimport torch\nx = torch.ones(1 << 20)", cell)
+        setup = f"%load_ext ipy_inductor\nimport torch\nx = torch.ones(1 << 20)\n{steady}"
+        timed = profile_of(kernel, setup, cell)
     assert (
         any("may need fresh pages" in one and "a speed-up of" in one for one in timed["caveats"]) == is_told
     )
