@@ -7,7 +7,10 @@ from support.kernel import Kernel
 
 import ipy_inductor
 from ipy_inductor.bridge.profiling.page_faults import KEEPING_FREED_MEMORY
+from ipy_inductor.bridge.profiling.stopwatch import Tally
+from ipy_inductor.bridge.profiling.timing import Round
 from ipy_inductor.remedy.profile import measure
+from ipy_inductor.remedy.profile.result import disturbances
 
 
 def test_the_line_that_takes_the_time_is_on_top_in_a_real_kernel(kernel):
@@ -186,6 +189,15 @@ def test_a_worker_that_is_spared_page_faults_tells_what_they_would_change(tempor
     assert (
         any("may need fresh pages" in one and "a speed-up of" in one for one in timed["caveats"]) == is_told
     )
+
+
+@pytest.mark.parametrize(("speedup", "is_told"), [(1.5, True), (1.7, False), (2.4, False), (2.6, True)])
+def test_page_faults_are_told_only_if_they_would_change_a_speedup_by_a_quarter(speedup, is_told):
+    def rounds(eager_seconds, freed):
+        return [Round(Tally(steps=1, seconds=eager_seconds), Tally(steps=1, seconds=1.0), False, freed)] * 7
+
+    measured = measure.Measured(rounds=rounds(2.0, None), steered_rounds=rounds(speedup, "returned"))
+    assert any("may need fresh pages" in one for one in disturbances(measured)) == is_told
 
 
 @pytest.mark.slow
